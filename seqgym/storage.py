@@ -1,0 +1,91 @@
+"""Where seqgym's files are, and how they are written and read back."""
+
+import hashlib
+import json
+import os
+import tomllib
+import uuid
+import warnings
+from pathlib import Path
+from typing import Any, Literal
+
+import platformdirs
+
+from seqgym.errors import UsageError
+
+FORMAT = 1
+"""The version of cards, recipes and run folders that this release writes."""
+
+
+def catalogue(name: Literal["envs", "agents"]) -> Path:
+    """The folder of cards or recipes: inside the package in a wheel, beside it in a checkout."""
+    package = Path(__file__).parent
+    inside = package / f"_{name}"
+    return inside if inside.is_dir() else package.parent / name
+
+
+def cache_folder() -> Path:
+    """`$SEQGYM_CACHE`, or the platform's cache folder for this user."""
+    return Path(
+        os.environ.get("SEQGYM_CACHE") or platformdirs.user_cache_dir("seqgym")
+    ).expanduser()
+
+
+def digest(*parts: Any) -> str:
+    """The sha256 of values that JSON can hold."""
+    return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
+
+
+def write_atomically(path: Path, content: bytes | str, overwrite: bool = True) -> None:
+    """Write `path` so that a reader, or a crash, finds either the old content or the new."""
+    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            file.write(content.encode() if isinstance(content, str) else content)
+            file.flush()
+            os.fsync(file.fileno())
+        if not overwrite:
+            _link_if_possible(partial, path)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _link_if_possible(partial: Path, path: Path) -> None:
+    """Raises FileExistsError if `path` exists, so that of two racing processes only one wins."""
+    try:
+        path.hardlink_to(partial)
+    except FileExistsError:
+        raise
+    except OSError:  # This file system has no hard links.
+        path.touch(exist_ok=False)
+
+
+def write_to_cache(path: Path, content: bytes | str) -> None:
+    """Keep something that can be made again. A cache that cannot be written only costs time."""
+    try:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(path, content)
+    except OSError as error:
+        warnings.warn(
+            f"Cannot write to the cache at {path.parent} ({error.strerror}). "
+            "Set SEQGYM_CACHE to a writable folder to keep this work for next time.",
+            stacklevel=2,
+        )
+
+
+def read_toml(path: Path, kind: str) -> dict[str, Any]:
+    """A card, recipe or run configuration, less its `format` key, which is checked."""
+    try:
+        table = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
+    except OSError as error:
+        raise UsageError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
+    except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
+        raise UsageError(f"The {kind} {path} is not valid UTF-8 TOML: {error}.") from None
+    version = table.pop("format", FORMAT)
+    if version != FORMAT:
+        raise UsageError(
+            f"The {kind} {path} has format {version!r}, and this release reads format {FORMAT}. "
+            "Upgrade seqgym."
+        )
+    return table
