@@ -1,0 +1,1 @@
+"""Examples, the files and corpora they come from, and tokenizers."""

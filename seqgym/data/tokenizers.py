@@ -1,0 +1,151 @@
+"""Word, character and SentencePiece tokenizers, with one rule for turning ids into text."""
+
+import base64
+import json
+import re
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+from typing import Any, ClassVar
+
+import sentencepiece
+
+from seqgym.data.examples import clean
+from seqgym.errors import UsageError
+from seqgym.storage import digest
+
+PLACEHOLDER = "⁇"
+SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>")
+_PLACEHOLDERS = re.compile(f"(?<! )(?: +{PLACEHOLDER})+ +")
+
+
+class Tokenizer(ABC):
+    """Text to ids and back. Two tokenizers are equal when they would be saved alike."""
+
+    kind: ClassVar[str]
+    pad_id, start_id, eos_id, unknown_id = range(len(SPECIAL_TOKENS))
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.tokens = (*SPECIAL_TOKENS, *tokens)
+        """The name of each id."""
+        spaced = f" {PLACEHOLDER} "
+        self.surfaces = (spaced, spaced, "", spaced, *map(self._surface, tokens))
+        """The text that each id adds. `decode` joins these, and changes only white space."""
+
+    def __len__(self) -> int:
+        return len(self.tokens)
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Tokenizer) and self.hash == other.hash
+
+    def __hash__(self) -> int:
+        return hash(self.hash)
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.kind, self.tokens)
+
+    def encode(self, text: str) -> list[int]:
+        """The ids of `text`, with no start or end-of-sequence id."""
+        return self._encode(clean(text))
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The text of `ids`. Padding, start and unknown are each the word `⁇`."""
+        ids = list(ids)
+        if ids and not 0 <= min(ids) <= max(ids) < len(self):
+            wrong = min(ids) if min(ids) < 0 else max(ids)
+            raise UsageError(
+                f"Token id {wrong} is out of range: ids run from 0 to {len(self) - 1}."
+            )
+        text = "".join([self.surfaces[token] for token in ids])
+        if PLACEHOLDER in text:
+            text = _PLACEHOLDERS.sub(lambda run: f" {' '.join(run[0].split())} ", text)
+        return text.strip()
+
+    def to_json(self) -> str:
+        return json.dumps({"kind": self.kind, **self._state()}, ensure_ascii=False)
+
+    @abstractmethod
+    def _encode(self, text: str) -> list[int]: ...
+
+    @abstractmethod
+    def _surface(self, token: str) -> str: ...
+
+    @abstractmethod
+    def _state(self) -> dict[str, Any]:
+        """The arguments that make this tokenizer again."""
+
+
+class _LookupTokenizer(Tokenizer):
+    """Cuts text by a fixed rule and looks each unit up."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        super().__init__(tokens)
+        self._ids = {token: id_ for id_, token in enumerate(tokens, len(SPECIAL_TOKENS))}
+
+    @staticmethod
+    @abstractmethod
+    def units(text: str) -> Iterable[str]: ...
+
+    def _encode(self, text: str) -> list[int]:
+        return [self._ids.get(unit, self.unknown_id) for unit in self.units(text)]
+
+    def _state(self) -> dict[str, Any]:
+        return {"tokens": self.tokens[len(SPECIAL_TOKENS) :]}
+
+
+class WordTokenizer(_LookupTokenizer):
+    """One token for each run of characters between white space."""
+
+    kind = "word"
+
+    @staticmethod
+    def units(text: str) -> Iterable[str]:
+        return text.split()
+
+    def _surface(self, token: str) -> str:
+        return f" {token}"
+
+
+class CharTokenizer(_LookupTokenizer):
+    """One token for each character, spaces included."""
+
+    kind = "char"
+
+    @staticmethod
+    def units(text: str) -> Iterable[str]:
+        return text
+
+    def _surface(self, token: str) -> str:
+        return token
+
+
+class SentencePieceTokenizer(Tokenizer):
+    """Subwords from a SentencePiece model, given in base64. All white space reads as a space."""
+
+    kind = "sentencepiece"
+
+    def __init__(self, model: str) -> None:
+        self._model = model
+        self._processor = sentencepiece.SentencePieceProcessor(model_proto=base64.b64decode(model))
+        ids = range(len(SPECIAL_TOKENS), len(self._processor))
+        super().__init__([self._processor.id_to_piece(id_) for id_ in ids])
+
+    def _encode(self, text: str) -> list[int]:
+        return self._processor.encode(" ".join(text.split()))
+
+    def _surface(self, token: str) -> str:
+        return token.replace("▁", " ")
+
+    def _state(self) -> dict[str, Any]:
+        return {"model": self._model}
+
+
+def tokenizer_from_json(text: str | bytes) -> Tokenizer:
+    """The inverse of `Tokenizer.to_json`. Raises ValueError on anything else."""
+    classes: list[Any] = [WordTokenizer, CharTokenizer, SentencePieceTokenizer]
+    try:
+        state = json.loads(text)
+        return {cls.kind: cls for cls in classes}[state.pop("kind")](**state)
+    except (AttributeError, KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"not a tokenizer ({error})") from error

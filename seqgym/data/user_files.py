@@ -1,0 +1,105 @@
+"""A user's own corpus: finding the files that `data`, `source` and `target` mean."""
+
+import hashlib
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqgym.data.examples import Corpus, Example
+from seqgym.data.lines import read_bytes
+from seqgym.data.readers import read_jsonl, read_parallel, read_tsv
+from seqgym.errors import UsageError, unknown
+
+_STEMS = {"train": ["train"], "valid": ["valid", "val", "dev", "validation"], "test": ["test"]}
+_TABLE_READERS = {".tsv": read_tsv, ".jsonl": read_jsonl, ".ndjson": read_jsonl}
+
+
+@dataclass(frozen=True)
+class UserFiles:
+    """Pairs in a file, or in a folder of `train`, `valid` and `test` files."""
+
+    data: str | os.PathLike | None = None
+    source: str | None = None
+    """A column of a table, or the suffix of a parallel text file."""
+    target: str | tuple[str, ...] | None = None
+    """Likewise. Several, as a list or with commas between them, give several references."""
+
+    def stamp(self) -> tuple[str, ...]:
+        paths = [path for group in self._files().values() for path in group]
+        return tuple(f"{path} {hashlib.sha256(read_bytes(path)).hexdigest()}" for path in paths)
+
+    def read(self) -> Corpus:
+        return Corpus.from_files({name: self._read(paths) for name, paths in self._files().items()})
+
+    @property
+    def _targets(self) -> list[str]:
+        names = self.target.split(",") if isinstance(self.target, str) else self.target or ()
+        return [name.strip() for name in names]
+
+    def _read(self, paths: list[Path]) -> list[Example]:
+        if len(paths) > 1:
+            return read_parallel(paths[0], paths[1:])
+        return _TABLE_READERS[_suffix(paths[0])](paths[0], self.source, self._targets)
+
+    def _files(self) -> dict[str, list[Path]]:
+        """For each split found: one table, or a source file and its target files."""
+        if self.data is None:
+            raise UsageError("This environment needs data= (--data): a file or a folder of pairs.")
+        path = Path(self.data).expanduser()
+        if path.is_dir():
+            return self._files_in(path)
+        if path.is_file():
+            if _suffix(path) not in _TABLE_READERS:
+                raise UsageError(
+                    f"Cannot tell what {path} is: name a table .tsv or .jsonl. For parallel text "
+                    "such as corpus.de and corpus.en, give data=corpus, source=de and target=en."
+                )
+            return {"train": [path]}
+        if found := self._files_named(path):
+            return {"train": found}
+        raise UsageError(f"There is no file or folder {path}.")
+
+    def _files_in(self, folder: Path) -> dict[str, list[Path]]:
+        files = {}
+        for split, stems in _STEMS.items():
+            found = [paths for stem in stems if (paths := self._files_named(folder / stem))]
+            if len(found) > 1:
+                raise UsageError(
+                    f"Both {found[0][0]} and {found[1][0]} could be {split}: keep one."
+                )
+            if found:
+                files[split] = found[0]
+        if "train" not in files:
+            raise UsageError(
+                f"{folder} has no training file. Add train.tsv, train.jsonl, or parallel text "
+                "such as train.de and train.en; or give the path of one table."
+            )
+        return files
+
+    def _files_named(self, stem: Path) -> list[Path]:
+        """The table or the parallel files called `stem` plus a suffix, if there are any."""
+        siblings = sorted(stem.parent.iterdir(), reverse=True) if stem.parent.is_dir() else []
+        by_suffix = {
+            path.name.removeprefix(f"{stem.name}.").removesuffix(".gz"): path
+            for path in siblings
+            if path.name.startswith(f"{stem.name}.") and path.is_file()
+        }
+        wanted = [self.source, *self._targets] if self.source and self._targets else []
+        if wanted and all(suffix in by_suffix for suffix in wanted):
+            return [by_suffix[suffix] for suffix in wanted]
+        tables = [path for path in by_suffix.values() if _suffix(path) in _TABLE_READERS]
+        if len(tables) > 1:
+            raise UsageError(f"Both {tables[0]} and {tables[1]} could be meant: keep one.")
+        if tables or not by_suffix:
+            return tables
+        if not wanted:
+            raise UsageError(
+                f"Say which of {stem}.* to read with source= and target= (--source and "
+                f"--target). The suffixes are: {', '.join(sorted(by_suffix))}."
+            )
+        absent = next(suffix for suffix in wanted if suffix not in by_suffix)
+        raise UsageError(f"For {stem}: {unknown('file suffix', absent, sorted(by_suffix))}")
+
+
+def _suffix(path: Path) -> str:
+    return Path(path.name.lower().removesuffix(".gz")).suffix

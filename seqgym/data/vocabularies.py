@@ -1,0 +1,122 @@
+"""Learning a tokenizer from text."""
+
+import base64
+import io
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import dataclass
+from typing import Annotated, ClassVar
+
+import sentencepiece
+
+from seqgym.data.tokenizers import (
+    SPECIAL_TOKENS,
+    CharTokenizer,
+    SentencePieceTokenizer,
+    Tokenizer,
+    WordTokenizer,
+    tokenizer_from_json,
+)
+from seqgym.errors import UsageError
+from seqgym.settings import Bounds, build, choose, parse_spec
+from seqgym.storage import cache_folder, digest, write_to_cache
+
+Size = Annotated[int, Bounds(len(SPECIAL_TOKENS) + 1, 1_000_000)]
+DEFAULT_PIECES = 4000
+_LONGEST_WORD = 1000  # SentencePiece's trainer aborts the process on words of 65,536 characters.
+
+
+@dataclass(frozen=True)
+class Words:
+    """The most frequent words."""
+
+    size: Size = 32_000
+    """The most ids, special ones included."""
+    _tokenizer: ClassVar[type[WordTokenizer | CharTokenizer]] = WordTokenizer
+
+    def learn(self, texts: Sequence[str], held_out: Sequence[str] = ()) -> Tokenizer:
+        """Count in `texts`. Units found only in `held_out` get the ids that are left."""
+        cut = self._tokenizer.units
+        counts = Counter({unit: 0 for text in held_out for unit in cut(text)})
+        counts.update(unit for text in texts for unit in cut(text))
+        ranked = sorted(counts, key=lambda unit: (-counts[unit], unit))
+        return self._tokenizer(sorted(ranked[: self.size - len(SPECIAL_TOKENS)]))
+
+
+@dataclass(frozen=True)
+class Characters(Words):
+    """The most frequent characters."""
+
+    _tokenizer = CharTokenizer
+
+
+@dataclass(frozen=True)
+class Pieces:
+    """Byte-pair encoding by SentencePiece, with no normalization and every character kept."""
+
+    size: Size | None = None
+    """The most ids. By default 4,000, or twice the alphabet if that is more."""
+
+    def learn(self, texts: Sequence[str], held_out: Sequence[str] = ()) -> Tokenizer:
+        """Learn merges from `texts`. The characters of `held_out` join the alphabet."""
+        counts = Counter(
+            word[start : start + _LONGEST_WORD]
+            for text in texts
+            for word in text.split()
+            for start in range(0, len(word), _LONGEST_WORD)
+        )
+        unseen = set("".join("".join(held_out).split())) - set("".join(counts))
+        counts.update(unseen)
+        alphabet = len({*"".join(counts), "▁"}) + len(SPECIAL_TOKENS)
+        size = self.size or max(DEFAULT_PIECES, 2 * alphabet)
+        if size < alphabet:
+            raise UsageError(
+                f"A SentencePiece vocabulary of {size} cannot hold this corpus's characters. "
+                f"Use a size of at least {alphabet}."
+            )
+        words = sorted(counts.items())
+        key = digest(words, size, sentencepiece.__version__)
+        path = cache_folder() / "tokenizers" / f"{key}.json"
+        with suppress(OSError, ValueError):
+            return tokenizer_from_json(path.read_bytes())
+        tokenizer = _train_pieces(words, size)
+        write_to_cache(path, tokenizer.to_json())
+        return tokenizer
+
+
+Vocabulary = Words | Pieces
+VOCABULARIES: dict[str, type[Vocabulary]] = {
+    "word": Words,
+    "char": Characters,
+    "sentencepiece": Pieces,
+}
+
+
+def parse_vocabulary(spec: str) -> Vocabulary:
+    """Read a spec such as `sentencepiece:size=8000`."""
+    name, keys = parse_spec(spec)
+    return build(choose("tokenizer", name, VOCABULARIES), keys, name)
+
+
+def _train_pieces(words: list[tuple[str, int]], size: int) -> Tokenizer:
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=(f"{word}\t{count}" for word, count in words),
+        input_format="tsv",
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=size,
+        hard_vocab_limit=False,  # A small corpus runs out of merges, and gets fewer ids.
+        character_coverage=1.0,
+        normalization_rule_name="identity",
+        pad_id=Tokenizer.pad_id,
+        bos_id=Tokenizer.start_id,
+        eos_id=Tokenizer.eos_id,
+        unk_id=Tokenizer.unknown_id,
+        # The trainer cuts the names of its special pieces out of the text; no word has a space.
+        **{f"{name}_piece": f"< {name} >" for name in ("pad", "bos", "eos", "unk")},
+        num_threads=1,
+        minloglevel=2,
+    )
+    return SentencePieceTokenizer(base64.b64encode(model.getvalue()).decode())
