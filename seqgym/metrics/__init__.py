@@ -1,0 +1,1 @@
+"""Metrics: sentence scores for rewards, corpus scores for reports."""

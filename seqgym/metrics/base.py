@@ -1,0 +1,77 @@
+"""What every metric offers, and the plain way to score prefixes."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import ClassVar, NamedTuple, Protocol, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+References = Sequence[Sequence[str]]
+"""For each example, its references."""
+
+
+class CorpusScore(NamedTuple):
+    value: float
+    signature: str
+
+
+class Detokenizer(Protocol):
+    """What metrics need of a tokenizer."""
+
+    @property
+    def surfaces(self) -> Sequence[str]:
+        """The text that each id adds."""
+
+    def decode(self, ids: Iterable[int]) -> str:
+        """The surfaces joined and stripped. Runs of spaces may be shortened."""
+
+
+@dataclass(frozen=True)
+class Metric(ABC):
+    """A score for text against references. A subclass's fields are its options."""
+
+    name: ClassVar[str]
+    corpus_sign: ClassVar[int] = 1
+    """-1 where the corpus score is by custom an error rate."""
+
+    @abstractmethod
+    def score(self, hypothesis: str, references: Sequence[str]) -> float:
+        """The reward for one output; higher is better."""
+
+    @abstractmethod
+    def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
+        """The figure to report for a whole split."""
+
+    def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> "PrefixScorer":
+        return PrefixScorer(self, references, tokenizer)
+
+
+class PrefixScorer:
+    """Scores the growing prefixes of a batch of rows by decoding each and calling the metric.
+
+    A subclass may keep state for each row to do so faster, but must give the same values.
+    """
+
+    def __init__(self, metric: Metric, references: References, tokenizer: Detokenizer) -> None:
+        self._metric = metric
+        self._references = references
+        self._tokenizer = tokenizer
+
+    def with_rows(self, count: int) -> Self:
+        """A scorer for `count` rows that shares this one's tables but not its state."""
+        return self
+
+    def restart(self, rows: NDArray) -> None:
+        """Forget the prefixes of `rows`. Between restarts a row's prefix may only grow."""
+
+    def scores(
+        self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
+    ) -> NDArray[np.float64]:
+        """For each of `rows`, the score of `prefixes[row, :lengths[row]]` on `examples[row]`."""
+        scores = np.empty(len(rows))
+        for place, row in enumerate(rows):
+            text = self._tokenizer.decode(prefixes[row, : lengths[row]].tolist())
+            scores[place] = self._metric.score(text, self._references[examples[row]])
+        return scores

@@ -1,0 +1,70 @@
+"""Edit distance, Hamming distance and exact match."""
+
+from abc import abstractmethod
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from typing import Literal
+
+from rapidfuzz.distance import Hamming as HammingDistance
+from rapidfuzz.distance import Levenshtein
+
+from seqgym.metrics.base import CorpusScore, Metric, References
+
+
+@dataclass(frozen=True)
+class _Accuracy(Metric):
+    """1 - errors / chances, against the reference that gives most. A corpus sums both counts."""
+
+    @abstractmethod
+    def _count(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        """The errors, and the most that there could be (at least 1)."""
+
+    def _best(self, hypothesis: str, references: Sequence[str]) -> tuple[int, int]:
+        counts = (self._count(hypothesis, reference) for reference in references)
+        return min(counts, key=lambda count: count[0] / count[1])
+
+    def score(self, hypothesis: str, references: Sequence[str]) -> float:
+        errors, chances = self._best(hypothesis, references)
+        return 1 - errors / chances
+
+    def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
+        counts = [self._best(*pair) for pair in zip(hypotheses, references, strict=True)]
+        errors, chances = map(sum, zip(*counts, strict=True))
+        signature = "|".join([self.name, *(f"{k}:{v}" for k, v in asdict(self).items())])
+        return CorpusScore(100 * (1 - errors / chances), signature)
+
+
+@dataclass(frozen=True)
+class Edit(_Accuracy):
+    """1 - Levenshtein distance / the longer length, over words or characters."""
+
+    name = "edit"
+
+    unit: Literal["word", "char"] = "word"
+
+    def _distance(self, first: Sequence[str], second: Sequence[str]) -> int:
+        return Levenshtein.distance(first, second)
+
+    def _count(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        first, second = (t.split() if self.unit == "word" else t for t in (hypothesis, reference))
+        return self._distance(first, second), max(len(first), len(second), 1)
+
+
+@dataclass(frozen=True)
+class Hamming(Edit):
+    """1 - positions that differ / the longer length, over words or characters."""
+
+    name = "hamming"
+
+    def _distance(self, first: Sequence[str], second: Sequence[str]) -> int:
+        return HammingDistance.distance(first, second, pad=True)
+
+
+@dataclass(frozen=True)
+class Exact(_Accuracy):
+    """1 if the output has the words of a reference, in order, and otherwise 0."""
+
+    name = "exact"
+
+    def _count(self, hypothesis: str, reference: str) -> tuple[int, int]:
+        return int(hypothesis.split() != reference.split()), 1
