@@ -1,0 +1,1 @@
+"""The episode engine, the Gymnasium environments on it, and their cards."""

@@ -1,0 +1,92 @@
+"""Cards: the TOML files that define environments, and their registration with Gymnasium."""
+
+import os
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+from gymnasium.envs.registration import parse_env_id
+
+from seqgym.errors import UsageError, unknown
+from seqgym.storage import catalogue, read_toml
+
+ENTRY_POINT = "seqgym.envs.single:SequenceEnv"
+VECTOR_ENTRY_POINT = "seqgym.envs.vector:SequenceVectorEnv"
+
+descriptions: dict[str, str] = {}
+"""One line about each id registered through seqgym."""
+
+
+def register(id_or_card: str | os.PathLike, /, **keywords: Any) -> str:
+    """Register an environment with Gymnasium, and return its id.
+
+    Give an id and the environment's keywords, as in
+    `register("mine/Legal-v0", data="legal/", source="de", target="en")`,
+    or the path of a card; keywords then replace the card's.
+    """
+    from seqgym.envs.keywords import parse_keywords  # Loads the metrics, so not at import.
+
+    card: dict[str, Any] = {"id": id_or_card}
+    if is_card(id_or_card):
+        card = read_card(Path(id_or_card))
+    card |= keywords
+    if isinstance(card.get("data"), str | os.PathLike):
+        card["data"] = absolute(card["data"])
+    env_id, description = card.pop("id"), card.pop("description", "")
+    try:
+        parse_env_id(env_id)
+    except (gym.error.Error, TypeError):
+        raise UsageError(f"{env_id!r} is not an id: write it like mine/Legal-v0.") from None
+    parse_keywords(card)
+    if env_id not in gym.registry:
+        _register(env_id, description, card)
+    elif env_id not in descriptions or gym.spec(env_id).kwargs != card:
+        raise UsageError(
+            f"{env_id} is already registered with other keywords. Choose another name or version."
+        )
+    return env_id
+
+
+def register_catalogue() -> None:
+    """Register the environments that come with seqgym."""
+    for path in sorted(catalogue("envs").glob("*.toml")):
+        card = read_card(path)
+        if card["id"] not in gym.registry:
+            _register(card.pop("id"), card.pop("description"), card)
+
+
+def find(env: str | os.PathLike) -> tuple[str, dict[str, Any]]:
+    """The id and keywords of a registered id (`seqgym/` may be left out) or of a card."""
+    if is_card(env):
+        card = read_card(Path(env))
+        card.pop("description", None)
+        return str(card.pop("id")), card
+    name = str(env).removeprefix("seqgym:")
+    for env_id in (name, f"seqgym/{name}"):
+        if env_id in descriptions:
+            return env_id, dict(gym.spec(env_id).kwargs)
+    raise unknown("environment", name, descriptions)
+
+
+def is_card(name: str | os.PathLike) -> bool:
+    return isinstance(name, os.PathLike) or str(name).endswith(".toml")
+
+
+def read_card(path: Path) -> dict[str, Any]:
+    """A card's keys. Its `data` is relative to the card."""
+    card = read_toml(path, "card")
+    if "id" not in card:
+        raise UsageError(f'The card {path} needs an id, such as id = "mine/Legal-v0".')
+    if isinstance(card.get("data"), str):
+        card["data"] = absolute(path.parent / Path(card["data"]).expanduser())
+    return card
+
+
+def absolute(path: str | os.PathLike) -> str:
+    """A path that means the same in another process or folder, as text that JSON can hold."""
+    return str(Path(path).expanduser().absolute())
+
+
+def _register(env_id: str, description: str, keywords: dict[str, Any]) -> None:
+    gym.register(env_id, ENTRY_POINT, vector_entry_point=VECTOR_ENTRY_POINT, kwargs=keywords)
+    descriptions[env_id] = description

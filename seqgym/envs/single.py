@@ -1,0 +1,54 @@
+"""The `gymnasium.Env`."""
+
+from typing import Any
+
+import gymnasium as gym
+import numpy as np
+
+from seqgym.envs.keywords import load_rules, parse_keywords
+from seqgym.envs.views import Observation, ObservedEpisodes
+from seqgym.errors import unknown
+
+_ROW = np.zeros(1, np.int64)
+
+
+class SequenceEnv(gym.Env):
+    """One episode at a time. `docs/environments.md` lists the keywords."""
+
+    metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+
+    def __init__(self, **keywords: Any) -> None:
+        settings, source = parse_keywords(keywords)
+        rules = load_rules(settings, source)
+        self.task = rules.task
+        self.render_mode = settings.render_mode
+        self._episodes = ObservedEpisodes(rules, 1)
+        self.observation_space = self._episodes.observation_space()
+        self.action_space = self._episodes.action_space()
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Observation, dict[str, Any]]:
+        """Start on a random example of the split, or on `options["index"]`."""
+        for key in options or ():
+            if key != "index":
+                raise unknown("reset option", key, ["index"])
+        super().reset(seed=seed)
+        index = (options or {}).get("index")
+        if index is None:
+            index = self.np_random.integers(len(self._episodes.rules.examples))
+        self._episodes.reset(_ROW, index)
+        return self._episodes.observe(0), self._info()
+
+    def step(self, action: Any) -> tuple[Observation, float, bool, bool, dict[str, Any]]:
+        reward = float(self._episodes.step(_ROW, action)[0])
+        return self._episodes.observe(0), reward, bool(self._episodes.over[0]), False, self._info()
+
+    def render(self) -> Any:
+        return self._episodes.render(0) if self.render_mode == "ansi" else None
+
+    def _info(self) -> dict[str, Any]:
+        info: dict[str, Any] = {"index": int(self._episodes.indices[0])}
+        if self._episodes.over[0]:
+            info["score"] = float(self._episodes.scores[0])
+        return info

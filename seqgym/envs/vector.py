@@ -1,0 +1,144 @@
+"""The native `VectorEnv`. It gives what a `SyncVectorEnv` of single environments would."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from gymnasium.error import ResetNeeded
+from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
+from numpy.typing import NDArray
+
+from seqgym.envs.draws import ExampleDraws
+from seqgym.envs.keywords import load_rules, parse_keywords
+from seqgym.envs.views import Observation, ObservedEpisodes
+from seqgym.errors import UsageError, unknown
+from seqgym.settings import Count, checked, choose
+
+_MODES = {
+    "next-step": AutoresetMode.NEXT_STEP,
+    "same-step": AutoresetMode.SAME_STEP,
+    "disabled": AutoresetMode.DISABLED,
+}
+
+
+class SequenceVectorEnv(VectorEnv):
+    """Many episodes in one set of arrays. Takes `autoreset_mode` besides the usual keywords."""
+
+    def __init__(
+        self,
+        num_envs: int = 1,
+        autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
+        **keywords: Any,
+    ) -> None:
+        self.num_envs = checked("num_envs", num_envs, Count)
+        self.autoreset_mode = _parse_mode(autoreset_mode)
+        settings, source = parse_keywords(keywords)
+        rules = load_rules(settings, source)
+        self.task = rules.task
+        self.render_mode = settings.render_mode
+        self.metadata = {
+            "render_modes": ["ansi"],
+            "render_fps": 4,
+            "autoreset_mode": self.autoreset_mode,
+        }
+        self._episodes = ObservedEpisodes(rules, self.num_envs)
+        self._draws = ExampleDraws(self.num_envs, len(rules.examples))
+        self._rows = np.arange(self.num_envs)
+        self._has_begun = False
+        self.single_observation_space = self._episodes.observation_space()
+        self.single_action_space = self._episodes.action_space()
+        self.observation_space = batch_space(self.single_observation_space, self.num_envs)
+        self.action_space = batch_space(self.single_action_space, self.num_envs)
+
+    def reset(
+        self,
+        *,
+        seed: int | Sequence[int | None] | None = None,
+        options: dict[str, Any] | None = None,
+    ) -> tuple[Observation, dict[str, Any]]:
+        """An integer seed means `seed + i` for row i.
+
+        The options are `index`, one for all rows or one for each, and `reset_mask`.
+        """
+        options = options or {}
+        for key in options:
+            if key not in ("index", "reset_mask"):
+                raise unknown("reset option", key, ["index", "reset_mask"])
+        mask = self._per_row(options.get("reset_mask", True), "reset_mask").astype(bool)
+        rows = self._rows[mask]
+        if isinstance(seed, int | np.integer):
+            super().reset(seed=int(seed))
+            seed = range(seed, seed + self.num_envs)
+        seeds = self._per_row(seed, "seed").tolist()
+        for row in rows:
+            if seeds[row] is not None:
+                self._draws.seed(row, seeds[row])
+        if options.get("index") is None:
+            self._restart(rows)
+        else:
+            self._episodes.reset(rows, self._per_row(options["index"], "index")[rows])
+        self._has_begun = self._has_begun or bool(mask.all())
+        return self._episodes.observe(), self._index_info(mask)
+
+    def step(self, actions: Any) -> tuple[Observation, NDArray, NDArray, NDArray, dict[str, Any]]:
+        if not self._has_begun:
+            raise ResetNeeded("Call reset() before step().")
+        actions, episodes = np.asarray(actions), self._episodes
+        if actions.shape != (self.num_envs,):
+            raise UsageError(f"Expected actions of shape ({self.num_envs},), not {actions.shape}.")
+        rows, waiting = self._rows, self._rows[:0]
+        if self.autoreset_mode is AutoresetMode.NEXT_STEP:
+            (rows,), (waiting,) = (~episodes.over).nonzero(), episodes.over.nonzero()
+        rewards = np.zeros(self.num_envs)
+        rewards[rows] = episodes.step(rows, actions[rows])
+        self._restart(waiting)
+
+        ended = episodes.over.copy()
+        if not np.count_nonzero(ended):
+            info = {}
+        elif self.autoreset_mode is AutoresetMode.SAME_STEP:
+            info = self._final_info(ended)
+            self._restart(self._rows[ended])
+        else:
+            info = self._score_info(ended)
+        truncated = np.zeros(self.num_envs, bool)
+        info |= {"index": episodes.indices.copy(), "_index": ~truncated}
+        return episodes.observe(), rewards, ended, truncated, info
+
+    def render(self) -> Any:
+        return tuple(map(self._episodes.render, self._rows)) if self.render_mode else None
+
+    def _restart(self, rows: NDArray[np.int64]) -> None:
+        if len(rows):
+            self._episodes.reset(rows, self._draws.draw(rows))
+
+    def _index_info(self, mask: NDArray[np.bool_]) -> dict[str, Any]:
+        return {"index": self._episodes.indices * mask, "_index": mask.copy()}
+
+    def _score_info(self, mask: NDArray[np.bool_]) -> dict[str, Any]:
+        return {"score": np.where(mask, self._episodes.scores, 0.0), "_score": mask.copy()}
+
+    def _final_info(self, ended: NDArray[np.bool_]) -> dict[str, Any]:
+        observations = np.full(self.num_envs, None, object)
+        for row in self._rows[ended].tolist():
+            observations[row] = self._episodes.observe(row)
+        return {
+            "final_obs": observations,
+            "_final_obs": ended.copy(),
+            "final_info": self._index_info(ended) | self._score_info(ended),
+            "_final_info": ended.copy(),
+        }
+
+    def _per_row(self, value: Any, name: str) -> NDArray:
+        array = np.asarray(value, object if name == "seed" else None)
+        if array.shape not in ((), (self.num_envs,)):
+            raise UsageError(f"{name} needs one value, or one for each of {self.num_envs} rows.")
+        return np.broadcast_to(array, self.num_envs)
+
+
+def _parse_mode(mode: AutoresetMode | str) -> AutoresetMode:
+    try:
+        return AutoresetMode(mode)
+    except ValueError:
+        return choose("autoreset_mode", str(mode).replace("_", "-").lower(), _MODES)
