@@ -1,0 +1,111 @@
+"""The one distribution over tokens that sampling, search and scoring share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import NamedTuple
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from seqgym.data.ragged import Ragged
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.decoding.likelihood import log_likelihood
+from seqgym.models.base import Model
+from seqgym.models.layers import length_mask
+
+# Added to the logits of banned tokens. Their probability is exactly 0, and unlike with -inf,
+# products such as p * log p stay finite.
+_BAN = -1e9
+
+
+class Sources(NamedTuple):
+    tokens: Tensor  # [sources, source time]
+    lengths: Tensor  # [sources]
+
+
+class Outputs(NamedTuple):
+    """Whole episodes. Each ends with end-of-sequence or at the length cap."""
+
+    tokens: Tensor  # [sources, samples, time]
+    lengths: Tensor  # [sources, samples]
+    log_probs: Tensor  # [sources, samples, time], 0 after the end
+
+    @property
+    def mask(self) -> Tensor:
+        return length_mask(self.lengths, self.tokens.shape[-1])
+
+
+@dataclass(frozen=True)
+class Scored:
+    """What the policy makes of given sequences. Its tensors hold the real tokens only."""
+
+    tokens: Tensor  # [tokens]
+    hidden: Tensor  # [tokens, width]
+    logits: Tensor  # [tokens, vocabulary], the policy's
+    mask: Tensor  # [sources, samples, time]
+
+    def padded(self, values: Tensor) -> Tensor:
+        """`[tokens]` to `[sources, samples, time]`, with 0 after the end."""
+        return values.new_zeros(self.mask.shape).masked_scatter(self.mask, values)
+
+    @cached_property
+    def log_probs(self) -> Tensor:
+        """Of the given tokens: `[sources, samples, time]`."""
+        return self.padded(log_likelihood(self.logits, self.tokens))
+
+
+@dataclass(frozen=True)
+class Policy:
+    """A model's softmax at a temperature, with the padding and start ids banned."""
+
+    model: Model
+    tokenizer: Tokenizer
+    max_length: int
+    temperature: float = 1.0
+
+    @property
+    def device(self) -> torch.device:
+        return next(self.model.parameters()).device
+
+    @cached_property
+    def allowed(self) -> Tensor:
+        """`[vocabulary]`, true for the tokens that may be written."""
+        allowed = torch.ones(len(self.tokenizer), dtype=torch.bool, device=self.device)
+        allowed[self.tokenizer.pad_id] = allowed[self.tokenizer.start_id] = False
+        allowed[self.tokenizer.eos_id] = True  # Some vocabularies give it one of those ids.
+        return allowed
+
+    @cached_property
+    def _bans(self) -> Tensor:
+        return ~self.allowed * _BAN
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The model's, in float32, after temperature and bans: `[..., vocabulary]`."""
+        logits = self.model.logits(hidden).float()
+        return (logits if self.temperature == 1 else logits / self.temperature).add_(self._bans)
+
+    def distributions(self, hidden: Tensor) -> Tensor:
+        """Log-probabilities `[..., vocabulary]`."""
+        return self.logits(hidden).log_softmax(dim=-1)
+
+    def use_dropout(self, dropout: bool) -> None:
+        if self.model.training != dropout:
+            self.model.train(dropout)
+
+    def score(
+        self, sources: Sources, tokens: Tensor, mask: Tensor, dropout: bool = False
+    ) -> Scored:
+        """Score `tokens [sources, samples, time]` in parallel.
+
+        Without dropout the log-probabilities are those that sampling saw.
+        """
+        self.use_dropout(dropout)
+        hidden = self.model.states(self.model.encode(*sources), tokens, mask)
+        return Scored(tokens[mask], hidden, self.logits(hidden), mask)
+
+
+def gather_sources(sources: Ragged, indices: NDArray, device: torch.device) -> Sources:
+    """Some of `sources` as a padded batch on `device`."""
+    arrays = sources.padded(indices, Tokenizer.pad_id)
+    return Sources(*(torch.from_numpy(array).to(device, torch.int64) for array in arrays))

@@ -1,0 +1,66 @@
+"""The one loop that writes sequences token by token."""
+
+from collections.abc import Callable
+
+import torch
+from torch import Tensor
+
+from seqgym.decoding.policy import Outputs, Policy, Sources
+
+Chooser = Callable[[Tensor], Tensor]
+"""From log-probabilities `[rows, vocabulary]` to a token for each row."""
+
+
+def sample(policy: Policy, sources: Sources, samples: int = 1) -> Outputs:
+    """Independent draws from the policy, using torch's global generator."""
+    return generate(policy, sources, samples, _draw)
+
+
+def greedy(policy: Policy, sources: Sources) -> Outputs:
+    """The likeliest token at each step."""
+    return generate(policy, sources, 1, lambda distributions: distributions.argmax(dim=-1))
+
+
+@torch.no_grad()
+def generate(policy: Policy, sources: Sources, samples: int, choose: Chooser) -> Outputs:
+    """Write `samples` outputs for each source. Finished rows leave the batch."""
+    policy.use_dropout(False)
+    model, device = policy.model, sources.tokens.device
+    hidden, cache = model.start(model.encode(*sources))
+    live = torch.arange(len(hidden) * samples, device=device)
+    if samples > 1:
+        hidden, cache = hidden[live // samples], model.select(cache, live // samples)
+
+    lengths = torch.zeros_like(live)
+    blank_tokens, blank_log_probs = lengths + policy.tokenizer.pad_id, lengths.float()
+    tokens, log_probs = [], []
+    for time in range(1, policy.max_length + 1):
+        distributions = policy.distributions(hidden)
+        chosen = choose(distributions)
+        chosen_log_probs = distributions.gather(1, chosen[:, None])[:, 0]
+        tokens.append(blank_tokens.index_copy(0, live, chosen))
+        log_probs.append(blank_log_probs.index_copy(0, live, chosen_log_probs))
+        lengths.index_fill_(0, live, time)
+
+        going = (chosen != policy.tokenizer.eos_id).nonzero()[:, 0]
+        if not len(going) or time == policy.max_length:
+            break
+        if len(going) < len(live):
+            live, chosen, cache = live[going], chosen[going], model.select(cache, going)
+        hidden, cache = model.step(cache, chosen)
+
+    shape = (-1, samples, len(tokens))
+    return Outputs(
+        torch.stack(tokens, dim=1).view(shape),
+        lengths.view(-1, samples),
+        torch.stack(log_probs, dim=1).view(shape),
+    )
+
+
+def _draw(distributions: Tensor) -> Tensor:
+    """Invert the cumulative sum: one random number a row, where `multinomial` takes one a token."""
+    cumulative = distributions.softmax(dim=-1).cumsum(dim=-1)
+    totals = cumulative[:, -1:]
+    # Points lie in (0, total], so the first sum to reach one is never that of a banned token.
+    points = (1 - torch.rand_like(totals)) * totals
+    return torch.searchsorted(cumulative, points)[:, 0].clamp_(max=cumulative.shape[1] - 1)

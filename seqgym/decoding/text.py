@@ -1,0 +1,31 @@
+"""From source texts to output texts."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from seqgym.data.ragged import Ragged
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.decoding.beam import beam_search
+from seqgym.decoding.policy import Policy, gather_sources
+from seqgym.decoding.sampling import greedy
+
+_MOST_ROWS, _MOST_TOKENS = 512, 16_384
+
+
+def decode_texts(
+    policy: Policy, source_tokenizer: Tokenizer, texts: Sequence[str], beam: int = 1
+) -> list[str]:
+    """The best output for each text, in order, decoded in batches of like length."""
+    sources = Ragged(map(source_tokenizer.encode, texts))
+    decoded = [""] * len(texts)
+    waiting = np.argsort(-sources.lengths, kind="stable")
+    while len(waiting):
+        rows = min(_MOST_ROWS, _MOST_TOKENS // (sources.lengths[waiting[0]] + 1))
+        indices, waiting = np.split(waiting, [max(1, rows // beam)])
+        batch = gather_sources(sources, indices, policy.device)
+        outputs = greedy(policy, batch) if beam == 1 else beam_search(policy, batch, beam)
+        best = zip(outputs.tokens[:, 0].tolist(), outputs.lengths[:, 0].tolist(), strict=True)
+        for index, (tokens, length) in zip(indices, best, strict=True):
+            decoded[index] = policy.tokenizer.decode(tokens[:length])
+    return decoded

@@ -1,0 +1,1 @@
+"""Models: from a source and a prefix to hidden states and raw logits."""

@@ -1,0 +1,47 @@
+"""What every model offers."""
+
+from abc import ABC, abstractmethod
+from typing import Generic, TypeVar
+
+from torch import Tensor, nn
+
+Encoded = TypeVar("Encoded")
+Cache = TypeVar("Cache")
+
+
+class Model(nn.Module, ABC, Generic[Encoded, Cache]):
+    """A decoder conditioned on a source.
+
+    A hidden state is what the model knows before it writes a token; `logits` turns it into scores
+    for that token. Stepping and `states` must give the same hidden states.
+    """
+
+    width: int
+    """The size of a hidden state."""
+
+    @abstractmethod
+    def encode(self, source: Tensor, lengths: Tensor) -> Encoded:
+        """Read `source [sources, time]`, once for all that is decoded from it."""
+
+    @abstractmethod
+    def start(self, encoded: Encoded) -> tuple[Tensor, Cache]:
+        """The hidden state `[sources, width]` of the empty prefix, and a cache of a row each."""
+
+    @abstractmethod
+    def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
+        """Append `tokens [rows]`; return the hidden states `[rows, width]` and the new cache."""
+
+    @abstractmethod
+    def select(self, cache: Cache, rows: Tensor) -> Cache:
+        """The cache of the rows numbered `rows`, which may drop, repeat and reorder them."""
+
+    @abstractmethod
+    def states(self, encoded: Encoded, tokens: Tensor, mask: Tensor) -> Tensor:
+        """In parallel, the hidden state before each of `tokens[mask]`: `[mask.sum(), width]`.
+
+        `tokens` and `mask` are `[sources, samples, time]`, and each row of the mask is a prefix.
+        """
+
+    @abstractmethod
+    def logits(self, hidden: Tensor) -> Tensor:
+        """`[..., width]` to raw scores `[..., vocabulary]`."""

@@ -1,0 +1,82 @@
+"""Parts that models are built from."""
+
+import math
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import scaled_dot_product_attention
+
+# On short sequences torch's fused CPU attention gets slower with more threads, and plain matrix
+# products beat it. On long ones it saves their memory.
+_SHORT = 128
+
+
+def length_mask(lengths: Tensor, time: int) -> Tensor:
+    """`[..., time]`, true before each length. Masks never come from comparing token ids."""
+    return torch.arange(time, device=lengths.device) < lengths.unsqueeze(-1)
+
+
+class Packing:
+    """Moves between padded `[rows, time, ...]` and the real tokens alone, `[tokens, ...]`.
+
+    Sampled outputs differ much in length, so all but attention is computed on real tokens only.
+    """
+
+    def __init__(self, mask: Tensor) -> None:
+        self._shape = mask.shape
+        self._cells = mask.flatten().nonzero().squeeze(1)
+        self._is_full = len(self._cells) == mask.numel()
+        self.positions = self._cells % mask.shape[1]
+
+    def pack(self, padded: Tensor) -> Tensor:
+        flat = padded.flatten(0, 1)
+        return flat if self._is_full else flat.index_select(0, self._cells)
+
+    def pad(self, packed: Tensor) -> Tensor:
+        if not self._is_full:
+            blank = packed.new_zeros(self._shape.numel(), packed.shape[1])
+            packed = blank.index_copy_(0, self._cells, packed)
+        return packed.view(*self._shape, -1)
+
+
+def attend(
+    query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None, causal: bool = False
+) -> Tensor:
+    """Multi-head attention over `[rows, time, width]`; `mask` is true for the keys to be seen."""
+    query, key, value = (x.unflatten(2, (heads, -1)).transpose(1, 2) for x in (query, key, value))
+    queries, keys = query.shape[2], key.shape[2]
+    if query.device.type == "cpu" and queries > 1 and keys <= _SHORT:
+        if causal:
+            mask = torch.ones(queries, keys, dtype=torch.bool, device=query.device).tril()
+        scores = query @ key.mT * query.shape[-1] ** -0.5
+        if mask is not None:
+            scores += scores.new_zeros(mask.shape).masked_fill(~mask, -torch.inf)
+        mixed = scores.softmax(dim=-1) @ value
+    else:
+        mixed = scaled_dot_product_attention(query, key, value, mask, is_causal=causal)
+    return mixed.transpose(1, 2).flatten(2)
+
+
+def sinusoids(time: int, width: int, device: torch.device) -> Tensor:
+    """Position vectors `[time, width]` (Vaswani et al. 2017), which exist for any length."""
+    rates = torch.exp(torch.arange(0, width, 2, device=device) * (-math.log(10_000) / width))
+    angles = torch.arange(time, device=device).unsqueeze(1) * rates
+    return torch.cat([angles.sin(), angles.cos()], dim=1)
+
+
+class Dropout(nn.Module):
+    """Dropout that cuts each 64 random bits into four draws, since the CPU's generator is slow."""
+
+    def __init__(self, rate: float) -> None:
+        super().__init__()
+        self._dropped = round(rate * 2**16)
+
+    def forward(self, x: Tensor) -> Tensor:
+        if not (self.training and self._dropped):
+            return x
+        if x.device.type != "cpu":
+            return nn.functional.dropout(x, self._dropped / 2**16)
+        bits = x.new_empty((x.numel() + 3) // 4, dtype=torch.int64).random_(-(2**63), None)
+        draws = bits.view(torch.int16)[: x.numel()].view(x.shape)
+        kept = draws.ge_(self._dropped - 2**15).to(x.dtype)
+        return x * kept.mul_(2**16 / (2**16 - self._dropped))

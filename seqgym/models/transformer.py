@@ -1,0 +1,171 @@
+"""An encoder-decoder transformer: layer norm first, sinusoidal positions, tied embeddings."""
+
+from dataclasses import dataclass
+from typing import Annotated, Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.errors import UsageError
+from seqgym.models.base import Model
+from seqgym.models.layers import Dropout, Packing, attend, length_mask, sinusoids
+from seqgym.settings import Bounds, Count
+
+
+class Memory(NamedTuple):
+    """The sources, as the decoder attends to them."""
+
+    keys_values: list[Tensor]  # Per layer: [sources, source time, 2 * width]
+    mask: Tensor  # [sources, 1, 1, source time]
+
+
+class Cache(NamedTuple):
+    memory: Memory
+    past: list[Tensor]  # Per layer, the keys and values so far: [rows, time, 2 * width]
+
+
+class Transformer(Model[Memory, Cache]):
+    @dataclass(frozen=True)
+    class Settings:
+        width: Count = 128
+        heads: Count = 4
+        feedforward: Count | None = None
+        """The inner width of each layer; by default three times `width`."""
+        encoder_layers: Count = 3
+        decoder_layers: Count = 2
+        dropout: Annotated[float, Bounds(0, 0.9)] = 0.1
+
+        def __post_init__(self) -> None:
+            if self.width % self.heads or self.width % 2:
+                raise UsageError(
+                    f"width ({self.width}) must be even and a multiple of heads ({self.heads})."
+                )
+
+    def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
+        super().__init__()
+        self.width = width = settings.width
+        self._source_end, self._start = source.eos_id, target.start_id
+        self.embedding = _embedding(len(target), width)
+        self.source_embedding = None if source == target else _embedding(len(source), width)
+        self.dropout = Dropout(settings.dropout)
+        self.encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
+        self.decoder: Any = nn.ModuleList(
+            DecoderLayer(settings) for _ in range(settings.decoder_layers)
+        )
+        self.to_memory = nn.ModuleList(nn.Linear(width, 2 * width) for _ in self.decoder)
+        self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
+
+    def encode(self, source: Tensor, lengths: Tensor) -> Memory:
+        # An end mark shows the encoder where the source stops, and makes an empty one readable.
+        source = nn.functional.pad(source, (0, 1)).scatter(1, lengths[:, None], self._source_end)
+        mask = length_mask(lengths + 1, source.shape[1])
+        packing, keys_mask = Packing(mask), mask[:, None, None]
+        x = self._embed(self.source_embedding or self.embedding, source, packing)
+        for layer in self.encoder:
+            x = layer(x, packing, keys_mask)
+        x = self.encoder_norm(x)
+        return Memory([packing.pad(project(x)) for project in self.to_memory], keys_mask)
+
+    def start(self, encoded: Memory) -> tuple[Tensor, Cache]:
+        cache = Cache(encoded, [keys_values[:, :0] for keys_values in encoded.keys_values])
+        sources, device = len(encoded.mask), encoded.mask.device
+        return self.step(cache, torch.full((sources,), self._start, device=device))
+
+    def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
+        position = sinusoids(cache.past[0].shape[1] + 1, self.width, tokens.device)[-1]
+        x = self.dropout(self.embedding(tokens) * self.width**0.5 + position)
+        memory, pasts = cache.memory, []
+        for layer, keys_values, past in zip(
+            self.decoder, memory.keys_values, cache.past, strict=True
+        ):
+            x, past = layer.step(x, past, keys_values, memory.mask)
+            pasts.append(past)
+        return self.decoder_norm(x), Cache(memory, pasts)
+
+    def select(self, cache: Cache, rows: Tensor) -> Cache:
+        keys_values = [tensor.index_select(0, rows) for tensor in cache.memory.keys_values]
+        past = [tensor.index_select(0, rows) for tensor in cache.past]
+        return Cache(Memory(keys_values, cache.memory.mask.index_select(0, rows)), past)
+
+    def states(self, encoded: Memory, tokens: Tensor, mask: Tensor) -> Tensor:
+        inputs = nn.functional.pad(tokens.flatten(0, 1)[:, :-1], (1, 0), value=self._start)
+        packing = Packing(mask.flatten(0, 1))
+        x = self._embed(self.embedding, inputs, packing)
+        for layer, keys_values in zip(self.decoder, encoded.keys_values, strict=True):
+            x = layer(x, packing, keys_values, encoded.mask)
+        return self.decoder_norm(x)
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        return nn.functional.linear(hidden, self.embedding.weight)
+
+    def _embed(self, embedding: nn.Embedding, tokens: Tensor, packing: Packing) -> Tensor:
+        positions = sinusoids(tokens.shape[1], self.width, tokens.device)[packing.positions]
+        return self.dropout(embedding(packing.pack(tokens)) * self.width**0.5 + positions)
+
+
+class Layer(nn.Module):
+    """Self-attention and a feed-forward block, which both kinds of layer have."""
+
+    def __init__(self, settings: Transformer.Settings) -> None:
+        super().__init__()
+        width, inner = settings.width, settings.feedforward or 3 * settings.width
+        self.heads = settings.heads
+        self.dropout = Dropout(settings.dropout)
+        self.self_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.self_out = nn.Linear(width, width)
+        self.feedforward = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, inner),
+            nn.ReLU(inplace=True),
+            nn.Linear(inner, width),
+        )
+
+    def _attend_to_self(self, x: Tensor, packing: Packing, mask: Tensor | None) -> Tensor:
+        """With no mask, each position sees those up to itself."""
+        query, key, value = packing.pad(self.self_in(x)).chunk(3, dim=-1)
+        mixed = attend(query, key, value, self.heads, mask, causal=mask is None)
+        return x + self.dropout(self.self_out(packing.pack(mixed)))
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return x + self.dropout(self.feedforward(x))
+
+
+class EncoderLayer(Layer):
+    def forward(self, x: Tensor, packing: Packing, mask: Tensor) -> Tensor:
+        return self._feed_forward(self._attend_to_self(x, packing, mask))
+
+
+class DecoderLayer(Layer):
+    def __init__(self, settings: Transformer.Settings) -> None:
+        super().__init__(settings)
+        width = settings.width
+        self.source_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+        self.source_out = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, packing: Packing, memory: Tensor, mask: Tensor) -> Tensor:
+        x = self._attend_to_self(x, packing, None)
+        query = packing.pad(self.source_in(x))  # [sources * samples, time, width]
+        # All the samples of a source query its one copy of the memory together.
+        grouped = query.view(len(memory), -1, x.shape[1])
+        mixed = self._attend_to(memory, grouped, mask).reshape_as(query)
+        return self._feed_forward(x + self.dropout(self.source_out(packing.pack(mixed))))
+
+    def step(self, x: Tensor, past: Tensor, memory: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+        """One position `x [rows, width]`; also returns `past` with its keys and values."""
+        query, key_value = self.self_in(x)[:, None].tensor_split([x.shape[1]], dim=-1)
+        past = torch.cat([past, key_value], dim=1)
+        mixed = self._attend_to(past, query, None)
+        x = x + self.dropout(self.self_out(mixed[:, 0]))
+        mixed = self._attend_to(memory, self.source_in(x)[:, None], mask)
+        return self._feed_forward(x + self.dropout(self.source_out(mixed[:, 0]))), past
+
+    def _attend_to(self, keys_values: Tensor, query: Tensor, mask: Tensor | None) -> Tensor:
+        key, value = keys_values.chunk(2, dim=-1)
+        return attend(query, key, value, self.heads, mask)
+
+
+def _embedding(size: int, width: int) -> nn.Embedding:
+    embedding = nn.Embedding(size, width)
+    nn.init.normal_(embedding.weight, std=width**-0.5)
+    return embedding
