@@ -1,0 +1,118 @@
+import numpy as np
+import pytest
+import torch
+from gymnasium.error import ResetNeeded
+
+from seqgym import UsageError
+from seqgym.agents.mle import Mle
+from seqgym.agents.reinforce import ConstantReward, Reinforce
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.decoding.policy import Outputs
+from seqgym.decoding.sampling import generate
+from tests.support import policy_for, world_of, write_jsonl
+
+PAD, EOS, A, B = 0, 2, 4, 5
+
+
+def play(tokens, lengths):
+    """Samples for Tiny's source "a"."""
+    world, tokens = world_of("Tiny-v0"), torch.tensor([tokens])
+    outputs = Outputs(tokens, torch.tensor([lengths]), torch.zeros(tokens.shape))
+    return world.play(world.batch(np.array([0])), outputs)
+
+
+def test_a_terminal_reward_sits_on_the_end_of_sequence():
+    rollout = play([[A, EOS, PAD], [PAD, A, EOS]], [2, 3])
+    assert rollout.mask[0].tolist() == [[True, True, False], [True, True, True]]
+    assert rollout.rewards[0].tolist() == [[0, 1, 0], [0, 0, 0.5]]
+
+
+@pytest.mark.parametrize("name", ["pad_id", "start_id"])
+def test_masks_hold_when_another_special_id_is_the_end_of_sequence(monkeypatch, name):
+    monkeypatch.setattr(Tokenizer, name, EOS)
+    world = world_of("Tiny-v0")
+    batch, script = world.batch(np.array([0])), iter([[A, B], [EOS, A], [EOS]])
+    policy = policy_for(world)
+    outputs = generate(policy, batch.sources, 2, lambda _: torch.tensor(next(script)))
+    rollout = world.play(batch, outputs)
+    assert policy.allowed[EOS]
+    assert rollout.mask[0].tolist() == [[True, True, False], [True, True, True]]
+    assert rollout.rewards[0].tolist() == [[0, 1, 0], [0, 0, 0.5]]
+    scored = policy.score(batch.sources, rollout.tokens, rollout.mask)
+    torch.testing.assert_close(scored.log_probs, rollout.log_probs)
+
+
+def test_the_engine_refuses_lengths_that_are_not_its_endings():
+    with pytest.raises(UsageError, match="must stop"):
+        play([[A, A]], [2])
+    with pytest.raises(ResetNeeded):
+        play([[EOS, EOS]], [2])
+
+
+def test_the_same_seed_with_another_reference_samples_the_same_tokens(tmp_path):
+    rollouts = []
+    for references in (["a b", "b b a"], ["b", "a"]):
+        data = write_jsonl(tmp_path / "a.jsonl", zip("st", references, strict=True))
+        world = world_of("Text-v0", data=data, tokenizer="word", max_length=6)
+        agent = Reinforce(Reinforce.Settings(samples=16), policy_for(world), world)
+        rollouts.append(agent.collect(world.batch(np.arange(2))))
+    assert torch.equal(rollouts[0].tokens, rollouts[1].tokens)
+    assert not torch.equal(rollouts[0].rewards, rollouts[1].rewards)
+
+
+@pytest.mark.parametrize(
+    ("baseline", "samples"), [("batch-mean", 1), ("batch-mean", 2), ("leave-one-out", 2)]
+)
+def test_equal_rewards_give_a_zero_gradient_not_nan(baseline, samples):
+    world = world_of("Tiny-v0", metric=lambda *_: 0.5)
+    agent = Reinforce(Reinforce.Settings(samples, baseline=baseline), policy_for(world), world)
+    agent.loss(agent.collect(world.batch(np.array([0])))).value.backward()
+    assert all((p.grad == 0).all() for p in agent.policy.model.parameters())
+
+
+def test_the_control_is_reinforce_with_every_return_one():
+    def gradient(kind, metric, **keys):
+        world = world_of("Tiny-v0", metric=metric)
+        agent = kind(kind.Settings(**keys), policy_for(world), world)
+        loss = agent.loss(agent.collect(world.batch(np.arange(5)))).value
+        return torch.autograd.grad(loss, agent.policy.model.parameters())
+
+    expected = gradient(Reinforce, lambda *_: 1, baseline="none")
+    torch.testing.assert_close(gradient(ConstantReward, "bleu"), expected)
+
+
+@pytest.mark.parametrize("baseline", ["sentence", "state"])
+def test_a_learned_baseline_finds_the_returns_and_leaves_the_decoder_alone(baseline):
+    world = world_of("Tiny-v0", metric=lambda _, references: len(references[0].split()) / 3)
+    agent = Reinforce(Reinforce.Settings(baseline=baseline), policy_for(world), world)
+    rollout = agent.collect(world.batch(np.array([0, 13])))
+    optimizer = torch.optim.Adam(agent.parameters(), lr=0.03)
+    for _ in range(150):
+        optimizer.zero_grad()
+        error = agent.loss(rollout).logs["critic_loss"]
+        error.backward()
+        optimizer.step()
+    assert error < 0.02  # The best constant gives about 0.3.
+    assert all(parameter.grad is None for parameter in agent.policy.model.parameters())
+
+
+def test_only_labelled_references_can_be_imitated():
+    world = world_of("Tiny-v0", labelled=3)
+    rollout = world.references(world.batch(world.labelled))
+    for index, tokens, mask in zip(world.labelled, rollout.tokens, rollout.mask, strict=True):
+        assert tokens[mask][-1] == EOS
+        text = world.rules.task.target_tokenizer.decode(tokens[mask].tolist())
+        assert text == world.rules.examples[index].references[0]
+    with pytest.raises(ValueError, match="only the labelled"):
+        world.references(world.batch(np.arange(14)))
+
+
+@pytest.mark.parametrize("smoothing", [0.0, 0.1])
+def test_mle_is_torchs_cross_entropy_over_the_allowed_tokens(smoothing):
+    world = world_of("Tiny-v0")
+    agent = Mle(Mle.Settings(smoothing), policy_for(world, dropout=0), world)
+    rollout, model = agent.collect(world.batch(np.arange(14))), agent.policy.model
+    hidden = model.states(model.encode(*rollout.batch.sources), rollout.tokens, rollout.mask)
+    loss = torch.nn.CrossEntropyLoss(reduction="sum", label_smoothing=smoothing)
+    expected = loss(model.logits(hidden)[:, 2:], rollout.tokens[rollout.mask] - 2) / 14
+    torch.testing.assert_close(agent.loss(rollout).value, expected)
