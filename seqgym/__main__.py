@@ -1,0 +1,6 @@
+"""`python -m seqgym`."""
+
+from seqgym.cli.main import main
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,54 @@
+"""The public functions. Each imports what it needs when called, so `import seqgym` is light."""
+
+import os
+from typing import TYPE_CHECKING, Any
+
+from seqgym.envs.cards import descriptions
+from seqgym.settings import build, choose
+from seqgym.training.options import TrainOptions
+
+if TYPE_CHECKING:
+    from seqgym.training.run import Run
+
+
+def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
+    """Train a decoder and return the finished run.
+
+    The options are the flags of `seqgym train`, with underscores for hyphens:
+    `train("seqgym/Copy-v0", agent="reinforce:baseline=state", updates=200, out="runs/copy")`.
+    `metric` may also be a function of (hypothesis, references).
+    """
+    checked = build(TrainOptions, {"env": env, **options}, "train")
+    from seqgym.training.runner import run_training
+
+    return run_training(checked)
+
+
+def load(folder: str | os.PathLike, *, weights: str = "final", device: str = "auto") -> "Run":
+    """Open a finished run, to `decode` and `evaluate`. `weights`: final, last or warm_start."""
+    from seqgym.training.run import Run
+
+    return Run(folder, weights, device)
+
+
+def available(kind: str) -> dict[str, str]:
+    """The names of the `envs`, `agents` or `metrics`, each with a line about it."""
+    return choose(
+        "kind", kind, {"envs": descriptions.copy, "agents": _agents, "metrics": _metrics}
+    )()
+
+
+def _agents() -> dict[str, str]:
+    from seqgym.agents.registry import AGENTS
+
+    return {name: _summary(agent) for name, agent in AGENTS.items()}
+
+
+def _metrics() -> dict[str, str]:
+    from seqgym.metrics.registry import METRICS
+
+    return {name: _summary(metric) for name, metric in METRICS.items()}
+
+
+def _summary(cls: type) -> str:
+    return (cls.__doc__ or "").partition("\n")[0].rstrip(".")

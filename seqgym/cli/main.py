@@ -1,0 +1,75 @@
+"""The entry point: parsing, and how errors and warnings reach the user."""
+
+import ctypes
+import os
+import platform
+import sys
+import warnings
+from collections.abc import Sequence
+from types import UnionType
+from typing import Any, Union, get_args
+
+import tyro
+from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
+
+from seqgym.cli.commands import Decode, Evaluate, List, Train
+from seqgym.errors import UsageError
+from seqgym.printing import visible
+
+_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
+_RULES = ConstructorRegistry()
+
+
+@_RULES.primitive_rule
+def _as_text(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
+    """An option that from Python may also be a function, a path or a list is here just text."""
+    if info.type_origin not in (Union, UnionType) or str not in get_args(info.type):
+        return None
+    return PrimitiveConstructorSpec(1, "STR", lambda words: words[0], lambda _: True, _words)
+
+
+def _words(default: object) -> list[str]:
+    return [str(default)]
+
+
+def main(arguments: Sequence[str] | None = None) -> None:
+    """Sequence generation as Gymnasium environments, and agents that train on them."""
+    commands: Any = List | Train | Evaluate | Decode
+    command = tyro.cli(
+        commands,
+        args=arguments,
+        prog="seqgym",
+        description=main.__doc__,
+        config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
+        registry=_RULES,
+    )
+    _keep_freed_memory()
+    try:
+        with warnings.catch_warnings():
+            warnings.showwarning = _show_warning
+            command()
+    except UsageError as error:
+        print(f"seqgym: {visible(str(error))}", file=sys.stderr)
+        sys.exit(2)
+    except KeyboardInterrupt:
+        advice = " To go on, add --resume and --out with the run's folder to the same command."
+        print(f"Interrupted.{advice if isinstance(command, Train) else ''}", file=sys.stderr)
+        sys.exit(130)
+    except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        sys.exit(1)
+
+
+def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
+    print(f"seqgym: warning: {visible(str(message))}", file=sys.stderr)
+
+
+def _keep_freed_memory() -> None:
+    """Stop glibc from returning each large tensor to the system, to be faulted in again.
+
+    It holds for the whole process, so the library leaves this to the command.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_MMAP_MAX, 0)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

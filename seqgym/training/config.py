@@ -1,0 +1,69 @@
+"""What `config.toml` records of a plan, and the key under which its warm start is cached."""
+
+import hashlib
+import platform
+from dataclasses import fields
+from functools import cache
+from importlib.metadata import version
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from seqgym.metrics.registry import FunctionMetric
+from seqgym.storage import digest
+from seqgym.training.plan import Plan
+from seqgym.version import VERSION
+
+_LIBRARIES = ("torch", "numpy", "gymnasium", "sacrebleu", "sentencepiece", "numba")
+
+
+def describe(plan: Plan) -> dict[str, Any]:
+    """Every resolved setting, with hashes of the data and the versions of the libraries."""
+    task, metric = plan.rules.task, plan.rules.metric
+    env = {"id": plan.env_id, **_fields(plan.keywords), **_fields(plan.source)}
+    if isinstance(metric, FunctionMetric):
+        env |= {"metric": None, "metric_function": metric.label}
+    return {
+        "seed": plan.seed,
+        "eval_examples": plan.eval_examples,
+        "env": env,
+        "model": plan.architecture.to_table(),
+        "init": plan.init and {"folder": str(plan.init.folder), "weights": plan.init.weights_hash},
+        "warm_start": plan.warm_start.to_table() if plan.warm_start else {"updates": 0},
+        "agent": plan.agent.to_table(),
+        "hashes": {
+            **task.corpus.hashes,
+            "source_tokenizer": task.source_tokenizer.hash,
+            "target_tokenizer": task.target_tokenizer.hash,
+        },
+        "machine": {"device": str(plan.device), "threads": torch.get_num_threads()},
+        "versions": {
+            "seqgym": VERSION,
+            "python": platform.python_version(),
+            **{library: version(library) for library in _LIBRARIES},
+        },
+    }
+
+
+def warm_start_key(config: dict[str, Any]) -> str | None:
+    """A hash of all that determines the warm start, or None if a user's function selects it."""
+    env = config["env"]
+    if env["metric"] is None:
+        return None
+    return digest(
+        {key: value for key, value in config.items() if key not in ("env", "agent")},
+        [env["metric"], env["labelled"], env["max_length"]],
+        _code_hash(),
+    )
+
+
+@cache
+def _code_hash() -> str:
+    paths = sorted(Path(__file__).parents[1].rglob("*.py"))
+    return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
+
+
+def _fields(settings: Any) -> dict[str, Any]:
+    """Unlike `asdict`, this does not copy a user's metric."""
+    return {field.name: getattr(settings, field.name) for field in fields(settings)}

@@ -1,0 +1,91 @@
+"""What a run shows in the terminal."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich import box, progress
+from rich.console import Console
+from rich.table import Table
+
+from seqgym.data.examples import Example
+from seqgym.printing import visible
+from seqgym.training.plan import WARM_START, Phase, Plan
+from seqgym.training.trainer import Record
+
+_SHOWN_OUTPUTS = 4
+
+
+class Display:
+    def __init__(self, plan: Plan, quiet: bool) -> None:
+        self._plan, self._metric = plan, plan.rules.metric.name
+        self._console = Console(quiet=quiet, markup=False, emoji=False, highlight=False)
+
+    def say(self, text: str) -> None:
+        self._console.print(visible(text), soft_wrap=True)
+
+    def opening(self, folder: Path, weights: int) -> None:
+        plan, task = self._plan, self._plan.rules.task
+        examples, labelled = len(plan.rules.examples), len(task.labelled(plan.keywords.labelled))
+        self.say(f"{plan.env_id}: {examples:,} training examples, {labelled:,} of them labelled")
+        self.say(f"{plan.architecture.name} of {weights:,} weights on {plan.device}, in {folder}")
+
+    @contextmanager
+    def progress(self, phase: Phase, done: int) -> Iterator[Callable[[Record | None], None]]:
+        """A bar, and a function to call after each update. Evaluations get a line of their own."""
+        label = "warm start" if phase.name == WARM_START else phase.agent
+        total = phase.schedule.updates
+        bar = progress.Progress(
+            progress.TextColumn(label, markup=False),
+            progress.BarColumn(),
+            progress.MofNCompleteColumn(),
+            progress.TimeRemainingColumn(),
+            console=self._console,
+            transient=True,
+            refresh_per_second=2,
+            disable=not self._console.is_terminal,
+        )
+        task = bar.add_task(label, total=total, completed=done)
+
+        def advance(record: Record | None) -> None:
+            bar.advance(task)
+            if record and (score := record.get(f"valid_{self._metric}")) is not None:
+                sampled = f"  sampled reward {record['reward']:.3f}" if "reward" in record else ""
+                self.say(
+                    f"{label} {record['update']:>{len(str(total))}}/{total} "
+                    f"{record['seconds']:5.0f} s  valid {self._metric} {score:5.2f}{sampled}"
+                )
+
+        with bar:
+            yield advance
+
+    def scores(self, result: Mapping[str, Any]) -> None:
+        """The closing table."""
+        cells = [(m, s) for m in dict.fromkeys([self._metric, "bleu"]) for s in ("valid", "test")]
+        table = Table("", box=box.SIMPLE_HEAD)
+        table.add_column("update", justify="right")
+        for metric, split in cells:
+            table.add_column(f"{split} {metric}", justify="right")
+        warm, final = result["warm_start"], result["final"]
+        for name in ("warm_start", "final", "last"):
+            row = result[name]
+            figures = [f"{row[split][metric]:.2f}" for metric, split in cells]
+            table.add_row(name.replace("_", " "), str(row["update"]), *figures)
+        gains = [f"{final[split][metric] - warm[split][metric]:+.2f}" for metric, split in cells]
+        table.add_row("final - warm start", "", *gains, style="bold")
+        self._console.print(table)
+        self.say(f"Greedy decoding; BLEU signature {final['test']['bleu_signature']}")
+
+    def outputs(
+        self, examples: Sequence[Example], before: Sequence[str], after: Sequence[str]
+    ) -> None:
+        """The first few outputs that training changed, for better or worse."""
+        rows = sorted(zip(examples, before, after, strict=True), key=lambda row: row[1] == row[2])
+        table = Table(box=box.SIMPLE_HEAD)
+        for heading in ("test source", "reference", "warm start", "final"):
+            table.add_column(heading, overflow="fold")
+        for example, *texts in rows[:_SHOWN_OUTPUTS]:
+            cells = [example.source, example.references[0], *texts]
+            table.add_row(*(visible(t if len(t) <= 200 else f"{t[:200]}...") for t in cells))
+        self._console.print(table)

@@ -1,0 +1,109 @@
+"""The run folder: its files, and claiming one without overwriting anything."""
+
+import itertools
+import time
+import tomllib
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+
+from seqgym.errors import UsageError
+from seqgym.storage import FORMAT, read_toml, write_atomically
+
+CONFIG = "config.toml"
+RESULT = "result.json"
+CHECKPOINT = "checkpoint.safetensors"
+HYPOTHESES = "test_hypotheses.txt"
+METRICS = "metrics.jsonl"
+CURVES = "curves.png"
+TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
+WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
+
+_MAY_CHANGE = ("machine.", "versions.", "env.data", "init.folder")  # Hashes stand for the last two.
+
+
+def check_free(folder: Path, resume: bool) -> None:
+    """Refuse a folder that holds anything, unless it is a run to be resumed."""
+    if resume and (folder / CONFIG).is_file():
+        return
+    if folder.exists() and not (folder.is_dir() and _is_empty(folder)):
+        advice = ", or add --resume to continue that run" if (folder / CONFIG).exists() else ""
+        raise UsageError(f"{folder} already exists and is not empty. Choose another --out{advice}.")
+
+
+def claim(folder: Path | None, label: str, config: Mapping[str, Any], resume: bool) -> Path:
+    """Make the folder this run's, by default a new one under `runs/`, and return it."""
+    text = tomli_w.dumps({"format": FORMAT, **_without_none(config)})
+    try:
+        folder = folder or _new_folder(label)
+        check_free(folder, resume)
+        if resume and (folder / CONFIG).is_file():
+            _check_unchanged(folder, tomllib.loads(text))
+        else:
+            folder.mkdir(parents=True, exist_ok=True)
+            write_atomically(folder / CONFIG, text, overwrite=False)
+    except FileExistsError:
+        raise UsageError(f"Another run has just taken {folder}. Choose another --out.") from None
+    except OSError as error:
+        raise UsageError(
+            f"Cannot write to {folder or 'runs'}: {error.strerror}. Choose another --out."
+        ) from None
+    return folder
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / CONFIG).is_file():
+        raise UsageError(f"{folder} is not a run folder: it has no {CONFIG}.")
+    return read_toml(folder / CONFIG, "run configuration")
+
+
+def _new_folder(label: str) -> Path:
+    stem = f"{label}-{time.strftime('%Y%m%d-%H%M%S')}"
+    Path("runs").mkdir(exist_ok=True)
+    for attempt in itertools.count(1):
+        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def _is_empty(folder: Path) -> bool:
+    """A process killed in its first write leaves only a partial file."""
+    return all(path.match(".*.partial") for path in folder.iterdir())
+
+
+def _check_unchanged(folder: Path, config: Mapping[str, Any]) -> None:
+    old, new = dict(_flatten(read_config(folder))), dict(_flatten(config))
+    changes = [
+        f"{key} was {old.get(key, 'unset')} and is now {new.get(key, 'unset')}"
+        for key in old | new
+        if old.get(key) != new.get(key) and key != "format" and not key.startswith(_MAY_CHANGE)
+    ]
+    if changes:
+        more = f"; and {len(changes) - 6} more" if len(changes) > 6 else ""
+        raise UsageError(
+            f"Cannot resume {folder} with other settings or data: {'; '.join(changes[:6])}{more}. "
+            "Repeat the first command with --resume, or start a new run with --init."
+        )
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
+
+
+def _without_none(table: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML has no null, so a setting that is None is left out."""
+    return {
+        key: _without_none(value) if isinstance(value, Mapping) else value
+        for key, value in table.items()
+        if value is not None
+    }

@@ -1,0 +1,64 @@
+"""What a user may ask of a training run. No torch is imported here, so `--help` is quick."""
+
+import os
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from seqgym.settings import Count, Natural
+
+DEFAULT_ENV = "seqgym/Pronounce-v0"
+DATA_ENV = "seqgym/Text-v0"
+
+
+@dataclass(frozen=True)
+class TrainOptions:
+    """Train a decoder: a warm start by maximum likelihood, then the agent.
+
+    What is not given comes from the environment's card and the agent's recipe.
+    """
+
+    env: str | os.PathLike | None = None
+    """An id or a card. By default Pronounce-v0; with --data, Text-v0; with --init, that run's."""
+    data: str | os.PathLike | None = None
+    """Your own pairs: a file, or a folder of train, valid and test files."""
+    source: str | None = None
+    """The column, or the file suffix, of the sources."""
+    target: str | tuple[str, ...] | None = None
+    """The column, or the file suffix, of the references; several with commas between them."""
+    agent: str | os.PathLike = "reinforce"
+    """NAME, NAME:key=value,key=value, or a recipe file."""
+    model: str | None = None
+    """NAME or NAME:key=value,key=value, such as transformer:width=256."""
+    reward: Literal["terminal", "delta"] | None = None
+    """Pay the score once at the end, or its change at each step."""
+    metric: str | Callable | None = None
+    """The score, such as chrf or bleu:tokenize=zh."""
+    tokenizer: str | None = None
+    """word, char or sentencepiece, with an optional :size=N."""
+    max_length: Count | None = None
+    """The most tokens in an output."""
+    env_options: str | Mapping | None = None
+    """The environment's other keywords, such as length=4,vocabulary=5."""
+    updates: Count | None = None
+    """Updates of the agent."""
+    warm_start_updates: Natural | None = None
+    """Updates of the warm start; 0 starts the agent from random weights."""
+    warm_start: str | Mapping | None = None
+    """The warm start's other keys, such as learning_rate=0.001,batch_size=32."""
+    labelled: Count | Literal["all"] | None = None
+    """How many training examples may be imitated. Rewards come from all of them."""
+    eval_examples: Count | None = None
+    """Evaluate on the first N examples of each split."""
+    init: str | os.PathLike | None = None
+    """A run folder whose final weights take the place of the warm start."""
+    seed: Natural = 0
+    """Decides the first weights, the order of the examples and every sample."""
+    device: str = "auto"
+    """cpu, cuda, cuda:N, or auto for CUDA when it is there."""
+    out: str | os.PathLike | None = None
+    """The run folder, which must be new or empty. By default a new one under runs/."""
+    resume: bool = False
+    """Continue the run in --out from its last checkpoint. Give the same options again."""
+    quiet: bool = False
+    """Show no progress and no closing table."""

@@ -1,0 +1,161 @@
+"""From a user's options to every setting of a run."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import asdict, dataclass, replace
+from typing import Any
+
+import torch
+
+from seqgym.agents.registry import AGENTS
+from seqgym.data.task import CorpusSource
+from seqgym.envs import cards
+from seqgym.envs.keywords import Keywords, Rules, load_rules, parse_keywords
+from seqgym.errors import UsageError
+from seqgym.models.registry import Architecture
+from seqgym.settings import build_each, parse_keys, parse_spec
+from seqgym.training.devices import choose_device
+from seqgym.training.options import DATA_ENV, DEFAULT_ENV, TrainOptions
+from seqgym.training.recipes import WARM_START_AGENT, load_recipe, overlay
+from seqgym.training.run import Run
+from seqgym.training.schedule import Schedule
+
+WARM_START, AGENT = "warm_start", "agent"
+_ENV_OPTIONS = ("data", "source", "target", "metric", "tokenizer", "max_length", "labelled")
+
+
+@dataclass(frozen=True)
+class Phase:
+    """One agent's turn in the training loop."""
+
+    name: str
+    """WARM_START or AGENT."""
+    agent: str
+    settings: Any
+    schedule: Schedule
+
+    def to_table(self) -> dict[str, Any]:
+        return {"name": self.agent, **asdict(self.settings), **asdict(self.schedule)}
+
+
+@dataclass(frozen=True)
+class Plan:
+    env_id: str
+    keywords: Keywords
+    source: CorpusSource
+    rules: Rules
+    architecture: Architecture
+    init: Run | None
+    warm_start: Phase | None
+    agent: Phase
+    seed: int
+    device: torch.device
+    eval_examples: int | None
+
+
+@dataclass(frozen=True)
+class _Reward:
+    """A key of every agent's spec that is handed on to the environment."""
+
+    reward: str | None = None
+
+
+def make_plan(options: TrainOptions) -> Plan:
+    """Check the options, and then read the data."""
+    device = choose_device(options.device)
+    init = None if options.init is None else Run(options.init, device="cpu")
+    env_id, values = _environment(options, init)
+    recipe, spec_keys = load_recipe(options.agent, env_id)
+    _merge(spec_keys, "reward", options.reward, "--reward")
+    _merge(spec_keys, "updates", options.updates, "--updates")
+    overlay(recipe.keys, spec_keys)
+    classes = [AGENTS[recipe.agent].Settings, Schedule, _Reward]
+    settings, schedule, timing = build_each(classes, recipe.keys, recipe.agent)
+    agent = Phase(AGENT, recipe.agent, settings, schedule)
+    keywords, source = parse_keywords(values | ({"reward": timing.reward} if timing.reward else {}))
+
+    if init:
+        recipe.model, recipe.warm_start["updates"] = init.architecture.to_table(), 0
+    if options.model:
+        name, keys = parse_spec(options.model)
+        recipe.choose_model({"name": name, **keys})
+    architecture = Architecture.from_table(recipe.model)
+    warm_start = _warm_start(recipe.warm_start, options)
+
+    rules = load_rules(keywords, source)
+    for split in ("valid", "test"):
+        rules.task.split(split)
+    if init:
+        _check_init(init, architecture, rules)
+    return Plan(
+        env_id=env_id,
+        keywords=replace(keywords, max_length=rules.task.max_length),
+        source=source,
+        rules=rules,
+        architecture=architecture,
+        init=init,
+        warm_start=warm_start and _fitted(warm_start, rules, keywords),
+        agent=_fitted(agent, rules, keywords),
+        seed=options.seed,
+        device=device,
+        eval_examples=options.eval_examples,
+    )
+
+
+def _environment(options: TrainOptions, init: Run | None) -> tuple[str, dict[str, Any]]:
+    if init and options.env is None and options.data is None:
+        env_id, values = init.environment
+        if "metric" not in values and options.metric is None:
+            raise UsageError(f"{init.folder} was trained on a Python function: give metric= again.")
+    else:
+        env_id, values = cards.find(options.env or (DATA_ENV if options.data else DEFAULT_ENV))
+    given = _as_keys(options.env_options)
+    for key in _ENV_OPTIONS:
+        _merge(given, key, getattr(options, key), f"--{key.replace('_', '-')}")
+    values |= given
+    if values.get("split", "train") != "train":
+        raise UsageError("Training plays the train split only: leave out the keyword split.")
+    if isinstance(values.get("data"), str | os.PathLike):
+        values["data"] = cards.absolute(values["data"])
+    return env_id, values
+
+
+def _warm_start(keys: dict[str, Any], options: TrainOptions) -> Phase | None:
+    given = _as_keys(options.warm_start)
+    _merge(given, "updates", options.warm_start_updates, "--warm-start-updates")
+    overlay(keys, given)
+    is_skipped = keys.get("updates") in (0, "0")
+    classes = [AGENTS[WARM_START_AGENT].Settings, Schedule]
+    built = build_each(classes, keys | ({"updates": 1} if is_skipped else {}), "warm start")
+    return None if is_skipped else Phase(WARM_START, WARM_START_AGENT, *built)
+
+
+def _fitted(phase: Phase, rules: Rules, keywords: Keywords) -> Phase:
+    """The phase with its `max_epochs` turned into updates."""
+    pool = rules.task.labelled(keywords.labelled if AGENTS[phase.agent].imitates else "all")
+    schedule = replace(phase.schedule, updates=phase.schedule.length(len(pool)), max_epochs=None)
+    return replace(phase, schedule=schedule)
+
+
+def _check_init(init: Run, architecture: Architecture, rules: Rules) -> None:
+    task = rules.task
+    if init.tokenizers != (task.source_tokenizer, task.target_tokenizer):
+        raise UsageError(
+            f"The tokenizers of {init.folder} ({init.environment[0]}) are not this environment's. "
+            "--init needs the same training data and tokenizer as that run had."
+        )
+    if architecture != init.architecture:
+        raise UsageError(f"The model comes from {init.folder}: leave out --model.")
+
+
+def _as_keys(keys: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    return parse_keys(keys) if isinstance(keys, str) else dict(keys or {})
+
+
+def _merge(keys: dict[str, Any], key: str, value: Any, flag: str) -> None:
+    """Add an option that can also be written as a key. The two may not disagree."""
+    if value is None:
+        return
+    if str(keys.get(key, value)) != str(value):
+        raise UsageError(f"{key}={keys[key]} and {flag} {value} disagree: give one of them.")
+    keys[key] = value

@@ -1,0 +1,75 @@
+"""Recipes: an agent's tuned keys, in general and for each environment."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from seqgym.agents.registry import AGENTS
+from seqgym.errors import UsageError
+from seqgym.settings import checked, choose, parse_keys, parse_spec
+from seqgym.storage import catalogue, read_toml
+
+WARM_START_AGENT = "mle"
+
+
+@dataclass
+class Recipe:
+    """Unchecked keys, gathered layer by layer."""
+
+    agent: str
+    keys: dict[str, Any] = field(default_factory=dict)
+    model: dict[str, Any] = field(default_factory=dict)
+    warm_start: dict[str, Any] = field(default_factory=dict)
+
+    def add(self, table: Mapping[str, Any], env_id: str) -> None:
+        """Lay a recipe file's general keys, then those for the environment, over these."""
+        keys = dict(table)
+        for_env = checked("env", keys.pop("env", {}), Mapping).get(env_id)
+        self.choose_model(checked("model", keys.pop("model", {}), Mapping))
+        overlay(self.warm_start, checked("warm_start", keys.pop("warm_start", {}), Mapping))
+        overlay(self.keys, {key: value for key, value in keys.items() if key != "agent"})
+        if for_env:
+            self.add(checked(env_id, for_env, Mapping), env_id)
+
+    def choose_model(self, table: Mapping[str, Any]) -> None:
+        """Another model's keys do not carry over."""
+        is_same = table.get("name") in (None, self.model.get("name"))
+        self.model = {**(self.model if is_same else {}), **table}
+
+
+def overlay(keys: dict[str, Any], above: Mapping[str, Any]) -> None:
+    """Update `keys`. A number of updates is not lowered by the `max_epochs` of a layer below it."""
+    if "updates" in above:
+        keys.pop("max_epochs", None)
+    keys.update(above)
+
+
+def load_recipe(spec: str | os.PathLike, env_id: str) -> tuple[Recipe, dict[str, str]]:
+    """The recipe that an agent spec names, and the spec's own keys.
+
+    The model and the warm start come from `mle`'s recipe, so that all agents start alike. Then
+    comes the agent's recipe, then the user's file.
+    """
+    path, suffix, rest = os.fspath(spec).rpartition(".toml")
+    users: dict[str, Any] = {}
+    if suffix and rest[:1] in ("", ":"):
+        users, keys = read_toml(Path(path + suffix), "recipe"), parse_keys(rest[1:])
+        if "agent" not in users:
+            raise UsageError(f'The recipe {path}{suffix} needs a line such as agent = "reinforce".')
+        name = users["agent"]
+    else:
+        name, keys = parse_spec(os.fspath(spec))
+    choose("agent", name, AGENTS)
+
+    recipe = Recipe(name)
+    recipe.add(_shipped(WARM_START_AGENT), env_id)
+    recipe.keys.clear()
+    recipe.add(_shipped(name), env_id)
+    recipe.add(users, env_id)
+    return recipe, keys
+
+
+def _shipped(name: str) -> dict[str, Any]:
+    return read_toml(catalogue("agents") / f"{name}.toml", "recipe")

@@ -1,0 +1,108 @@
+"""A finished run, opened from its folder."""
+
+import hashlib
+import json
+import os
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Literal
+
+import torch
+
+from seqgym.data.examples import SPLITS, SplitName, clean
+from seqgym.data.tokenizers import Tokenizer, tokenizer_from_json
+from seqgym.decoding.policy import Policy
+from seqgym.decoding.text import decode_texts
+from seqgym.envs.keywords import parse_keywords
+from seqgym.errors import UsageError
+from seqgym.metrics.registry import MetricFunction, make_metric
+from seqgym.models.registry import Architecture
+from seqgym.settings import Count, checked, choose
+from seqgym.training import folder as files
+from seqgym.training.devices import choose_device
+from seqgym.training.evaluation import evaluate
+from seqgym.training.tensors import read_tensors
+
+
+class Run:
+    """A trained decoder. Decoding needs only its folder; evaluating needs the data too."""
+
+    def __init__(
+        self, folder: str | os.PathLike, weights: str = "final", device: str = "auto"
+    ) -> None:
+        self.folder = Path(folder).expanduser().absolute()
+        self.config = files.read_config(self.folder)
+        """The content of `config.toml`."""
+        self._weights = self.folder / choose("weights", weights, files.WEIGHTS)
+        if not (self.folder / files.RESULT).is_file():
+            raise UsageError(
+                f"The run in {self.folder} has not finished. Repeat its command with --resume."
+            )
+        target = choose_device(device)
+        try:
+            self.result: dict[str, Any] = json.loads((self.folder / files.RESULT).read_bytes())
+            """The content of `result.json`."""
+            self.tokenizers: tuple[Tokenizer, ...] = tuple(
+                tokenizer_from_json((self.folder / name).read_bytes()) for name in files.TOKENIZERS
+            )
+            self.architecture = Architecture.from_table(self.config["model"])
+            with torch.random.fork_rng([]):
+                self.model = self.architecture.make(*self.tokenizers)
+            self.model.load_state_dict(read_tensors(self._weights)[0])
+            max_length = checked("max_length", self.config["env"]["max_length"], Count)
+        except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise UsageError(f"The run folder {self.folder} is damaged: {reason}") from error
+        self._policy = Policy(self.model.to(target), self.tokenizers[1], max_length)
+
+    def __repr__(self) -> str:
+        return f"Run({str(self.folder)!r})"
+
+    @property
+    def environment(self) -> tuple[str, dict[str, Any]]:
+        """The id and the keywords. `metric` is missing if it was a function."""
+        keywords = dict(self.config["env"])
+        keywords.pop("metric_function", None)
+        return keywords.pop("id"), keywords
+
+    @property
+    def weights_hash(self) -> str:
+        return hashlib.sha256(self._weights.read_bytes()).hexdigest()
+
+    def decode(self, sources: Sequence[str], beam: int = 1) -> list[str]:
+        """One output for each source; a blank source gives a blank output."""
+        texts = [] if isinstance(sources, str) else list(sources)
+        if isinstance(sources, str) or not all(isinstance(text, str) for text in texts):
+            raise UsageError('decode takes a list of strings, such as ["first", "second"].')
+        beam = checked("beam", beam, Count)
+        filled = [text for text in texts if clean(text)]
+        outputs = iter(decode_texts(self._policy, self.tokenizers[0], filled, beam))
+        return [next(outputs) if clean(text) else "" for text in texts]
+
+    def evaluate(
+        self,
+        split: SplitName = "test",
+        beam: int = 1,
+        eval_examples: int | Literal["all"] | None = None,
+        metric: str | MetricFunction | None = None,
+        data: str | os.PathLike | None = None,
+    ) -> dict[str, Any]:
+        """The scores of a split, laid out as in `result.json`.
+
+        `eval_examples` and `metric` are by default the run's. `data` says where its data is now.
+        """
+        split, beam = checked("split", split, SplitName), checked("beam", beam, Count)
+        limit = self.config.get("eval_examples") if eval_examples is None else eval_examples
+        limit = checked("eval_examples", limit, Count | Literal["all"] | None)
+        given = {k: v for k, v in {"metric": metric, "data": data}.items() if v is not None}
+        keywords, source = parse_keywords(self.environment[1] | given)
+        corpus = source.read()
+        for name in SPLITS if split == "all" else [split]:
+            if corpus.hashes[name] != self.config["hashes"][name]:
+                raise UsageError(
+                    f"The {name} split is not the one that {self.folder} was trained with. "
+                    "Restore the data, or use `seqgym decode` for new text."
+                )
+        examples = corpus.splits[split][: None if limit == "all" else limit]
+        scoring = make_metric(keywords.metric)
+        return evaluate(self._policy, self.tokenizers[0], examples, scoring, beam).scores

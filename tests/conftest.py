@@ -1,0 +1,49 @@
+import os
+import socket
+
+import pytest
+import torch
+
+import seqgym
+from tests.support import QUICK
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _isolated_process(tmp_path_factory):
+    """A cache of the tests' own, one thread, and a data folder that survives a change of folder."""
+    torch.set_num_threads(1)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("SEQGYM_CACHE", str(tmp_path_factory.mktemp("cache")))
+        patch.setenv("OMP_NUM_THREADS", "1")
+        if data := os.environ.get("SEQGYM_DATA"):
+            patch.setenv("SEQGYM_DATA", os.path.abspath(data))  # noqa: PTH100
+        yield
+
+
+@pytest.fixture(autouse=True)
+def _no_network(monkeypatch):
+    resolve = socket.getaddrinfo
+
+    def only_loopback(host, *args, **kwargs):
+        assert host == "127.0.0.1", f"a test tried to reach {host}"
+        return resolve(host, *args, **kwargs)
+
+    monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+
+
+@pytest.fixture
+def fresh_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("SEQGYM_CACHE", str(tmp_path / "cache"))
+    return tmp_path / "cache"
+
+
+@pytest.fixture(scope="session")
+def finished_run(tmp_path_factory):
+    """A short run that has learnt something. Tests must not change its folder."""
+    options = QUICK | {"warm_start_updates": 120, "updates": 20}
+    return seqgym.train(**options, out=tmp_path_factory.mktemp("runs") / "copy")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("gpu") and not torch.cuda.is_available():
+        pytest.skip("needs CUDA")

@@ -1,0 +1,85 @@
+"""What several test modules share."""
+
+import itertools
+import json
+import os
+from pathlib import Path
+
+import gymnasium as gym
+import pytest
+import torch
+
+from seqgym.agents.rollouts import World
+from seqgym.decoding.policy import Outputs, Policy
+from seqgym.envs import cards
+from seqgym.envs.keywords import load_rules, parse_keywords
+from seqgym.models.registry import Architecture
+
+ROOT = Path(__file__).parents[1]
+CPU = torch.device("cpu")
+SMALL = {"name": "transformer", "width": 16, "heads": 2, "encoder_layers": 1, "decoder_layers": 2}
+QUICK = {
+    "env": "seqgym/Copy-v0",
+    "env_options": "length=5,vocabulary=4",
+    "model": "transformer:width=32,heads=2,encoder_layers=1,decoder_layers=1,dropout=0.1",
+    "warm_start": "batch_size=16,evaluations=2",
+    "warm_start_updates": 6,
+    "agent": "reinforce:batch_size=4,samples=4,evaluations=2",
+    "updates": 4,
+    "eval_examples": 40,
+    "device": "cpu",
+    "quiet": True,
+}
+
+
+def shared_data(name):
+    """The folder of a public corpus, or a skip."""
+    folder = Path(os.environ.get("SEQGYM_DATA", "")) / name
+    if "SEQGYM_DATA" not in os.environ or not folder.is_dir():
+        pytest.skip(f"needs the corpus {name} under $SEQGYM_DATA")
+    return folder
+
+
+def write_jsonl(path, pairs):
+    lines = [json.dumps({"source": source, "target": target}) + "\n" for source, target in pairs]
+    path.write_text("".join(lines), encoding="utf-8")
+    return path
+
+
+def text_env(tmp_path, pairs, **keywords):
+    data = write_jsonl(tmp_path / "pairs.jsonl", pairs)
+    return gym.make("seqgym/Text-v0", data=data, split="all", **keywords)
+
+
+def rules_of(env_id, **keywords):
+    return load_rules(*parse_keywords(cards.find(env_id)[1] | keywords))
+
+
+def world_of(env_id, labelled="all", **keywords):
+    rules = rules_of(env_id, **keywords)
+    return World(rules, rules.task.labelled(labelled), CPU)
+
+
+def policy_for(world, seed=0, temperature=1.0, **model_keys):
+    task = world.rules.task
+    torch.manual_seed(seed)
+    architecture = Architecture.from_table(SMALL | model_keys)
+    model = architecture.make(task.source_tokenizer, task.target_tokenizer)
+    return Policy(model, task.target_tokenizer, task.max_length, temperature)
+
+
+def every_episode(actions, eos_id, cap):
+    """Each sequence of `actions` that ends with `eos_id` or at the cap."""
+    others = [action for action in actions if action != eos_id]
+    for length in range(cap):
+        for prefix in itertools.product(others, repeat=length):
+            yield (*prefix, eos_id)
+    yield from itertools.product(others, repeat=cap)
+
+
+def every_output(policy):
+    """All that a policy can write, as the samples of one source."""
+    tokenizer, cap = policy.tokenizer, policy.max_length
+    episodes = list(every_episode(policy.allowed.nonzero()[:, 0].tolist(), tokenizer.eos_id, cap))
+    tokens = torch.tensor([[[*e, *[tokenizer.pad_id] * (cap - len(e))] for e in episodes]])
+    return Outputs(tokens, torch.tensor([[len(e) for e in episodes]]), torch.zeros(tokens.shape))

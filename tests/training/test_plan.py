@@ -1,0 +1,105 @@
+from dataclasses import asdict
+
+import pytest
+import torch
+
+import seqgym
+from seqgym.storage import catalogue, read_toml
+from seqgym.training.options import TrainOptions
+from seqgym.training.plan import make_plan
+from seqgym.training.recipes import load_recipe
+from tests.support import QUICK, shared_data, write_jsonl
+
+
+def plan(**options):
+    return make_plan(TrainOptions(**options))
+
+
+def test_no_options_mean_reinforce_on_pronounce_with_few_labels():
+    default = plan()
+    assert (default.env_id, default.agent.agent) == ("seqgym/Pronounce-v0", "reinforce")
+    assert default.keywords.labelled == plan(agent="mle").keywords.labelled == 2000
+
+
+def test_each_agent_has_a_recipe_and_recipes_name_real_environments():
+    paths = sorted(catalogue("agents").glob("*.toml"))
+    assert [path.stem for path in paths] == sorted(seqgym.available("agents"))
+    for path in paths:
+        recipe = read_toml(path, "recipe")
+        assert recipe["agent"] == path.stem
+        assert recipe.get("env", {}).keys() <= seqgym.available("envs").keys()
+
+
+@pytest.mark.parametrize("env_id", seqgym.available("envs"))
+def test_all_agents_start_alike_and_the_control_trains_as_reinforce_does(env_id, tmp_path):
+    if "Multi30k" in env_id:
+        shared_data("multi30k")
+    data = write_jsonl(tmp_path / "a.jsonl", zip("abc", "xyz", strict=True))
+    options = {"env": env_id, "data": data if "Text" in env_id else None}
+    plans = {agent: plan(agent=agent, **options) for agent in seqgym.available("agents")}
+    assert len({(each.architecture, each.warm_start) for each in plans.values()}) == 1
+    control, reinforce = plans["constant-reward"].agent, plans["reinforce"].agent
+    assert control.schedule == reinforce.schedule
+    assert asdict(control.settings).items() <= asdict(reinforce.settings).items()
+
+
+def test_layers_of_a_users_recipe(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'agent = "reinforce"\nsamples = 3\nclip = 2\nwarmup = 0.3\nreward = "delta"\n'
+        "[model]\nwidth = 24\n[warm_start]\nupdates = 7\n"
+        '[env."seqgym/Tiny-v0"]\nclip = 3\nwarmup = 0.4\n[env."seqgym/Copy-v0"]\nsamples = 9\n'
+    )
+    made = plan(
+        env="Tiny-v0", agent=f"{tmp_path}/mine.toml:warmup=0.5", model="transformer:heads=3"
+    )
+    assert (made.agent.settings.samples, made.rules.reward) == (3, "delta")
+    assert (made.agent.schedule.clip, made.agent.schedule.warmup) == (3, 0.5)
+    assert (made.architecture.settings.width, made.architecture.settings.heads) == (24, 3)
+    assert made.warm_start.schedule.updates == 7
+
+
+def test_a_small_corpus_shortens_the_recipe_but_not_what_was_asked_for(tmp_path):
+    data = write_jsonl(tmp_path / "a.jsonl", zip("abcde", "vwxyz", strict=True))
+    epochs = load_recipe("mle", "seqgym/Text-v0")[0].warm_start["max_epochs"]
+    assert plan(data=data).warm_start.schedule.updates == epochs
+    assert plan(data=data, warm_start_updates=900).warm_start.schedule.updates == 900
+
+
+def test_auto_takes_cuda_when_it_is_there(monkeypatch):
+    for count, expected in [(0, "cpu"), (1, "cuda")]:
+        monkeypatch.setattr(torch.cuda, "is_available", lambda count=count: count > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda count=count: count)
+        assert plan(env="Tiny-v0").device.type == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"env": "seqgym/Cpy-v0"}, "Did you mean 'seqgym/Copy-v0'"),
+        ({"env": "absent.toml"}, "Cannot read the card"),
+        ({"agent": "reinforse"}, "Did you mean 'reinforce'"),
+        ({"agent": "reinforce:basline=none"}, "Did you mean 'baseline'"),
+        ({"agent": "reinforce:baseline=batch_mean"}, "Did you mean 'batch-mean'"),
+        ({"agent": "reinforce:samples=1"}, "needs samples=2"),
+        ({"agent": "reinforce:gamma=0.9"}, "needs credit=to-go"),
+        ({"agent": "reinforce:reward=delta", "reward": "terminal"}, "disagree"),
+        ({"agent": "reinforce:reward=dleta"}, "Did you mean 'delta'"),
+        ({"agent": "absent.toml"}, "Cannot read the recipe"),
+        ({"model": "transfomer"}, "Did you mean 'transformer'"),
+        ({"model": "transformer:width=30,heads=4"}, "multiple of heads"),
+        ({"warm_start": "learning_rat=1"}, "Did you mean 'learning_rate'"),
+        ({"updates": 0}, "at least 1"),
+        ({"update": 3}, "Did you mean 'updates'"),
+        ({"device": "gpu"}, "Unknown device"),
+        ({"device": "cuda:99"}, "no device cuda:99"),
+        ({"env_options": "split=test"}, "train split only"),
+        ({"data": "pairs.tsv"}, "has its own data"),
+        ({"init": "absent"}, "not a run folder"),
+        ({"resume": True}, "needs --out"),
+    ],
+)
+def test_mistakes_are_caught_before_anything_is_written(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(seqgym.UsageError, match=message):
+        seqgym.train(**QUICK | options)
+    assert not list(tmp_path.iterdir())
