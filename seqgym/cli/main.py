@@ -1,6 +1,7 @@
 """The entry point: parsing, and how errors and warnings reach the user."""
 
 import ctypes
+import io
 import os
 import platform
 import sys
@@ -44,6 +45,8 @@ def main(arguments: Sequence[str] | None = None) -> None:
         registry=_RULES,
     )
     _keep_freed_memory()
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some of a user's letters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings():
             warnings.showwarning = _show_warning

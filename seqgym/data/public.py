@@ -11,7 +11,7 @@ from typing import Literal
 from seqgym.data.downloads import Download
 from seqgym.data.examples import Corpus, Example
 from seqgym.data.lines import split_lines
-from seqgym.data.readers import read_parallel
+from seqgym.data.parallel import read_parallel
 
 CMUDICT_SHA256 = "81917843c7f44ce2b094ac63873c2c7a4cf802040792c455ba3ca406891c3d22"
 MULTI30K = Download(

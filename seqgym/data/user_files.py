@@ -6,8 +6,10 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqgym.data.examples import Corpus, Example
+from seqgym.data.jsonl import read_jsonl
 from seqgym.data.lines import read_bytes
-from seqgym.data.readers import read_jsonl, read_parallel, read_tsv
+from seqgym.data.parallel import read_parallel
+from seqgym.data.tsv import read_tsv
 from seqgym.errors import UsageError, unknown
 
 _STEMS = {"train": ["train"], "valid": ["valid", "val", "dev", "validation"], "test": ["test"]}

@@ -115,7 +115,10 @@ def _train_pieces(words: list[tuple[str, int]], size: int) -> Tokenizer:
         eos_id=Tokenizer.eos_id,
         unk_id=Tokenizer.unknown_id,
         # The trainer cuts the names of its special pieces out of the text; no word has a space.
-        **{f"{name}_piece": f"< {name} >" for name in ("pad", "bos", "eos", "unk")},
+        pad_piece="< pad >",
+        bos_piece="< bos >",
+        eos_piece="< eos >",
+        unk_piece="< unk >",
         num_threads=1,
         minloglevel=2,
     )

@@ -61,6 +61,13 @@ def test_train_takes_a_card_and_shows_a_bar_in_a_terminal(command, tmp_path, mon
     assert "━" in shown
 
 
+def test_a_terminal_without_unicode_gets_escapes(tmp_path, monkeypatch):
+    data = write_jsonl(tmp_path / "a.jsonl", [(f"ü{n}", "x") for n in range(3)])
+    monkeypatch.setattr(sys, "stdout", io.TextIOWrapper(io.BytesIO(), "ascii", write_through=True))
+    main(["train", "--data", str(data), *SHORT, "--out", str(tmp_path / "run")])
+    assert b"\\xfc" in sys.stdout.buffer.getvalue()
+
+
 def test_evaluate_prints_the_runs_score_with_its_signature(command, finished_run):
     scores = finished_run.result["final"]["valid"]
     shown = command("evaluate", finished_run.folder, "--split", "valid")

@@ -1,4 +1,6 @@
+import csv
 import gzip
+import io
 import json
 import random
 
@@ -12,6 +14,13 @@ PAIRS = [Example("Grüß dich", ("Hello",)), Example('"Ja", sagte er', ('"Yes," 
 TSV = 'Grüß dich\tHello\n"Ja", sagte er\t"Yes," he said\n'
 JSONL = "".join(json.dumps({"de": e.source, "en": e.references[0]}) + "\n" for e in PAIRS)
 DE_EN = {"source": "de", "target": "en"}
+
+
+def spreadsheet(quoting):
+    text = io.StringIO()
+    rows = [("de", "en"), *((e.source, *e.references) for e in PAIRS)]
+    csv.writer(text, "excel-tab", quoting=quoting).writerows(rows)
+    return text.getvalue()
 
 
 @pytest.fixture
@@ -40,6 +49,10 @@ def read(tmp_path):
         ("a.tsv", " DE \tEn\n" + TSV, DE_EN),
         ("a.tsv", "de\ten\tnote\n" + TSV.replace("\n", "\t-\n"), DE_EN),
         ("a.tsv", TSV.replace("\n", "\tCC-BY\n"), {"source": "1", "target": "2"}),
+        ("a.tsv", TSV.replace("\n", "\t\n"), {}),
+        ("a.tsv", "My pairs\t\nexported today\nsource\ttarget\n" + TSV, {}),
+        ("a.tsv", spreadsheet(csv.QUOTE_MINIMAL), {}),
+        ("a.tsv", spreadsheet(csv.QUOTE_ALL), DE_EN),
         ("a.jsonl", JSONL, {}),
         ("a.jsonl", "\n" + JSONL.replace("{", '{"id": 1, '), DE_EN),
     ],
@@ -77,6 +90,18 @@ def test_a_blank_side_drops_the_pair_and_is_reported(read):
         assert [e.references[0] for e in read(files, data="", **DE_EN)] == ["one", "three"]
 
 
+def test_blank_lines_at_the_end_of_one_file_shift_nothing(read):
+    files = {"train.de": "eins\n\n \n", "train.en": "one"}
+    assert read(files, data="", **DE_EN) == [Example("eins", ("one",))]
+    with pytest.raises(UsageError, match=r"2 lines .* has 1"):
+        read(files | {"train.de": "\neins"}, data="", **DE_EN)
+
+
+def test_quotes_that_could_be_either_are_text_and_reported(read):
+    with pytest.warns(UserWarning, match="wrapped in quotes"):
+        assert read({"a.tsv": '"Ja, gut"\tYes\n'}) == [Example('"Ja, gut"', ("Yes",))]
+
+
 def test_a_folder_keeps_its_splits(read):
     files = {"train.tsv": "a\t1\nb\t2\n", "dev.tsv": "c\t3\n", "test.jsonl": '{"s": "d", "t": "4"}'}
     sources = {
@@ -106,7 +131,7 @@ def test_one_file_is_split_by_source_whatever_its_order(read):
         ({"a.tsv": ""}, {}, "no examples"),
         ({"a.tsv": "a,b\n"}, {}, "no tab"),
         ({"a.tsv": "a\tb\tc\n"}, {}, "3 columns.*source="),
-        ({"a.tsv": "a\tb\nc\td\te\n"}, {}, "Line 2 .* 3 columns"),
+        ({"a.tsv": "a\tb\nc\td\te\n"}, {}, "Line 2 .* 2 tabs"),
         ({"a.tsv": "de\teng\na\tb\n"}, DE_EN, "Did you mean 'eng'"),
         ({"a.tsv": "de\ten\ten\na\tb\tc\n"}, DE_EN, "2 columns named 'en'"),
         ({"a.tsv": "de\ten\na\tb\n"}, {"source": "de"}, "both source= and target="),
