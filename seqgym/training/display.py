@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from itertools import product
 from pathlib import Path
 from typing import Any
 
@@ -25,11 +26,14 @@ class Display:
     def say(self, text: str) -> None:
         self._console.print(visible(text), soft_wrap=True)
 
-    def opening(self, folder: Path, weights: int) -> None:
+    def opening(self, folder: Path, weights: int, criterion: str) -> None:
         plan, task = self._plan, self._plan.rules.task
         examples, labelled = len(plan.rules.examples), len(task.labelled(plan.keywords.labelled))
         self.say(f"{plan.env_id}: {examples:,} training examples, {labelled:,} of them labelled")
         self.say(f"{plan.architecture.name} of {weights:,} weights on {plan.device}, in {folder}")
+        if criterion != self._metric:
+            self._metric = criterion
+            self.say("The references are too short for corpus BLEU, so the mean reward decides.")
 
     @contextmanager
     def progress(self, phase: Phase, done: int) -> Iterator[Callable[[Record | None], None]]:
@@ -62,7 +66,7 @@ class Display:
 
     def scores(self, result: Mapping[str, Any]) -> None:
         """The closing table."""
-        cells = [(m, s) for m in dict.fromkeys([self._metric, "bleu"]) for s in ("valid", "test")]
+        cells = list(product(dict.fromkeys([result["selected_by"], "bleu"]), ["valid", "test"]))
         table = Table("", box=box.SIMPLE_HEAD)
         table.add_column("update", justify="right")
         for metric, split in cells:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 from seqgym.data.examples import Example, sources_of
@@ -19,8 +20,6 @@ class Evaluation:
     scores: dict[str, Any]
     """Corpus BLEU and the metric's corpus score, each with its signature; the mean `reward`; and
     how many `examples` there were."""
-    merit: tuple[float, float]
-    """What checkpoints are ranked by: the metric's corpus score, then the mean reward."""
 
 
 def evaluate(
@@ -38,4 +37,30 @@ def evaluate(
         scores |= {reported.name: score.value, f"{reported.name}_signature": score.signature}
     reward = statistics.fmean(map(metric.score, hypotheses, references))
     scores |= {"reward": reward, "examples": len(examples)}
-    return Evaluation(hypotheses, scores, (metric.corpus_sign * scores[metric.name], reward))
+    return Evaluation(hypotheses, scores)
+
+
+class Validator:
+    """Scores a policy on the validation examples, and ranks its checkpoints."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        source_tokenizer: Tokenizer,
+        examples: Sequence[Example],
+        metric: Metric,
+    ) -> None:
+        self._evaluate = partial(evaluate, policy, source_tokenizer, examples, metric)
+        references = [example.references for example in examples]
+        # With no reference of four words, right answers get a corpus BLEU of 0 and wordy ones more.
+        best = [texts[0] for texts in references]
+        is_blind = isinstance(metric, Bleu) and not metric.corpus_score(best, references).value
+        self.criterion = "reward" if is_blind else metric.name
+        """The score that decides; the mean reward breaks its ties."""
+        self._sign = metric.corpus_sign
+
+    def __call__(self) -> tuple[dict[str, float], tuple[float, float]]:
+        """The scores for the log, and a merit of which more is better."""
+        scores = self._evaluate().scores
+        record = {f"valid_{k}": value for k, value in scores.items() if isinstance(value, float)}
+        return record, (self._sign * scores[self.criterion], scores["reward"])

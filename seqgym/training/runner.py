@@ -2,7 +2,6 @@
 
 import json
 from contextlib import closing, suppress
-from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -18,13 +17,13 @@ from seqgym.training import folder as files
 from seqgym.training.config import describe, warm_start_key
 from seqgym.training.devices import seeded
 from seqgym.training.display import Display
-from seqgym.training.evaluation import Evaluation, evaluate
+from seqgym.training.evaluation import Evaluation, Validator, evaluate
 from seqgym.training.logs import RunLog
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import AGENT, WARM_START, Phase, Plan, make_plan
 from seqgym.training.run import Run
 from seqgym.training.tensors import Tensors, read_tensors, serialize, snapshot
-from seqgym.training.trainer import Record, Trainer, validation_record
+from seqgym.training.trainer import Record, Trainer
 
 _STREAMS = {"model": 1, WARM_START: 2, AGENT: 3}  # Of random numbers, under one seed.
 
@@ -63,23 +62,26 @@ class Runner:
         self._model = model.to(plan.device)
         self._policy = Policy(self._model, task.target_tokenizer, task.max_length)
         self._world = World(plan.rules, task.labelled(plan.keywords.labelled), plan.device)
+        valid = task.split("valid")[: plan.eval_examples]
+        self._validate = Validator(self._policy, task.source_tokenizer, valid, plan.rules.metric)
 
     def run(self, cache_key: str | None) -> None:
-        self._display.opening(self._folder, sum(p.numel() for p in self._model.parameters()))
+        size = sum(parameter.numel() for parameter in self._model.parameters())
+        self._display.opening(self._folder, size, self._validate.criterion)
         tokenizers = (self._task.source_tokenizer, self._task.target_tokenizer)
         for name, tokenizer in zip(files.TOKENIZERS, tokenizers, strict=True):
             write_atomically(self._folder / name, tokenizer.to_json())
 
         warm, notes = self._warm_start(cache_key)
         self._model.load_state_dict(warm)
-        start = validation_record(self._evaluate("valid"))
+        start, _ = self._validate()
         self._log.add(AGENT, [{"update": 0, **start, "seconds": 0.0}])
         trainer = self._train(self._plan.agent)
 
         last = snapshot(self._model)
         write_atomically(self._folder / files.WEIGHTS["final"], serialize(trainer.best))
         write_atomically(self._folder / files.WEIGHTS["last"], serialize(last))
-        self._log.plot(self._plan.rules.metric.name)
+        self._log.plot(self._validate.criterion)
         checkpoints = {
             "warm_start": (warm, notes["update"]),
             "final": (trainer.best, trainer.best_update),
@@ -114,8 +116,7 @@ class Runner:
         seed = [self._plan.seed, _STREAMS[phase.name]]
         with seeded(seed, self._plan.device):
             agent = AGENTS[phase.agent](phase.settings, self._policy, self._world)
-        validate = partial(self._evaluate, "valid")
-        trainer = Trainer(agent.to(self._plan.device), phase.schedule, seed, validate)
+        trainer = Trainer(agent.to(self._plan.device), phase.schedule, seed, self._validate)
         checkpoint = self._folder / files.CHECKPOINT
         if checkpoint.is_file():
             tensors, notes = read_tensors(checkpoint)
@@ -153,7 +154,7 @@ class Runner:
             valid, test = self._evaluate("valid"), self._evaluate("test")
             result[name] = {"update": update, "valid": valid.scores, "test": test.scores}
             outputs[name] = test.hypotheses
-        result["seconds"] = seconds
+        result |= {"selected_by": self._validate.criterion, "seconds": seconds}
         lines = "".join(f"{one_line(text)}\n" for text in outputs["final"])
         write_atomically(self._folder / files.HYPOTHESES, lines)
         write_atomically(self._folder / files.RESULT, json.dumps(result, indent=2) + "\n")

@@ -12,7 +12,7 @@ from seqgym.agents.base import Agent
 from seqgym.agents.rollouts import Batch
 from seqgym.errors import UsageError
 from seqgym.training.devices import seeded
-from seqgym.training.evaluation import Evaluation
+from seqgym.training.evaluation import Validator
 from seqgym.training.schedule import Schedule, batches
 from seqgym.training.tensors import Tensors, snapshot, under_prefix, with_prefix
 
@@ -28,7 +28,7 @@ class Trainer:
     """
 
     def __init__(
-        self, agent: Agent, schedule: Schedule, seed: list[int], validate: Callable[[], Evaluation]
+        self, agent: Agent, schedule: Schedule, seed: list[int], validate: Validator
     ) -> None:
         self.agent, self.schedule = agent, schedule
         self._seed, self._validate = seed, validate
@@ -88,11 +88,11 @@ class Trainer:
         return {name: value.detach() for name, value in logs.items()}
 
     def _evaluate(self) -> Record:
-        evaluation = self._validate()
-        if evaluation.merit >= self._best_merit:
+        record, merit = self._validate()
+        if merit >= self._best_merit:
             self.best, self.best_update = snapshot(self._model), self.update
-            self._best_merit = evaluation.merit
-        return validation_record(evaluation)
+            self._best_merit = merit
+        return record
 
     def state(self) -> tuple[Tensors, dict[str, Any]]:
         """What `restore` needs: tensors, and notes that JSON can hold."""
@@ -114,10 +114,6 @@ class Trainer:
         self.best, self.best_update = under_prefix("best", tensors), notes["best_update"]
         self.update, self.records = notes["update"], notes["records"]
         self._best_merit = tuple(notes["best_merit"])
-
-
-def validation_record(evaluation: Evaluation) -> Record:
-    return {f"valid_{k}": v for k, v in evaluation.scores.items() if isinstance(v, float)}
 
 
 def _optimizer(model: nn.Module, agent: nn.Module, schedule: Schedule) -> torch.optim.Optimizer:

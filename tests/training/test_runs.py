@@ -87,6 +87,13 @@ def test_an_error_rate_selects_its_lowest(tmp_path):
     assert run.result["final"]["valid"]["ter"] == min(rates) < max(rates)
 
 
+def test_references_too_short_for_corpus_bleu_select_by_reward(tmp_path):
+    agent = "mle:learning_rate=0.01,label_smoothing=0"
+    run = seqgym.train("Tiny-v0", agent=agent, updates=150, out=tmp_path, quiet=True)
+    assert run.result["selected_by"] == "reward"
+    assert [run.result["final"]["valid"][name] for name in ("bleu", "reward")] == [0, 1]
+
+
 def test_the_test_split_changes_no_weight(tmp_path):
     for name, reference in [("first", "a b"), ("second", "new words " * 30)]:
         data = write_corpus(tmp_path / "data", reference)
