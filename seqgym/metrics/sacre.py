@@ -23,6 +23,10 @@ class SacreMetric(Metric):
     def _scorer(self) -> Any:
         return self._new_scorer(corpus=False)
 
+    @cached_property
+    def _corpus_scorer(self) -> Any:
+        return self._new_scorer(corpus=True)  # Kept, since it remembers the references' words.
+
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)  # Some of sacrebleu's tokenizers cannot be pickled.
 
@@ -38,9 +42,8 @@ class SacreMetric(Metric):
             raise ValueError(f"{len(hypotheses)} outputs for {len(references)} examples.")
         # sacrebleu wants [reference][sentence], with None where one is missing: "" would count.
         streams = list(zip_longest(*references))
-        scorer = self._new_scorer(corpus=True)
-        value = scorer.corpus_score(hypotheses, streams).score
-        return CorpusScore(value, str(scorer.get_signature()))
+        value = self._corpus_scorer.corpus_score(hypotheses, streams).score
+        return CorpusScore(value, str(self._corpus_scorer.get_signature()))
 
 
 @dataclass(frozen=True)
