@@ -1,22 +1,22 @@
 """Examples from JSON Lines."""
 
 import json
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 from seqgym.data.examples import Example
 from seqgym.data.lines import read_lines
-from seqgym.data.rows import Row, named_columns, to_examples, two_columns
+from seqgym.data.rows import Columns, Row, to_examples
 from seqgym.errors import UsageError
 
 
-def read_jsonl(path: Path, source: str | None, targets: Sequence[str]) -> list[Example]:
+def read_jsonl(path: Path, columns: Columns) -> list[Example]:
     """One flat object per line. A target is a string or a list of them."""
-    return to_examples(_jsonl_rows(path, source, targets), path)
+    return to_examples(_jsonl_rows(path, columns), path)
 
 
-def _jsonl_rows(path: Path, source: str | None, targets: Sequence[str]) -> Iterator[Row]:
+def _jsonl_rows(path: Path, columns: Columns) -> Iterator[Row]:
     keys: list[str] = []
     for line, text in enumerate(read_lines(path), 1):
         if not text.strip():
@@ -27,11 +27,7 @@ def _jsonl_rows(path: Path, source: str | None, targets: Sequence[str]) -> Itera
             names = list(record)
             if len(names) < 2:
                 raise UsageError(f"{where} needs a key for the source and one for the target.")
-            named = source or targets
-            columns = (
-                named_columns(path, names, source, targets) if named else two_columns(path, names)
-            )
-            keys = [names[column] for column in columns]
+            keys = [names[place] for place in columns.places(path, names)]
         for key in keys[:2]:
             if key not in record:
                 raise UsageError(f"{where} has no key {key!r}.")

@@ -20,32 +20,43 @@ _LANGUAGES = (
 HEADER_NAMES = {*_SOURCE_NAMES, *_TARGET_NAMES, "text", "translation", *_LANGUAGES.split()}
 
 
-def two_columns(path: Path, names: Sequence[str]) -> list[int]:
-    """Source and target where the user named neither: in order, unless the names say otherwise."""
-    if len(names) != 2:
-        raise UsageError(
-            f"{path} has {len(names)} columns. Say which to read with source= and target= "
-            "(--source and --target)."
-        )
-    is_swapped = fold(names[0]) in _TARGET_NAMES or fold(names[1]) in _SOURCE_NAMES
-    return [1, 0] if is_swapped else [0, 1]
+class Columns:
+    """Chooses the source and target columns in each file of one corpus."""
 
+    def __init__(self, source: str | None, targets: Sequence[str]) -> None:
+        if bool(source) != bool(targets):
+            raise UsageError("Give both source= and target= (--source and --target), or neither.")
+        self.wanted = [source, *targets] if source else []
+        """The user's names: the source, then the targets."""
+        self._first_names: list[str] = []
 
-def named_columns(
-    path: Path, names: Sequence[str], source: str | None, targets: Sequence[str]
-) -> list[int]:
-    """The places in `names` of the source, then of the targets."""
-    if source is None or not targets:
-        raise UsageError(f"Give both source= and target= (--source and --target) for {path}.")
-    columns = []
-    for wanted in [source, *targets]:
-        matches = [column for column, name in enumerate(names) if fold(name) == fold(wanted)]
-        if not matches:
-            raise UsageError(f"In {path}: {unknown('column', wanted, names)}")
-        if len(matches) > 1:
-            raise UsageError(f"{path} has {len(matches)} columns named {wanted!r}. Rename them.")
-        columns += matches
-    return columns
+    def places(self, path: Path, names: Sequence[str]) -> list[int]:
+        """Where in `names` the source is, and then the targets. A nameless column is ""."""
+        if not self.wanted:
+            return self._unnamed(path, list(map(fold, names)))
+        places = []
+        for wanted in self.wanted:
+            matches = [place for place, name in enumerate(names) if fold(name) == fold(wanted)]
+            if not matches:
+                raise UsageError(f"In {path}: {unknown('column', wanted, names)}")
+            if len(matches) > 1:
+                raise UsageError(f"{path} has {len(matches)} columns named {wanted!r}: rename one.")
+            places += matches
+        return places
+
+    def _unnamed(self, path: Path, names: list[str]) -> list[int]:
+        """In order, unless the names say otherwise, or an earlier file had them the other way."""
+        if len(names) != 2:
+            raise UsageError(
+                f"{path} has {len(names)} columns. Say which to read with source= and target= "
+                "(--source and --target)."
+            )
+        if names[0] != names[1] and set(names) == set(self._first_names):
+            return [names.index(name) for name in self._first_names]
+        is_swapped = names[0] in _TARGET_NAMES or names[1] in _SOURCE_NAMES
+        if all(names) and not self._first_names:
+            self._first_names = names[::-1] if is_swapped else names
+        return [1, 0] if is_swapped else [0, 1]
 
 
 def to_examples(rows: Iterable[Row], path: Path) -> list[Example]:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seqgym.data.examples import Example
 from seqgym.data.lines import read_lines
-from seqgym.data.rows import HEADER_NAMES, fold, named_columns, to_examples, two_columns
+from seqgym.data.rows import HEADER_NAMES, Columns, fold, to_examples
 from seqgym.errors import UsageError
 
 Table = list[tuple[int, list[str]]]
@@ -16,10 +16,10 @@ Table = list[tuple[int, list[str]]]
 _QUOTED = re.compile(r'"[^"]*(?:""[^"]*)*"')
 
 
-def read_tsv(path: Path, source: str | None, targets: Sequence[str]) -> list[Example]:
+def read_tsv(path: Path, columns: Columns) -> list[Example]:
     """One example per line, under a header or none."""
     table = [(n, line.split("\t")) for n, line in enumerate(read_lines(path), 1) if line.strip()]
-    wanted = [name for name in [source, *targets] if name]
+    wanted = columns.wanted
     table = _without_titles(_unquoted(table, path), wanted)
     if not table:
         raise UsageError(f"{path} holds no examples.")
@@ -39,15 +39,14 @@ def read_tsv(path: Path, source: str | None, targets: Sequence[str]) -> list[Exa
     names = first[:width]
     has_header = _is_header(names, wanted)
     if not wanted:
-        columns = two_columns(path, names if has_header else [""] * width)
+        names = names if has_header else [""] * width
     elif all(name.isdecimal() and name not in names for name in wanted):
-        columns = named_columns(path, [str(n + 1) for n in range(len(first))], source, targets)
+        names = [str(place + 1) for place in range(len(first))]
     else:
-        columns, has_header = named_columns(path, names, source, targets), True
+        has_header = True
+    source, *targets = columns.places(path, names)
     body = table[1:] if has_header else table
-    return to_examples(
-        ((line, cells[columns[0]], [cells[c] for c in columns[1:]]) for line, cells in body), path
-    )
+    return to_examples(((n, row[source], [row[t] for t in targets]) for n, row in body), path)
 
 
 def _is_header(cells: Sequence[str], wanted: Sequence[str]) -> bool:

@@ -2,6 +2,7 @@
 
 import hashlib
 import os
+import warnings
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -9,6 +10,7 @@ from seqgym.data.examples import Corpus, Example
 from seqgym.data.jsonl import read_jsonl
 from seqgym.data.lines import read_bytes
 from seqgym.data.parallel import read_parallel
+from seqgym.data.rows import Columns
 from seqgym.data.tsv import read_tsv
 from seqgym.errors import UsageError, unknown
 
@@ -21,9 +23,9 @@ class UserFiles:
     """Pairs in a file, or in a folder of `train`, `valid` and `test` files."""
 
     data: str | os.PathLike | None = None
-    source: str | None = None
+    source: str | int | None = None
     """A column of a table, or the suffix of a parallel text file."""
-    target: str | tuple[str, ...] | None = None
+    target: str | int | tuple[str, ...] | None = None
     """Likewise. Several, as a list or with commas between them, give several references."""
 
     def stamp(self) -> tuple[str, ...]:
@@ -31,17 +33,36 @@ class UserFiles:
         return tuple(f"{path} {hashlib.sha256(read_bytes(path)).hexdigest()}" for path in paths)
 
     def read(self) -> Corpus:
-        return Corpus.from_files({name: self._read(paths) for name, paths in self._files().items()})
+        files, columns = self._files(), Columns(self._source, self._targets)
+        self._warn_of_unread_files(files)
+        return Corpus.from_files({name: _read(paths, columns) for name, paths in files.items()})
+
+    @property
+    def _source(self) -> str | None:
+        return None if self.source is None else str(self.source)
 
     @property
     def _targets(self) -> list[str]:
-        names = self.target.split(",") if isinstance(self.target, str) else self.target or ()
-        return [name.strip() for name in names]
+        if isinstance(self.target, str | int):
+            return [name.strip() for name in str(self.target).split(",")]
+        return list(self.target or ())
 
-    def _read(self, paths: list[Path]) -> list[Example]:
-        if len(paths) > 1:
-            return read_parallel(paths[0], paths[1:])
-        return _TABLE_READERS[_suffix(paths[0])](paths[0], self.source, self._targets)
+    def _warn_of_unread_files(self, files: dict[str, list[Path]]) -> None:
+        """A test set under another name would otherwise be replaced without a word."""
+        folder, train = Path(self.data or "").expanduser(), files["train"]
+        missing = [split for split in _STEMS if split not in files]
+        if not (missing and folder.is_dir()):
+            return
+        read = {path for paths in files.values() for path in paths}
+        kinds = {*_TABLE_READERS, *map(_suffix, train)}
+        unread = [p.name for p in sorted(folder.iterdir()) if _suffix(p) in kinds and p not in read]
+        if unread:
+            warnings.warn(
+                f"{folder} has no {' or '.join(missing)} file, so those examples are cut from the "
+                f"training file. These files are not read: {', '.join(unread[:6])}. To use one, "
+                f"name it like {missing[-1]}{_suffix(train[0])}.",
+                stacklevel=2,
+            )
 
     def _files(self) -> dict[str, list[Path]]:
         """For each split found: one table, or a source file and its target files."""
@@ -86,7 +107,7 @@ class UserFiles:
             for path in siblings
             if path.name.startswith(f"{stem.name}.") and path.is_file()
         }
-        wanted = [self.source, *self._targets] if self.source and self._targets else []
+        wanted = [self._source, *self._targets] if self._source and self._targets else []
         if wanted and all(suffix in by_suffix for suffix in wanted):
             return [by_suffix[suffix] for suffix in wanted]
         tables = [path for path in by_suffix.values() if _suffix(path) in _TABLE_READERS]
@@ -101,6 +122,12 @@ class UserFiles:
             )
         absent = next(suffix for suffix in wanted if suffix not in by_suffix)
         raise UsageError(f"For {stem}: {unknown('file suffix', absent, sorted(by_suffix))}")
+
+
+def _read(paths: list[Path], columns: Columns) -> list[Example]:
+    if len(paths) > 1:
+        return read_parallel(paths[0], paths[1:])
+    return _TABLE_READERS[_suffix(paths[0])](paths[0], columns)
 
 
 def _suffix(path: Path) -> str:

@@ -67,7 +67,21 @@ def test_names_decide_the_direction(read):
     assert read({"a.tsv": "target\tsource\na\tb\n"}) == swapped
     assert read({"a.jsonl": '{"target": "a", "source": "b"}'}) == swapped
     assert read({"a.tsv": "de\ten\na\tb\n"}, source="en", target="de") == swapped
-    assert read({"a.tsv": "a\tb\n"}, source="2", target="1") == swapped
+    assert read({"a.tsv": "a\tb\n"}, source=2, target=1) == swapped
+
+
+def test_later_files_follow_the_training_files_direction(read):
+    files = {
+        "train.tsv": "de\ten\nHund\tdog\n",
+        "valid.jsonl": '{"en": "cow", "de": "Kuh"}',
+        "test.tsv": "EN\tde\ncat\tKatze\n",
+    }
+    assert [example.source for example in read(files, data="")] == ["Hund", "Kuh", "Katze"]
+
+
+def test_a_test_file_under_another_name_is_reported(read):
+    with pytest.warns(UserWarning, match=r"no test file.*not read: test2016\.tsv\."):
+        read({"train.tsv": TSV, "dev.tsv": TSV, "test2016.tsv": TSV, "notes.md": ""}, data="")
 
 
 def test_several_references_and_a_missing_one(read):
