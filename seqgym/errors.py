@@ -3,6 +3,8 @@
 from collections.abc import Iterable
 from difflib import get_close_matches
 
+_SYNONYMS = {"gpu": "cuda", "dev": "valid", "lr": "learning_rate", "steps": "updates"}
+
 
 class UsageError(ValueError):
     """Bad input. The message names the cause and the fix; the command line exits with status 2."""
@@ -14,7 +16,9 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> UsageError:
     if not valid:
         return UsageError(f"Unknown {kind} {name!r}: there is none to choose from.")
     folded = {choice.casefold(): choice for choice in valid}
-    nearest = folded[get_close_matches(str(name).casefold(), folded, n=1, cutoff=0)[0]]
-    return UsageError(
-        f"Unknown {kind} {name!r}. Did you mean {nearest!r}? Choose from: {', '.join(valid)}."
-    )
+    typed = str(name).casefold()
+    nearest = get_close_matches(typed, folded, n=1, cutoff=0.45)
+    if _SYNONYMS.get(typed) in folded:
+        nearest = [_SYNONYMS[typed]]
+    hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
+    return UsageError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(valid)}.")

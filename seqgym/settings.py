@@ -101,9 +101,10 @@ def checked(key: str, value: Any, hint: Any) -> Any:
             return _convert(value, option)
         except (TypeError, ValueError, OverflowError):
             continue
-    if get_origin(hint) is Literal:
-        raise unknown(key, value, get_args(hint))
-    wanted = " or ".join(_describe(option) for option in options if option is not NoneType)
+    kinds = [option for option in options if option is not NoneType]
+    if len(kinds) == 1 and get_origin(kinds[0]) is Literal:
+        raise unknown(key, value, get_args(kinds[0]))
+    wanted = " or ".join(map(_describe, kinds))
     raise UsageError(f"{key} must be {wanted}, not {value!r}.")
 
 

@@ -36,7 +36,7 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def write_atomically(path: Path, content: bytes | str, overwrite: bool = True) -> None:
+def write_atomically(path: Path, content: bytes | str) -> None:
     """Write `path` so that a reader, or a crash, finds either the old content or the new."""
     partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
     try:
@@ -44,21 +44,9 @@ def write_atomically(path: Path, content: bytes | str, overwrite: bool = True) -
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
-        if not overwrite:
-            _link_if_possible(partial, path)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
-
-
-def _link_if_possible(partial: Path, path: Path) -> None:
-    """Raises FileExistsError if `path` exists, so that of two racing processes only one wins."""
-    try:
-        path.hardlink_to(partial)
-    except FileExistsError:
-        raise
-    except OSError:  # This file system has no hard links.
-        path.touch(exist_ok=False)
 
 
 def write_to_cache(path: Path, content: bytes | str) -> None:

@@ -1,5 +1,6 @@
 """Rollouts, and the agents' door to the environment."""
 
+import warnings
 from dataclasses import dataclass
 
 import numpy as np
@@ -43,10 +44,14 @@ class World:
         tokenizer, cap = rules.task.target_tokenizer, rules.task.max_length
         self._places = np.full(len(rules.examples), -1)
         self._places[labelled] = np.arange(len(labelled))
-        self._labels = Ragged(
-            [*tokenizer.encode(rules.examples[index].references[0]), tokenizer.eos_id][:cap]
-            for index in labelled
-        )
+        texts = (rules.examples[index].references[0] for index in labelled)
+        self._labels = Ragged([*tokenizer.encode(t), tokenizer.eos_id] for t in texts)
+        if cut := np.count_nonzero(self._labels.lengths > cap + 1):
+            warnings.warn(
+                f"{cut} of {len(labelled)} labelled references have more tokens than max_length "
+                f"({cap}), so they are imitated only that far. Rewards use them whole.",
+                stacklevel=2,
+            )
 
     def batch(self, indices: NDArray[np.int64]) -> Batch:
         return Batch(indices, gather_sources(self.sources, indices, self.device))
@@ -65,9 +70,9 @@ class World:
         places = self._places[batch.indices]
         if (places < 0).any():
             raise ValueError("An agent may imitate only the labelled examples.")
-        arrays = self._labels.padded(places, self.rules.task.target_tokenizer.pad_id)
-        tokens, lengths = (
-            torch.from_numpy(a).to(self.device, torch.int64)[:, None] for a in arrays
-        )
+        task = self.rules.task
+        ids, whole = self._labels.padded(places, task.target_tokenizer.pad_id)
+        tokens = torch.from_numpy(ids[:, None, : task.max_length]).to(self.device, torch.int64)
+        lengths = torch.from_numpy(whole[:, None]).to(self.device)
         zeros = torch.zeros(tokens.shape, device=self.device)
         return Rollout(batch, tokens, length_mask(lengths, tokens.shape[-1]), zeros, zeros)

@@ -7,7 +7,7 @@ import numpy as np
 
 from seqgym.envs.keywords import load_rules, parse_keywords
 from seqgym.envs.views import Observation, ObservedEpisodes
-from seqgym.errors import unknown
+from seqgym.errors import UsageError, unknown
 
 _ROW = np.zeros(1, np.int64)
 
@@ -18,6 +18,11 @@ class SequenceEnv(gym.Env):
     metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, **keywords: Any) -> None:
+        if "autoreset_mode" in keywords:
+            raise UsageError(
+                "autoreset_mode is a keyword of the native vector environment. With "
+                "vectorization_mode='sync' or 'async', give it in vector_kwargs."
+            )
         settings, source = parse_keywords(keywords)
         rules = load_rules(settings, source)
         self.task = rules.task

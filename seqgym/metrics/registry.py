@@ -1,5 +1,6 @@
 """Metrics by name, and a user's function as a metric."""
 
+import inspect
 import math
 import statistics
 from collections.abc import Callable, Sequence
@@ -31,6 +32,16 @@ class FunctionMetric(Metric):
     name = "function"
 
     function: MetricFunction
+
+    def __post_init__(self) -> None:
+        try:
+            inspect.signature(self.function).bind("", ("",))
+        except TypeError:
+            raise UsageError(
+                f"The metric {self.label} must take two arguments: (hypothesis, references)."
+            ) from None
+        except ValueError:  # Some built-in functions have no signature to check.
+            pass
 
     @property
     def label(self) -> str:

@@ -1,7 +1,7 @@
 """An encoder-decoder transformer: layer norm first, sinusoidal positions, tied embeddings."""
 
 from dataclasses import dataclass
-from typing import Annotated, Any, NamedTuple
+from typing import Annotated, Any, NamedTuple, cast
 
 import torch
 from torch import Tensor, nn
@@ -41,6 +41,7 @@ class Transformer(Model[Memory, Cache]):
                 raise UsageError(
                     f"width ({self.width}) must be even and a multiple of heads ({self.heads})."
                 )
+            object.__setattr__(self, "feedforward", self.feedforward or 3 * self.width)
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
         super().__init__()
@@ -109,7 +110,7 @@ class Layer(nn.Module):
 
     def __init__(self, settings: Transformer.Settings) -> None:
         super().__init__()
-        width, inner = settings.width, settings.feedforward or 3 * settings.width
+        width, inner = settings.width, cast(int, settings.feedforward)
         self.heads = settings.heads
         self.dropout = Dropout(settings.dropout)
         self.self_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))

@@ -10,7 +10,7 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from seqgym.data.examples import Example
+from seqgym.data.examples import SPLITS, Example
 from seqgym.printing import visible
 from seqgym.training.plan import WARM_START, Phase, Plan
 from seqgym.training.trainer import Record
@@ -28,8 +28,13 @@ class Display:
 
     def opening(self, folder: Path, weights: int, criterion: str) -> None:
         plan, task = self._plan, self._plan.rules.task
-        examples, labelled = len(plan.rules.examples), len(task.labelled(plan.keywords.labelled))
-        self.say(f"{plan.env_id}: {examples:,} training examples, {labelled:,} of them labelled")
+        train, valid, test = (len(task.split(name)) for name in SPLITS)
+        labelled, first = len(task.labelled(plan.keywords.labelled)), plan.rules.examples[0]
+        self.say(
+            f"{plan.env_id}: {train:,} training examples ({labelled:,} labelled), "
+            f"{valid:,} valid, {test:,} test"
+        )
+        self.say(f"The first: {_short(first.source)} -> {_short(first.references[0])}")
         self.say(f"{plan.architecture.name} of {weights:,} weights on {plan.device}, in {folder}")
         if criterion != self._metric:
             self._metric = criterion
@@ -91,5 +96,9 @@ class Display:
             table.add_column(heading, overflow="fold")
         for example, *texts in rows[:_SHOWN_OUTPUTS]:
             cells = [example.source, example.references[0], *texts]
-            table.add_row(*(visible(t if len(t) <= 200 else f"{t[:200]}...") for t in cells))
+            table.add_row(*(visible(_short(text)) for text in cells))
         self._console.print(table)
+
+
+def _short(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}..."

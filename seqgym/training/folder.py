@@ -4,10 +4,12 @@ import itertools
 import time
 import tomllib
 from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import Any
 
 import tomli_w
+from filelock import FileLock, Timeout
 
 from seqgym.errors import UsageError
 from seqgym.storage import FORMAT, read_toml, write_atomically
@@ -21,6 +23,7 @@ CURVES = "curves.png"
 TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
 WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
 
+_LOCK = ".lock"
 _MAY_CHANGE = ("machine.", "versions.", "env.data", "init.folder")  # Hashes stand for the last two.
 
 
@@ -33,24 +36,33 @@ def check_free(folder: Path, resume: bool) -> None:
         raise UsageError(f"{folder} already exists and is not empty. Choose another --out{advice}.")
 
 
-def claim(folder: Path | None, label: str, config: Mapping[str, Any], resume: bool) -> Path:
-    """Make the folder this run's, by default a new one under `runs/`, and return it."""
+@contextmanager
+def claim(
+    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool
+) -> Iterator[Path]:
+    """Hold the folder, by default a new one under `runs/`, as this process's alone."""
     text = tomli_w.dumps({"format": FORMAT, **_without_none(config)})
-    try:
-        folder = folder or _new_folder(label)
-        check_free(folder, resume)
-        if resume and (folder / CONFIG).is_file():
-            _check_unchanged(folder, tomllib.loads(text))
-        else:
-            folder.mkdir(parents=True, exist_ok=True)
-            write_atomically(folder / CONFIG, text, overwrite=False)
-    except FileExistsError:
-        raise UsageError(f"Another run has just taken {folder}. Choose another --out.") from None
-    except OSError as error:
-        raise UsageError(
-            f"Cannot write to {folder or 'runs'}: {error.strerror}. Choose another --out."
-        ) from None
-    return folder
+    with ExitStack() as held:
+        try:
+            folder = folder or _new_folder(label)
+            check_free(folder, resume)
+            if not (folder / RESULT).is_file():  # A finished run is only read.
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(folder / _LOCK, timeout=0))
+                check_free(folder, resume)
+            if (folder / CONFIG).is_file():
+                _check_unchanged(folder, tomllib.loads(text))
+            else:
+                write_atomically(folder / CONFIG, text)
+        except Timeout:
+            raise UsageError(
+                f"Another process is training in {folder}. Stop it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise UsageError(
+                f"Cannot write to {folder or 'runs'}: {error.strerror}. Choose another --out."
+            ) from None
+        yield folder
 
 
 def read_config(folder: Path) -> dict[str, Any]:
@@ -73,8 +85,8 @@ def _new_folder(label: str) -> Path:
 
 
 def _is_empty(folder: Path) -> bool:
-    """A process killed in its first write leaves only a partial file."""
-    return all(path.match(".*.partial") for path in folder.iterdir())
+    """A process killed in its first write leaves only its lock and a partial file."""
+    return all(path.name == _LOCK or path.match(".*.partial") for path in folder.iterdir())
 
 
 def _check_unchanged(folder: Path, config: Mapping[str, Any]) -> None:

@@ -22,9 +22,9 @@ class TrainOptions:
     """An id or a card. By default Pronounce-v0; with --data, Text-v0; with --init, that run's."""
     data: str | os.PathLike | None = None
     """Your own pairs: a file, or a folder of train, valid and test files."""
-    source: str | None = None
+    source: str | int | None = None
     """The column, or the file suffix, of the sources."""
-    target: str | tuple[str, ...] | None = None
+    target: str | int | tuple[str, ...] | None = None
     """The column, or the file suffix, of the references; several with commas between them."""
     agent: str | os.PathLike = "reinforce"
     """NAME, NAME:key=value,key=value, or a recipe file."""

@@ -10,7 +10,7 @@ import torch
 from seqgym.agents.registry import AGENTS
 from seqgym.data.task import CorpusSource
 from seqgym.envs import cards
-from seqgym.envs.keywords import Keywords, Rules, load_rules, parse_keywords
+from seqgym.envs.keywords import Keywords, RewardTiming, Rules, load_rules, parse_keywords
 from seqgym.errors import UsageError
 from seqgym.models.registry import Architecture
 from seqgym.settings import build_each, parse_keys, parse_spec
@@ -57,7 +57,7 @@ class Plan:
 class _Reward:
     """A key of every agent's spec that is handed on to the environment."""
 
-    reward: str | None = None
+    reward: RewardTiming | None = None
 
 
 def make_plan(options: TrainOptions) -> Plan:
@@ -67,6 +67,7 @@ def make_plan(options: TrainOptions) -> Plan:
     env_id, values = _environment(options, init)
     recipe, spec_keys = load_recipe(options.agent, env_id)
     _merge(spec_keys, "reward", options.reward, "--reward")
+    _merge(spec_keys, "reward", _as_keys(options.env_options).get("reward"), "--env-options")
     _merge(spec_keys, "updates", options.updates, "--updates")
     overlay(recipe.keys, spec_keys)
     classes = [AGENTS[recipe.agent].Settings, Schedule, _Reward]
@@ -103,12 +104,12 @@ def make_plan(options: TrainOptions) -> Plan:
 
 
 def _environment(options: TrainOptions, init: Run | None) -> tuple[str, dict[str, Any]]:
-    if init and options.env is None and options.data is None:
+    env_id, values = cards.find(options.env or (DATA_ENV if options.data else DEFAULT_ENV))
+    names_none = options.env is None and options.data is None
+    names_the_same = init and init.environment[0] == env_id and not cards.is_card(options.env or "")
+    if init and (names_none or names_the_same):
         env_id, values = init.environment
-        if "metric" not in values and options.metric is None:
-            raise UsageError(f"{init.folder} was trained on a Python function: give metric= again.")
-    else:
-        env_id, values = cards.find(options.env or (DATA_ENV if options.data else DEFAULT_ENV))
+        init.require_metric(options.metric)
     given = _as_keys(options.env_options)
     for key in _ENV_OPTIONS:
         _merge(given, key, getattr(options, key), f"--{key.replace('_', '-')}")

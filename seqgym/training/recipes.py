@@ -1,13 +1,15 @@
 """Recipes: an agent's tuned keys, in general and for each environment."""
 
 import os
+import warnings
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 from seqgym.agents.registry import AGENTS
-from seqgym.errors import UsageError
+from seqgym.envs.cards import descriptions
+from seqgym.errors import UsageError, unknown
 from seqgym.settings import checked, choose, parse_keys, parse_spec
 from seqgym.storage import catalogue, read_toml
 
@@ -26,12 +28,18 @@ class Recipe:
     def add(self, table: Mapping[str, Any], env_id: str) -> None:
         """Lay a recipe file's general keys, then those for the environment, over these."""
         keys = dict(table)
-        for_env = checked("env", keys.pop("env", {}), Mapping).get(env_id)
+        by_env = checked("env", keys.pop("env", {}), Mapping)
         self.choose_model(checked("model", keys.pop("model", {}), Mapping))
         overlay(self.warm_start, checked("warm_start", keys.pop("warm_start", {}), Mapping))
-        overlay(self.keys, {key: value for key, value in keys.items() if key != "agent"})
-        if for_env:
-            self.add(checked(env_id, for_env, Mapping), env_id)
+        overlay(self.keys, keys)
+        known = [env_id, *descriptions]
+        for name, for_env in by_env.items():
+            if env_id in (name, f"seqgym/{name}"):
+                self.add(checked(name, for_env, Mapping), env_id)
+            elif name not in known and f"seqgym/{name}" not in known:
+                # Not an error: it may be a card's id, which is known only when that card is used.
+                problem = unknown("environment", name, known)
+                warnings.warn(f"A table of the recipe is not used. {problem}", stacklevel=2)
 
     def choose_model(self, table: Mapping[str, Any]) -> None:
         """Another model's keys do not carry over."""
@@ -58,7 +66,7 @@ def load_recipe(spec: str | os.PathLike, env_id: str) -> tuple[Recipe, dict[str,
         users, keys = read_toml(Path(path + suffix), "recipe"), parse_keys(rest[1:])
         if "agent" not in users:
             raise UsageError(f'The recipe {path}{suffix} needs a line such as agent = "reinforce".')
-        name = users["agent"]
+        name = users.pop("agent")
     else:
         name, keys = parse_spec(os.fspath(spec))
     choose("agent", name, AGENTS)
@@ -72,4 +80,6 @@ def load_recipe(spec: str | os.PathLike, env_id: str) -> tuple[Recipe, dict[str,
 
 
 def _shipped(name: str) -> dict[str, Any]:
-    return read_toml(catalogue("agents") / f"{name}.toml", "recipe")
+    table = read_toml(catalogue("agents") / f"{name}.toml", "recipe")
+    del table["agent"]
+    return table

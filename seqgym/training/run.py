@@ -3,7 +3,8 @@
 import hashlib
 import json
 import os
-from collections.abc import Sequence
+import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Literal
 
@@ -50,6 +51,7 @@ class Run:
                 self.model = self.architecture.make(*self.tokenizers)
             self.model.load_state_dict(read_tensors(self._weights)[0])
             max_length = checked("max_length", self.config["env"]["max_length"], Count)
+            self._hashes = {name: self.config["hashes"][name] for name in SPLITS}
         except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
             reason = " ".join(str(error).split())[:300]
             raise UsageError(f"The run folder {self.folder} is damaged: {reason}") from error
@@ -65,18 +67,34 @@ class Run:
         keywords.pop("metric_function", None)
         return keywords.pop("id"), keywords
 
+    def require_metric(self, metric: object) -> None:
+        """A function is not saved with the run, and BLEU must not quietly stand in for it."""
+        if metric is None and "metric" not in self.config["env"]:
+            raise UsageError(
+                f"The metric of {self.folder} was a Python function, which is not saved with it. "
+                "Give it again with metric=, or name another, as in --metric bleu."
+            )
+
     @property
     def weights_hash(self) -> str:
         return hashlib.sha256(self._weights.read_bytes()).hexdigest()
 
-    def decode(self, sources: Sequence[str], beam: int = 1) -> list[str]:
+    def decode(self, sources: Iterable[str], beam: int = 1) -> list[str]:
         """One output for each source; a blank source gives a blank output."""
-        texts = [] if isinstance(sources, str) else list(sources)
-        if isinstance(sources, str) or not all(isinstance(text, str) for text in texts):
+        is_list = isinstance(sources, Iterable) and not isinstance(sources, str)
+        texts = list(sources) if is_list else []
+        if not (is_list and all(isinstance(text, str) for text in texts)):
             raise UsageError('decode takes a list of strings, such as ["first", "second"].')
         beam = checked("beam", beam, Count)
         filled = [text for text in texts if clean(text)]
-        outputs = iter(decode_texts(self._policy, self.tokenizers[0], filled, beam))
+        tokenizer = self.tokenizers[0]
+        if unread := [text for text in filled if tokenizer.unknown_id in tokenizer.encode(text)]:
+            warnings.warn(
+                f"{len(unread)} of {len(filled)} sources have characters or words that the model "
+                f"has never seen and cannot read, such as {unread[0][:80]!r}.",
+                stacklevel=2,
+            )
+        outputs = iter(decode_texts(self._policy, tokenizer, filled, beam))
         return [next(outputs) if clean(text) else "" for text in texts]
 
     def evaluate(
@@ -94,11 +112,12 @@ class Run:
         split, beam = checked("split", split, SplitName), checked("beam", beam, Count)
         limit = self.config.get("eval_examples") if eval_examples is None else eval_examples
         limit = checked("eval_examples", limit, Count | Literal["all"] | None)
+        self.require_metric(metric)
         given = {k: v for k, v in {"metric": metric, "data": data}.items() if v is not None}
         keywords, source = parse_keywords(self.environment[1] | given)
         corpus = source.read()
         for name in SPLITS if split == "all" else [split]:
-            if corpus.hashes[name] != self.config["hashes"][name]:
+            if corpus.hashes[name] != self._hashes[name]:
                 raise UsageError(
                     f"The {name} split is not the one that {self.folder} was trained with. "
                     "Restore the data, or use `seqgym decode` for new text."

@@ -38,15 +38,25 @@ def run_training(options: TrainOptions) -> Run:
     _ = plan.rules.scorer  # What is wrong with the metric shows before the warm start, not after.
     config, display = describe(plan), Display(plan, options.quiet)
     label = f"{parse_env_id(plan.env_id)[1].lower()}-{plan.agent.agent}".replace(":", "-")
-    folder = files.claim(out, label, config, options.resume)
-    if (folder / files.RESULT).is_file():
-        run = Run(folder, device=options.device)
-        display.say(f"The run in {folder} has finished already.")
-        display.scores(run.result)
-        return run
-    with closing(RunLog(folder)) as log:
-        Runner(plan, folder, log, display).run(warm_start_key(config))
+    with files.claim(out, label, config, options.resume) as folder:
+        if (folder / files.RESULT).is_file():
+            display.say(f"The run in {folder} has finished already.")
+            display.scores(Run(folder, device="cpu").result)
+        else:
+            _check_saved_state(folder)
+            with closing(RunLog(folder)) as log:
+                Runner(plan, folder, log, display).run(warm_start_key(config))
     return Run(folder, device=options.device)
+
+
+def _check_saved_state(folder: Path) -> None:
+    """The log is written again from these files, so it is left alone if they cannot be read."""
+    for path in (folder / files.CHECKPOINT, folder / files.WEIGHTS[WARM_START]):
+        try:
+            if path.exists():
+                read_tensors(path)
+        except UsageError as error:
+            raise UsageError(f"{error} Delete it to train that phase again.") from None
 
 
 class Runner:

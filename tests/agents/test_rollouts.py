@@ -107,6 +107,14 @@ def test_only_labelled_references_can_be_imitated():
         world.references(world.batch(np.arange(14)))
 
 
+def test_references_past_the_cap_are_cut_and_reported():
+    with pytest.warns(UserWarning, match="8 of 14 labelled references"):
+        world = world_of("Tiny-v0", max_length=2)
+    rollout = world.references(world.batch(np.array([0, 3, 13])))
+    assert rollout.tokens[:, 0].tolist() == [[A, EOS], [B, A], [B, B]]
+    assert rollout.mask.all()
+
+
 @pytest.mark.parametrize("smoothing", [0.0, 0.1])
 def test_mle_is_torchs_cross_entropy_over_the_allowed_tokens(smoothing):
     world = world_of("Tiny-v0")

@@ -45,7 +45,7 @@ def test_train_takes_a_users_files_and_closes_with_the_table(command, tmp_path):
             result[name][s][metric] for metric in ("chrf", "bleu") for s in ("valid", "test")
         ]
         assert row.split()[-4:] == [f"{figure:.2f}" for figure in figures]
-    assert "2 training examples, 1 of them labelled" in shown
+    assert "2 training examples (1 labelled), 2 valid, 2 test" in shown
     assert "[red]x[/b]" in shown
     assert "\\x1b[2J:cat:" in shown
     assert "\x1b" not in shown
@@ -76,6 +76,7 @@ def test_evaluate_prints_the_runs_score_with_its_signature(command, finished_run
     assert "test split, 500 examples, beam 2" in shown
 
 
+@pytest.mark.filterwarnings("ignore:.*never seen")
 def test_decode_writes_one_line_for_each_line(command, finished_run, tmp_path, monkeypatch):
     content = "a b\r\n\r\nc\u2028d\r\n?".encode()
     expected = "".join(f"{text}\n" for text in finished_run.decode(["a b", "", "c d", "?"]))

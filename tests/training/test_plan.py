@@ -58,6 +58,17 @@ def test_layers_of_a_users_recipe(tmp_path):
     assert made.warm_start.schedule.updates == 7
 
 
+def test_a_recipes_tables_take_short_ids_and_report_unknown_ones(tmp_path):
+    recipe = tmp_path / "mine.toml"
+    recipe.write_text('agent = "mle"\n[env.Tiny-v0]\nclip = 3\n[env."seqgym/Tini-v0"]\nclip = 4')
+    with pytest.warns(UserWarning, match="Did you mean 'seqgym/Tiny-v0'"):
+        assert plan(env="Tiny-v0", agent=recipe).agent.schedule.clip == 3
+
+
+def test_init_keeps_the_settings_of_the_same_environment(finished_run):
+    assert plan(env="Copy-v0", init=finished_run.folder).source.length == 5
+
+
 def test_a_small_corpus_shortens_the_recipe_but_not_what_was_asked_for(tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", zip("abcde", "vwxyz", strict=True))
     epochs = load_recipe("mle", "seqgym/Text-v0")[0].warm_start["max_epochs"]
@@ -90,7 +101,12 @@ def test_auto_takes_cuda_when_it_is_there(monkeypatch):
         ({"warm_start": "learning_rat=1"}, "Did you mean 'learning_rate'"),
         ({"updates": 0}, "at least 1"),
         ({"update": 3}, "Did you mean 'updates'"),
-        ({"device": "gpu"}, "Unknown device"),
+        ({"device": "gpu"}, "Did you mean 'cuda'"),
+        ({"agent": "reinforce:lr=1"}, "Did you mean 'learning_rate'"),
+        ({"agent": "xyz"}, "'xyz'. Choose from: mle"),
+        ({"agent": "reinforce:reward="}, "Unknown reward"),
+        ({"env_options": "reward=delta", "reward": "terminal"}, "disagree"),
+        ({"metric": len}, "two arguments"),
         ({"device": "cuda:99"}, "no device cuda:99"),
         ({"env_options": "split=test"}, "train split only"),
         ({"data": "pairs.tsv"}, "has its own data"),

@@ -1,6 +1,10 @@
 import json
 import pickle
 import shutil
+import signal
+import subprocess
+import sys
+import time
 import tomllib
 
 import pytest
@@ -112,8 +116,8 @@ def test_a_moved_folder_decodes_without_data_cache_or_pickle(tmp_path, fresh_cac
     shutil.rmtree(fresh_cache)
     for module, name in [(pickle, "load"), (pickle, "loads"), (torch, "load")]:
         monkeypatch.delattr(module, name)
-    outputs = seqgym.load(moved).decode(["a b", " ", "unseen"])
-    assert outputs == run.decode(["a b", "", "unseen"])
+    outputs = seqgym.load(moved).decode(["a b", " ", "bab"])
+    assert outputs == run.decode(["a b", "", "bab"])
     assert outputs[1] == ""
     assert seqgym.load(moved).evaluate(data=tmp_path / "elsewhere") == run.result["final"]["test"]
 
@@ -188,6 +192,42 @@ def test_an_existing_folder_is_never_overwritten(tmp_path):
     assert contents() == before
 
 
+def test_a_running_run_cannot_be_resumed_and_a_killed_one_can(tmp_path):
+    options = QUICK | {"updates": 150, "out": str(tmp_path), "resume": True}
+    child = subprocess.Popen([sys.executable, "-c", f"import seqgym; seqgym.train(**{options!r})"])
+    try:
+        while not (tmp_path / "checkpoint.safetensors").exists():
+            assert child.poll() is None
+            time.sleep(0.01)
+        child.send_signal(signal.SIGSTOP)
+        with pytest.raises(UsageError, match="Another process is training"):
+            seqgym.train(**options)
+    finally:
+        child.kill()
+        child.wait()
+    assert seqgym.train(**options).result["last"]["update"] == 150
+
+
+def test_a_damaged_checkpoint_leaves_the_log_alone(tmp_path):
+    seqgym.train(**QUICK, out=tmp_path)
+    log = records(tmp_path)
+    (tmp_path / "result.json").unlink()
+    (tmp_path / "checkpoint.safetensors").write_bytes(b"cut off")
+    with pytest.raises(UsageError, match=r"damaged.*Delete it"):
+        seqgym.train(**QUICK, out=tmp_path, resume=True)
+    assert records(tmp_path) == log
+
+
+def test_a_function_metric_must_be_given_again(tmp_path):
+    def metric(hypothesis, _):
+        return 100 + len(hypothesis)
+
+    run = seqgym.train(**QUICK, metric=metric, out=tmp_path)
+    with pytest.raises(UsageError, match="Python function"):
+        run.evaluate()
+    assert run.evaluate(metric=metric) == run.result["final"]["test"]
+
+
 def test_runs_with_no_folder_named_each_get_their_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("seqgym.training.folder.time.strftime", lambda *_: "now")
@@ -216,7 +256,10 @@ def test_a_damaged_file_gets_a_clear_error(finished_run, tmp_path, name):
         seqgym.load(folder)
 
 
-def test_decode_refuses_a_bare_string(finished_run):
-    with pytest.raises(UsageError, match="list of strings"):
-        finished_run.decode("a b")
+def test_decode_reports_what_it_cannot_read(finished_run):
+    for sources in ("a b", None, [1]):
+        with pytest.raises(UsageError, match="list of strings"):
+            finished_run.decode(sources)
+    with pytest.warns(UserWarning, match=r"1 of 2 sources .* 'A B'"):
+        finished_run.decode(["a b", "A B"])
     assert finished_run.decode([]) == []
