@@ -8,6 +8,7 @@ from typing import Annotated, Literal
 import tyro
 
 from seqgym import api
+from seqgym.data.examples import SplitName
 from seqgym.data.lines import read_lines, split_lines
 from seqgym.printing import one_line, visible
 from seqgym.training.options import TrainOptions
@@ -52,7 +53,7 @@ class _WithRun:
 class Evaluate(_WithRun):
     """Score a run on a split of its data."""
 
-    split: Literal["train", "valid", "test", "all"] = "test"
+    split: SplitName = "test"
     """The split to decode."""
     eval_examples: int | Literal["all"] | None = None
     """Evaluate on the first N examples. By default as many as the run did."""

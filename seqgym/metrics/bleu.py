@@ -9,6 +9,7 @@ import sacrebleu
 
 from seqgym.errors import UsageError, unknown
 from seqgym.metrics.base import Detokenizer, PrefixScorer, References
+from seqgym.metrics.compiled_bleu import TOKENIZERS, CompiledBleu
 from seqgym.metrics.sacre import SacreMetric
 from seqgym.settings import Bounds, NonNegative
 
@@ -51,8 +52,6 @@ class Bleu(SacreMetric):
             raise UsageError(f"sacrebleu cannot load tokenize={self.tokenize}: {reason}") from error
 
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
-        from seqgym.metrics.compiled_bleu import TOKENIZERS, CompiledBleu  # numba loads slowly.
-
         self._warn_if_unsegmented(references)
         if self.tokenize in TOKENIZERS:
             return CompiledBleu(self, references, tokenizer)
