@@ -39,7 +39,7 @@ def variance(env: str | os.PathLike | None = None, **options: Any) -> "VarianceR
 
 
 def load(folder: str | os.PathLike, *, weights: str = "final", device: str = "auto") -> "Run":
-    """Open a finished run, to `decode` and `evaluate`. `weights`: final, last or warm_start."""
+    """Open a finished run, to decode, evaluate or export. `weights`: final, last or warm_start."""
     from seqgym.training.run import Run
 
     return Run(folder, weights, device)
@@ -53,9 +53,9 @@ def available(kind: str) -> dict[str, str]:
 
 
 def _agents() -> dict[str, str]:
-    from seqgym.agents.registry import AGENTS
+    from seqgym.training.foreign import NAMES, find_kind
 
-    return {name: _summary(agent) for name, agent in AGENTS.items()}
+    return {name: _summary(find_kind(name)[1]) for name in NAMES}
 
 
 def _metrics() -> dict[str, str]:

@@ -3,9 +3,12 @@
 import hashlib
 import json
 import os
+import shutil
 import tomllib
 import uuid
 import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
 
@@ -38,7 +41,7 @@ def digest(*parts: Any) -> str:
 
 def write_atomically(path: Path, content: bytes | str) -> None:
     """Write `path` so that a reader, or a crash, finds either the old content or the new."""
-    partial = path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+    partial = _partial(path)
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
@@ -47,6 +50,26 @@ def write_atomically(path: Path, content: bytes | str) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def folder_written_atomically(path: Path) -> Iterator[Path]:
+    """A folder to fill, which then becomes `path`. That must be new or empty."""
+    partial = _partial(path)
+    try:
+        partial.mkdir(parents=True)
+        yield partial
+        if path.is_dir():  # It may be a mount, or someone's current folder.
+            for file in partial.iterdir():
+                shutil.move(file, path)
+        else:
+            partial.replace(path)
+    finally:
+        shutil.rmtree(partial, ignore_errors=True)
+
+
+def _partial(path: Path) -> Path:
+    return path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
 
 
 def write_to_cache(path: Path, content: bytes | str) -> None:

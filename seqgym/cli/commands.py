@@ -14,6 +14,8 @@ from seqgym.experiments.options import VarianceOptions
 from seqgym.printing import one_line, visible
 from seqgym.training.options import TrainOptions, Weights
 
+_RunFolder = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
+
 
 @dataclass(frozen=True)
 class List:
@@ -46,7 +48,7 @@ class Variance(VarianceOptions):
 
 @dataclass(frozen=True)
 class _WithRun:
-    run: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
+    run: _RunFolder
     """A run folder."""
     beam: int = 1
     """The width of the beam; 1 is greedy decoding."""
@@ -97,3 +99,20 @@ class Decode(_WithRun):
         lines = map(visible, outputs) if sys.stdout.isatty() else outputs
         sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
         sys.stdout.flush()
+
+
+@dataclass(frozen=True)
+class Export:
+    """Write a run's Hugging Face model to a folder that from_pretrained loads."""
+
+    run: _RunFolder
+    """A run folder."""
+    folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="DIR")]
+    """A new or empty folder."""
+    weights: Weights = "final"
+    """Which of the run's checkpoints to use."""
+
+    def __call__(self) -> None:
+        run = api.load(self.run, weights=self.weights, device="cpu")
+        print(visible(f"Wrote {run.export(self.folder)}"))
+        print(visible(f"Its prompt is {getattr(run.tokenizers[0], 'prompt', None)!r}"))

@@ -13,7 +13,7 @@ from typing import Any, Union, get_args
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from seqgym.cli.commands import Decode, Evaluate, List, Train, Variance
+from seqgym.cli.commands import Decode, Evaluate, Export, List, Train, Variance
 from seqgym.errors import UsageError
 from seqgym.printing import visible
 
@@ -35,7 +35,7 @@ def _words(default: object) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Sequence generation as Gymnasium environments, and agents that train on them."""
-    commands: Any = List | Train | Evaluate | Decode | Variance
+    commands: Any = List | Train | Evaluate | Decode | Export | Variance
     command = tyro.cli(
         commands,
         args=arguments,

@@ -5,16 +5,19 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cached_property
-from typing import Any, ClassVar
+from functools import cached_property, partial
+from typing import Any, ClassVar, Self
 
+import numpy as np
 import sentencepiece
+from numpy.typing import NDArray
 
 from seqgym.data.examples import clean
 from seqgym.errors import UsageError
 from seqgym.storage import digest
 
 PLACEHOLDER = "⁇"
+SPACED_PLACEHOLDER = f" {PLACEHOLDER} "
 SPECIAL_TOKENS = ("<pad>", "<s>", "</s>", "<unk>")
 _PLACEHOLDERS = re.compile(f"(?<! )(?: +{PLACEHOLDER})+ +")
 
@@ -23,14 +26,9 @@ class Tokenizer(ABC):
     """Text to ids and back. Two tokenizers are equal when they would be saved alike."""
 
     kind: ClassVar[str]
+    tokens: tuple[str, ...]
+    """The name of each id."""
     pad_id, start_id, eos_id, unknown_id = range(len(SPECIAL_TOKENS))
-
-    def __init__(self, tokens: Sequence[str]) -> None:
-        self.tokens = (*SPECIAL_TOKENS, *tokens)
-        """The name of each id."""
-        spaced = f" {PLACEHOLDER} "
-        self.surfaces = (spaced, spaced, "", spaced, *map(self._surface, tokens))
-        """The text that each id adds. `decode` joins these, and changes only white space."""
 
     def __len__(self) -> int:
         return len(self.tokens)
@@ -41,9 +39,29 @@ class Tokenizer(ABC):
     def __hash__(self) -> int:
         return hash(self.hash)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A pickle holds what a run folder does, and no object of another library."""
+        return partial(self.from_state, **self._state()), ()
+
+    def __deepcopy__(self, memo: Any) -> Self:
+        return self
+
     @cached_property
     def hash(self) -> str:
         return digest(self.kind, self.tokens)
+
+    @cached_property
+    @abstractmethod
+    def surfaces(self) -> Sequence[str] | None:
+        """The text that each id adds, if `decode` joins such texts and changes only white space."""
+
+    @property
+    def allowed(self) -> NDArray[np.bool_]:
+        """True for the ids that a policy may write: all but padding and start."""
+        allowed = np.ones(len(self), bool)
+        allowed[[self.pad_id, self.start_id]] = False
+        allowed[self.eos_id] = True  # Some vocabularies give it one of those ids.
+        return allowed
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, with no start or end-of-sequence id."""
@@ -57,7 +75,7 @@ class Tokenizer(ABC):
             raise UsageError(
                 f"Token id {wrong} is out of range: ids run from 0 to {len(self) - 1}."
             )
-        text = "".join([self.surfaces[token] for token in ids])
+        text = self._join(ids)
         if PLACEHOLDER in text:
             text = _PLACEHOLDERS.sub(lambda run: f" {' '.join(run[0].split())} ", text)
         return text.strip()
@@ -65,18 +83,38 @@ class Tokenizer(ABC):
     def to_json(self) -> str:
         return json.dumps({"kind": self.kind, **self._state()}, ensure_ascii=False)
 
+    @classmethod
+    def from_state(cls, **state: Any) -> Self:
+        return cls(**state)
+
+    def _join(self, ids: list[int]) -> str:
+        surfaces = self.surfaces or ()
+        return "".join([surfaces[token] for token in ids])
+
     @abstractmethod
     def _encode(self, text: str) -> list[int]: ...
 
     @abstractmethod
-    def _surface(self, token: str) -> str: ...
+    def _state(self) -> dict[str, Any]:
+        """What `from_state` needs to make this tokenizer again."""
+
+
+class _LearntTokenizer(Tokenizer):
+    """The four special tokens, and then those that were found in a corpus."""
+
+    def __init__(self, tokens: Sequence[str]) -> None:
+        self.tokens = (*SPECIAL_TOKENS, *tokens)
+
+    @cached_property
+    def surfaces(self) -> Sequence[str]:
+        learnt = map(self._surface, self.tokens[len(SPECIAL_TOKENS) :])
+        return (SPACED_PLACEHOLDER, SPACED_PLACEHOLDER, "", SPACED_PLACEHOLDER, *learnt)
 
     @abstractmethod
-    def _state(self) -> dict[str, Any]:
-        """The arguments that make this tokenizer again."""
+    def _surface(self, token: str) -> str: ...
 
 
-class _LookupTokenizer(Tokenizer):
+class _LookupTokenizer(_LearntTokenizer):
     """Cuts text by a fixed rule and looks each unit up."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
@@ -120,7 +158,7 @@ class CharTokenizer(_LookupTokenizer):
         return token
 
 
-class SentencePieceTokenizer(Tokenizer):
+class SentencePieceTokenizer(_LearntTokenizer):
     """Subwords from a SentencePiece model, given in base64. All white space reads as a space."""
 
     kind = "sentencepiece"
@@ -139,13 +177,3 @@ class SentencePieceTokenizer(Tokenizer):
 
     def _state(self) -> dict[str, Any]:
         return {"model": self._model}
-
-
-def tokenizer_from_json(text: str | bytes) -> Tokenizer:
-    """The inverse of `Tokenizer.to_json`. Raises ValueError on anything else."""
-    classes: list[Any] = [WordTokenizer, CharTokenizer, SentencePieceTokenizer]
-    try:
-        state = json.loads(text)
-        return {cls.kind: cls for cls in classes}[state.pop("kind")](**state)
-    except (AttributeError, KeyError, TypeError, RuntimeError) as error:
-        raise ValueError(f"not a tokenizer ({error})") from error

@@ -1,25 +1,27 @@
-"""Learning a tokenizer from text."""
+"""Learning a tokenizer from text, and reading a saved one."""
 
 import base64
 import io
+import json
 from collections import Counter
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import sentencepiece
 
+from seqgym.data.pretrained import SLOT, Pretrained, PretrainedTokenizer
 from seqgym.data.tokenizers import (
     SPECIAL_TOKENS,
     CharTokenizer,
     SentencePieceTokenizer,
     Tokenizer,
     WordTokenizer,
-    tokenizer_from_json,
 )
-from seqgym.errors import UsageError
-from seqgym.settings import Bounds, build, choose, parse_spec
+from seqgym.errors import UsageError, unknown
+from seqgym.huggingface import is_pretrained, located
+from seqgym.settings import Bounds, build, parse_spec
 from seqgym.storage import cache_folder, digest, write_to_cache
 
 Size = Annotated[int, Bounds(len(SPECIAL_TOKENS) + 1, 1_000_000)]
@@ -85,18 +87,32 @@ class Pieces:
         return tokenizer
 
 
-Vocabulary = Words | Pieces
-VOCABULARIES: dict[str, type[Vocabulary]] = {
+Vocabulary = Words | Pieces | Pretrained
+VOCABULARIES: dict[str, type[Words | Pieces]] = {
     "word": Words,
     "char": Characters,
     "sentencepiece": Pieces,
 }
 
 
-def parse_vocabulary(spec: str) -> Vocabulary:
-    """Read a spec such as `sentencepiece:size=8000`."""
+def parse_vocabulary(spec: str, prompt: str = SLOT, is_source: bool = False) -> Vocabulary:
+    """Read a spec such as `sentencepiece:size=8000` or `hf:NAME`, which alone has a prompt."""
+    if is_pretrained(spec):
+        return Pretrained(located(spec), prompt, is_source)
     name, keys = parse_spec(spec)
-    return build(choose("tokenizer", name, VOCABULARIES), keys, name)
+    if name not in VOCABULARIES:
+        raise unknown("tokenizer", name, [*VOCABULARIES, "hf:NAME"])
+    return build(VOCABULARIES[name], keys, name)
+
+
+def tokenizer_from_json(text: str | bytes) -> Tokenizer:
+    """The inverse of `Tokenizer.to_json`. Raises ValueError on anything else."""
+    classes: list[Any] = [WordTokenizer, CharTokenizer, SentencePieceTokenizer, PretrainedTokenizer]
+    try:
+        state = json.loads(text)
+        return {cls.kind: cls for cls in classes}[state.pop("kind")].from_state(**state)
+    except (AttributeError, KeyError, TypeError, RuntimeError) as error:
+        raise ValueError(f"not a tokenizer ({error})") from error
 
 
 def _train_pieces(words: list[tuple[str, int]], size: int) -> Tokenizer:

@@ -83,10 +83,7 @@ class Policy:
     @cached_property
     def allowed(self) -> Tensor:
         """`[vocabulary]`, true for the tokens that may be written."""
-        allowed = torch.ones(len(self.tokenizer), dtype=torch.bool, device=self.device)
-        allowed[self.tokenizer.pad_id] = allowed[self.tokenizer.start_id] = False
-        allowed[self.tokenizer.eos_id] = True  # Some vocabularies give it one of those ids.
-        return allowed
+        return torch.from_numpy(self.tokenizer.allowed).to(self.device)
 
     @cached_property
     def _bans(self) -> Tensor:
@@ -102,8 +99,12 @@ class Policy:
         return self.logits(hidden).log_softmax(dim=-1)
 
     def frozen(self) -> "Policy":
-        """A copy that takes no gradient and stays as the model is now."""
-        return replace(self, model=copy.deepcopy(self.model).requires_grad_(False))
+        """A copy that takes no gradient and stays as the model is now.
+
+        Weights that are never trained, as under LoRA, are shared.
+        """
+        fixed = {id(each): each for each in self.model.parameters() if not each.requires_grad}
+        return replace(self, model=copy.deepcopy(self.model, fixed).requires_grad_(False))
 
     def use_dropout(self, dropout: bool) -> None:
         if self.model.training != dropout:

@@ -23,7 +23,7 @@ def sample(
     policy: Policy, sources: Sources, samples: int = 1, prefixes: Prefixes | None = None
 ) -> Outputs:
     """Independent draws from the policy, using torch's global generator."""
-    return generate(policy, sources, samples, _draw, prefixes)
+    return generate(policy, sources, samples, draw, prefixes)
 
 
 def greedy(policy: Policy, sources: Sources, prefixes: Prefixes | None = None) -> Outputs:
@@ -80,7 +80,7 @@ def generate(
     )
 
 
-def _draw(distributions: Tensor) -> Tensor:
+def draw(distributions: Tensor) -> Tensor:
     """Invert the cumulative sum: one random number a row, where `multinomial` takes one a token."""
     cumulative = distributions.softmax(dim=-1).cumsum(dim=-1)
     totals = cumulative[:, -1:]

@@ -18,6 +18,7 @@ def decode_texts(
 ) -> list[str]:
     """The best output for each text, in order, decoded in batches of like length."""
     sources = Ragged(map(source_tokenizer.encode, texts))
+    policy.model.require_room(sources.lengths.max(initial=0), policy.max_length)
     decoded = [""] * len(texts)
     waiting = np.argsort(-sources.lengths, kind="stable")
     while len(waiting):

@@ -6,9 +6,11 @@ from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
 from seqgym.data.examples import Example, SplitName
+from seqgym.data.pretrained import SLOT
 from seqgym.data.task import CORPORA, CorpusSource, Task, load_task
-from seqgym.data.vocabularies import parse_vocabulary
+from seqgym.data.vocabularies import Vocabulary, parse_vocabulary
 from seqgym.errors import UsageError
+from seqgym.huggingface import is_pretrained
 from seqgym.metrics.base import Metric, PrefixScorer
 from seqgym.metrics.registry import FunctionMetric, make_metric
 from seqgym.settings import Bounds, Count, build_each, choose
@@ -28,10 +30,26 @@ class Keywords:
     """The most steps in an episode. By default, the longest training reference and some more."""
     tokenizer: str = "sentencepiece"
     source_tokenizer: str | None = None
-    """By default the same kind as `tokenizer`."""
+    """By default the same kind as `tokenizer`. A Hugging Face `tokenizer` serves both sides."""
+    prompt: str = SLOT
+    """What a Hugging Face tokenizer makes of a source. The other tokenizers do not read it."""
     labelled: Count | Literal["all"] = "all"
     """How many training examples an agent may imitate. Rewards come from all of them."""
-    render_mode: Literal["ansi"] | None = None
+    render_mode: Literal["ansi", "rgb_array"] | None = None
+
+    def __post_init__(self) -> None:
+        if self.prompt.count(SLOT) != 1:
+            raise UsageError(
+                f"The prompt {self.prompt!r} must hold {SLOT} once, as in 'In German: {SLOT}'."
+            )
+
+    def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
+        """Those of the sources and of the outputs."""
+        own = None if is_pretrained(self.tokenizer) else self.source_tokenizer
+        return (
+            parse_vocabulary(own or self.tokenizer, self.prompt, is_source=True),
+            parse_vocabulary(self.tokenizer, self.prompt),
+        )
 
 
 @dataclass(frozen=True)
@@ -61,18 +79,12 @@ def parse_keywords(values: Mapping[str, Any]) -> tuple[Keywords, CorpusSource]:
         raise UsageError("This environment has its own data. For your files use seqgym/Text-v0.")
     keywords, source = build_each([Keywords, corpus], values, "environment")
     make_metric(keywords.metric)
-    parse_vocabulary(keywords.tokenizer)
-    parse_vocabulary(keywords.source_tokenizer or keywords.tokenizer)
+    keywords.vocabularies()
     return keywords, source
 
 
 def load_rules(keywords: Keywords, source: CorpusSource) -> Rules:
-    task = load_task(
-        source,
-        parse_vocabulary(keywords.source_tokenizer or keywords.tokenizer),
-        parse_vocabulary(keywords.tokenizer),
-        keywords.max_length,
-    )
+    task = load_task(source, *keywords.vocabularies(), keywords.max_length)
     return Rules(task, keywords.split, make_metric(keywords.metric), keywords.reward)
 
 

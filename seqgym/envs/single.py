@@ -4,10 +4,11 @@ from typing import Any
 
 import gymnasium as gym
 import numpy as np
+from numpy.typing import NDArray
 
 from seqgym.envs.keywords import load_rules, parse_keywords
-from seqgym.envs.views import Observation, ObservedEpisodes
-from seqgym.errors import UsageError, unknown
+from seqgym.envs.views import RENDER_MODES, Observation, ObservedEpisodes, require_known_options
+from seqgym.errors import UsageError
 
 _ROW = np.zeros(1, np.int64)
 
@@ -15,7 +16,7 @@ _ROW = np.zeros(1, np.int64)
 class SequenceEnv(gym.Env):
     """One episode at a time. `docs/environments.md` lists the keywords."""
 
-    metadata = {"render_modes": ["ansi"], "render_fps": 4}  # noqa: RUF012
+    metadata = {"render_modes": RENDER_MODES, "render_fps": 4}  # noqa: RUF012
 
     def __init__(self, **keywords: Any) -> None:
         if "autoreset_mode" in keywords:
@@ -35,9 +36,7 @@ class SequenceEnv(gym.Env):
         self, *, seed: int | None = None, options: dict[str, Any] | None = None
     ) -> tuple[Observation, dict[str, Any]]:
         """Start on a random example of the split, or on `options["index"]`."""
-        for key in options or ():
-            if key != "index":
-                raise unknown("reset option", key, ["index"])
+        require_known_options(options, ["index"])
         super().reset(seed=seed)
         index = (options or {}).get("index")
         if index is None:
@@ -50,7 +49,11 @@ class SequenceEnv(gym.Env):
         return self._episodes.observe(0), reward, bool(self._episodes.over[0]), False, self._info()
 
     def render(self) -> Any:
-        return self._episodes.render(0) if self.render_mode == "ansi" else None
+        return self._episodes.render(0, self.render_mode)
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """True for the tokens worth writing, as sb3-contrib's MaskablePPO asks for them."""
+        return self.task.target_tokenizer.allowed
 
     def _info(self) -> dict[str, Any]:
         info: dict[str, Any] = {"index": int(self._episodes.indices[0])}

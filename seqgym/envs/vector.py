@@ -11,8 +11,8 @@ from numpy.typing import NDArray
 
 from seqgym.envs.draws import ExampleDraws
 from seqgym.envs.keywords import load_rules, parse_keywords
-from seqgym.envs.views import Observation, ObservedEpisodes
-from seqgym.errors import UsageError, unknown
+from seqgym.envs.views import RENDER_MODES, Observation, ObservedEpisodes, require_known_options
+from seqgym.errors import UsageError
 from seqgym.settings import Count, checked, choose
 
 _MODES = {
@@ -38,7 +38,7 @@ class SequenceVectorEnv(VectorEnv):
         self.task = rules.task
         self.render_mode = settings.render_mode
         self.metadata = {
-            "render_modes": ["ansi"],
+            "render_modes": RENDER_MODES,
             "render_fps": 4,
             "autoreset_mode": self.autoreset_mode,
         }
@@ -62,9 +62,7 @@ class SequenceVectorEnv(VectorEnv):
         The options are `index`, one for all rows or one for each, and `reset_mask`.
         """
         options = options or {}
-        for key in options:
-            if key not in ("index", "reset_mask"):
-                raise unknown("reset option", key, ["index", "reset_mask"])
+        require_known_options(options, ["index", "reset_mask"])
         mask = self._per_row(options.get("reset_mask", True), "reset_mask").astype(bool)
         rows = self._rows[mask]
         if isinstance(seed, int | np.integer):
@@ -107,7 +105,8 @@ class SequenceVectorEnv(VectorEnv):
         return episodes.observe(), rewards, ended, truncated, info
 
     def render(self) -> Any:
-        return tuple(map(self._episodes.render, self._rows)) if self.render_mode else None
+        frames = tuple(self._episodes.render(row, self.render_mode) for row in self._rows)
+        return frames if self.render_mode else None
 
     def _restart(self, rows: NDArray[np.int64]) -> None:
         if len(rows):

@@ -1,14 +1,34 @@
 """What an agent or a person sees of the episodes: spaces, observations and rendering."""
 
+from collections.abc import Iterable, Sequence
+from typing import Any
+
 import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
+from seqgym.data.tokenizers import Tokenizer
 from seqgym.envs.episodes import Episodes
 from seqgym.envs.keywords import Rules
+from seqgym.errors import unknown
 from seqgym.printing import visible
 
 Observation = dict[str, NDArray[np.int32]]
+RENDER_MODES = ["ansi", "rgb_array"]
+_FRAME, _FONT_SIZE = (800, 608), 14
+
+
+class ObservationSpace(spaces.Dict):
+    """A `Dict` that knows what its ids mean, since a library's policy is shown only the spaces."""
+
+    tokenizers: tuple[Tokenizer, Tokenizer]
+    """Those of the sources and of the outputs."""
+
+
+def require_known_options(options: Iterable[str] | None, known: Sequence[str]) -> None:
+    for key in options or ():
+        if key not in known:
+            raise unknown("reset option", key, known)
 
 
 class ObservedEpisodes(Episodes):
@@ -21,15 +41,17 @@ class ObservedEpisodes(Episodes):
         self._sources = np.zeros((count, task.longest_source), np.int32)
         self._source_lengths = np.zeros(count, np.int32)
 
-    def observation_space(self) -> spaces.Dict:
+    def observation_space(self) -> ObservationSpace:
         task = self.rules.task
         width = task.longest_source
-        return spaces.Dict(
+        space = ObservationSpace(
             source=spaces.Box(0, len(task.source_tokenizer) - 1, (width,), np.int32),
             source_length=spaces.Box(0, width, (1,), np.int32),
             prefix=spaces.Box(0, len(task.target_tokenizer) - 1, (task.max_length,), np.int32),
             prefix_length=spaces.Box(0, task.max_length, (1,), np.int32),
         )
+        space.tokenizers = (task.source_tokenizer, task.target_tokenizer)
+        return space
 
     def action_space(self) -> spaces.Discrete:
         return spaces.Discrete(len(self.rules.task.target_tokenizer))
@@ -48,8 +70,13 @@ class ObservedEpisodes(Episodes):
             "prefix_length": self.lengths[rows, None].astype(np.int32),
         }
 
-    def render(self, row: int) -> str:
-        """The example, the output so far, and each token with its reward."""
+    def render(self, row: int, mode: str | None) -> Any:
+        """The example, the output so far and each token's reward, as text or as its picture."""
+        if mode is None:
+            return None
+        return self._text(row) if mode == "ansi" else _picture(self._text(row))
+
+    def _text(self, row: int) -> str:
         example = self.rules.examples[self.indices[row]]
         tokenizer = self.rules.task.target_tokenizer
         prefix = self.prefixes[row, : self.lengths[row]].tolist()
@@ -62,3 +89,15 @@ class ObservedEpisodes(Episodes):
             lines.append(f"  {reward:+.4f}  {tokenizer.tokens[token].replace(' ', '▁')}")
         lines.append(f"return     {self.scores[row]:.4f}")
         return "".join(f"{visible(line)}\n" for line in lines)
+
+
+def _picture(text: str) -> NDArray[np.uint8]:
+    """A frame of a fixed size, as video recorders need. What does not fit is cut off."""
+    from matplotlib import font_manager  # Both are slow to import, and seldom needed.
+    from PIL import Image, ImageDraw, ImageFont
+
+    font = ImageFont.truetype(font_manager.findfont("DejaVu Sans Mono"), _FONT_SIZE)
+    lines = [line[: _FRAME[0]] for line in text.splitlines()[: _FRAME[1] // _FONT_SIZE]]
+    image = Image.new("RGB", _FRAME, "white")
+    ImageDraw.Draw(image).text((8, 8), "\n".join(lines), "black", font)
+    return np.array(image)

@@ -21,11 +21,11 @@ class Detokenizer(Protocol):
     """What metrics need of a tokenizer."""
 
     @property
-    def surfaces(self) -> Sequence[str]:
-        """The text that each id adds."""
+    def surfaces(self) -> Sequence[str] | None:
+        """The text that each id adds, if that is fixed. A loose byte is an escaped surrogate."""
 
     def decode(self, ids: Iterable[int]) -> str:
-        """The surfaces joined and stripped. Runs of spaces may be shortened."""
+        """The surfaces joined, read as UTF-8 and stripped. Runs of spaces may be shortened."""
 
 
 @dataclass(frozen=True)

@@ -53,7 +53,7 @@ class Bleu(SacreMetric):
 
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
         self._warn_if_unsegmented(references)
-        if self.tokenize in TOKENIZERS:
+        if self.tokenize in TOKENIZERS and tokenizer.surfaces:
             return CompiledBleu(self, references, tokenizer)
         self.score("", [""])  # A tokenizer that cannot load fails now, not at the first reward.
         return super().prefix_scorer(references, tokenizer)

@@ -7,7 +7,7 @@ Three steps, none of which looks back at the prefix:
 3. `_end_word` claims the reference positions that the new n-grams match, which clips the counts.
 
 The last word may still grow (`3.` is two words and `3.5` one), so a score is taken by finishing a
-copy of the row.
+copy of the row. So may the last character, where tokens hold loose bytes: `_assemble` joins those.
 """
 
 import math
@@ -18,17 +18,23 @@ from seqgym.compiling import helper, kernel
 
 # A symbol is `code point << KIND_BITS | kind`. STOP is punctuation that stays inside numbers, DASH
 # is cut off after a digit, ALONE is always a word, and INEXACT makes the kernel give the row up.
+# The code point of a BYTE ends in the eight bits of a part of a character.
 KIND_BITS = 3
-LETTER, DIGIT, STOP, DASH, ALONE, SPACE, INEXACT = range(7)
+LETTER, DIGIT, STOP, DASH, ALONE, SPACE, INEXACT, BYTE = range(8)
 _KIND_MASK = (1 << KIND_BITS) - 1
+REPLACEMENT = 0xFFFD  # What a broken character decodes to.
+_NO_SYMBOL = -1
 _BREAK = -1  # Between words, in the output of `_segment`.
-OUT_SIZE = 7  # From one symbol: a held stop between breaks, a space, and itself between breaks.
+# From one symbol: a held stop between breaks, a space, itself between breaks; then the last break.
+OUT_SIZE = 8
 
 EXP, FLOOR, ADD_K, NO_SMOOTHING = range(4)
 
 # The columns of a row's state. After the HEADER come `order` match counts, the last `order` words,
 # and for each reference word a bit mask of the orders whose n-gram ending there is claimed.
-CONSUMED, _PREVIOUS, _HELD, _SPACED, _NODE, _WORDS, _RECENT, _GAVE_UP, HEADER = range(9)
+# GAVE_UP is 1, or the code point of an assembled character whose symbol is not in the table yet.
+# _OPEN is the bits of an unfinished character, and then two bits for how many bytes it lacks.
+CONSUMED, _PREVIOUS, _HELD, _SPACED, _NODE, _WORDS, _RECENT, _OPEN, GAVE_UP, HEADER = range(10)
 # Values of _PREVIOUS: the character before, as the rules for stops and dashes see it.
 _NOTHING, _A_DIGIT, _A_CUT_STOP, _OTHER = range(4)
 _ROOT, _NO_WORD = 0, -1
@@ -260,20 +266,59 @@ def _count(
 
 
 @helper
+def _continues(open_: int, byte: int) -> bool:
+    """UTF-8 has no overlong forms, no surrogates and nothing past U+10FFFF."""
+    low = 0xA0 if open_ == 0x0 << 2 | 2 else 0x90 if open_ == 0x0 << 2 | 3 else 0x80
+    high = 0x9F if open_ == 0xD << 2 | 2 else 0x8F if open_ == 0x4 << 2 | 3 else 0xBF
+    return open_ != 0 and low <= byte <= high
+
+
+@helper
+def _assemble(state: NDArray, symbol: int, characters: NDArray) -> tuple[int, int]:
+    """The symbols that `symbol` makes certain: that of a character it breaks, and its own."""
+    open_, is_byte = state[_OPEN], symbol & _KIND_MASK == BYTE
+    byte, state[_OPEN] = symbol >> KIND_BITS & 0xFF, 0
+    if is_byte and _continues(open_, byte):
+        code, lacking = open_ >> 2 << 6 | byte & 0x3F, (open_ & 3) - 1
+        if lacking:
+            state[_OPEN] = code << 2 | lacking
+        elif characters[code]:
+            return _NO_SYMBOL, characters[code]
+        else:
+            state[GAVE_UP] = code
+        return _NO_SYMBOL, _NO_SYMBOL
+    broken = characters[REPLACEMENT] if open_ else _NO_SYMBOL
+    if is_byte and 0xC2 <= byte <= 0xF4:
+        lacking = 1 + (byte >= 0xE0) + (byte >= 0xF0)
+        state[_OPEN] = (byte & 0x3F >> lacking) << 2 | lacking
+        return broken, _NO_SYMBOL
+    return broken, characters[REPLACEMENT] if is_byte else symbol
+
+
+@helper
+def _is_plain(state: NDArray, token: int, word_starts: NDArray) -> bool:
+    """Whether the token only ends the open word and begins another."""
+    return word_starts[token] != _ROOT and not state[_HELD] | state[_OPEN]
+
+
+@helper
 def _read_token(
     state: NDArray, token: int, out: NDArray, tables: tuple, references: tuple, options: tuple
 ) -> None:
-    symbols, token_starts, word_starts, trie, _, _, _ = tables
+    symbols, token_starts, word_starts, trie, _, _, _, characters = tables
     is_13a, order = options[0], options[1]
-    if word_starts[token] != _ROOT and not state[_HELD]:
+    if _is_plain(state, token, word_starts):
         _end_word(state, references, order)
         state[_NODE], state[_PREVIOUS] = word_starts[token], _OTHER
         state[_SPACED], state[_RECENT] = 0, 0
         return
-    for symbol in symbols[token_starts[token] : token_starts[token + 1]]:
-        if symbol & _KIND_MASK == INEXACT or (is_13a and _completes_rewrite(state, symbol)):
-            state[_GAVE_UP] = 1
-        _count(state, out, _segment(state, symbol, out, 0), trie, references, order)
+    for part in symbols[token_starts[token] : token_starts[token + 1]]:
+        for symbol in _assemble(state, part, characters):
+            if symbol == _NO_SYMBOL:
+                continue
+            if symbol & _KIND_MASK == INEXACT or (is_13a and _completes_rewrite(state, symbol)):
+                state[GAVE_UP] = max(state[GAVE_UP], 1)
+            _count(state, out, _segment(state, symbol, out, 0), trie, references, order)
 
 
 @kernel
@@ -293,7 +338,7 @@ def score_rows(
     `states` is `[rows, 2, columns]`: each row as it stands, and its finished copy. A score that
     cannot be exact is NaN, and the result says whether there is one.
     """
-    _, _, word_starts, trie, words, starts, first_references = tables
+    _, _, word_starts, trie, words, starts, first_references, characters = tables
     is_13a, order = options[0], options[1]
     any_given_up = False
     for place, row in enumerate(rows):
@@ -307,7 +352,7 @@ def score_rows(
 
         # Ending the open word is all that finishing did, so a new word can go on from there.
         seen = state[CONSUMED]
-        goes_on = 0 < seen < lengths[row] and word_starts[prefixes[row, seen]] and not state[_HELD]
+        goes_on = 0 < seen < lengths[row] and _is_plain(state, prefixes[row, seen], word_starts)
         current, spare = (finished, state) if goes_on else (state, finished)
         for step in range(seen, lengths[row]):
             _read_token(current, prefixes[row, step], out, tables, references, options)
@@ -315,8 +360,9 @@ def score_rows(
         for column in range(width):
             spare[column] = current[column]
 
-        _count(finished, out, _finish(finished, out, 0, is_13a), trie, references, order)
+        size = _segment(finished, characters[REPLACEMENT], out, 0) if finished[_OPEN] else 0
+        _count(finished, out, _finish(finished, out, size, is_13a), trie, references, order)
         closest = _closest_length(starts, first, last, finished[_WORDS])
-        scores[place] = math.nan if state[_GAVE_UP] else _bleu(finished, closest, options)
-        any_given_up |= state[_GAVE_UP] != 0
+        scores[place] = math.nan if state[GAVE_UP] else _bleu(finished, closest, options)
+        any_given_up |= state[GAVE_UP] != 0
     return any_given_up

@@ -1,6 +1,7 @@
 """Prefix BLEU through the kernel, and through sacrebleu for the rows that the kernel gives up."""
 
 import copy
+import sys
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Self
 
@@ -33,10 +34,10 @@ class CompiledBleu(PrefixScorer):
         super().__init__(metric, references, tokenizer)
         is_13a = metric.tokenize == "13a"
         texts = [text for example in references for text in example]
-        surfaces = list(tokenizer.surfaces)
+        surfaces = list(tokenizer.surfaces or ())
         if metric.lowercase:
             texts = [text.lower() for text in texts]
-            surfaces = [_SIGMA if _SIGMA in text else text.lower() for text in surfaces]
+            surfaces = list(map(_lowered, surfaces))
         if is_13a:
             texts = [_rewrite(text.rstrip()) for text in texts]
 
@@ -45,7 +46,15 @@ class CompiledBleu(PrefixScorer):
         token_starts, word_starts = np.append(0, ends), np.zeros(len(surfaces), np.int32)
         kernel.index_tokens(symbols, token_starts, trie, word_starts)
         first_references = np.cumsum([0, *map(len, references)])
-        self._tables = (symbols, token_starts, word_starts, trie, words, starts, first_references)
+        # The symbols of the characters that loose bytes have spelt so far, by code point.
+        has_bytes = any(map(_is_loose_byte, set("".join(surfaces))))
+        self._characters = np.zeros(sys.maxunicode + 1 if has_bytes else 0, np.int32)
+        self._bleu = metric
+        self._learn([kernel.REPLACEMENT] if has_bytes else [])
+        self._tables = (
+            *(symbols, token_starts, word_starts, trie, words, starts, first_references),
+            self._characters,
+        )
 
         smooth_value = metric.smooth_value
         if smooth_value is None:
@@ -69,9 +78,34 @@ class CompiledBleu(PrefixScorer):
         scores, out = np.empty(len(rows)), np.empty(kernel.OUT_SIZE, np.int64)
         batch = (rows, examples, prefixes, lengths)
         if kernel.score_rows(self._states, *batch, self._tables, self._options, out, scores):
-            given_up = np.isnan(scores)
-            scores[given_up] = super().scores(rows[given_up], examples, prefixes, lengths)
+            self._rescore(scores, *batch)
         return scores
+
+    def _rescore(self, scores: NDArray, rows: NDArray, *batch: NDArray) -> None:
+        """Fill in the NaNs: by the kernel if it lacked only characters, else by sacrebleu."""
+        out = np.empty(kernel.OUT_SIZE, np.int64)
+        while len(places := np.flatnonzero(self._states[rows, 0, kernel.GAVE_UP] > 1)):
+            stuck, again = rows[places], np.empty(len(places))
+            self._learn(self._states[stuck, 0, kernel.GAVE_UP].tolist())
+            self.restart(stuck)
+            kernel.score_rows(self._states, stuck, *batch, self._tables, self._options, out, again)
+            scores[places] = again
+        if (given_up := np.isnan(scores)).any():
+            scores[given_up] = super().scores(rows[given_up], *batch)
+
+    def _learn(self, code_points: Sequence[int]) -> None:
+        for code in set(code_points):
+            text = _lowered(chr(code)) if self._bleu.lowercase else chr(code)
+            symbols, _ = _symbols([text], self._bleu)
+            self._characters[code] = symbols[0] if len(symbols) == 1 else kernel.INEXACT
+
+
+def _lowered(text: str) -> str:
+    return _SIGMA if _SIGMA in text else text.lower()
+
+
+def _is_loose_byte(char: str) -> bool:
+    return "\udc80" <= char <= "\udcff"
 
 
 def _rewrite(text: str) -> str:
@@ -89,12 +123,14 @@ def _symbols(texts: Sequence[str], metric: "Bleu") -> tuple[NDArray[np.int32], N
     for char in alphabet:
         kind = kernel.INEXACT if metric.lowercase and char == _SIGMA else _kind(char, tokenize)
         table[ord(char)] = ord(char) << kernel.KIND_BITS | kind
-    code_points = np.frombuffer(joined.encode("utf-32-le"), "<u4")
+    code_points = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4")
     return table[code_points], np.cumsum([len(text) for text in texts], dtype=np.int64)
 
 
 def _kind(char: str, tokenize: Callable[[str], str]) -> int:
     """Ask sacrebleu what it does with `char`, so that its Unicode tables are not copied here."""
+    if _is_loose_byte(char):
+        return kernel.BYTE
     if char.isspace():
         return kernel.SPACE
     among_letters, among_digits = (" " in tokenize(f"{side}{char}{side}") for side in "a1")

@@ -1,6 +1,7 @@
 """What every model offers."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Generic, TypeVar
 
 from torch import Tensor, nn
@@ -19,6 +20,9 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     width: int
     """The size of a hidden state."""
 
+    def require_room(self, source_length: int, output_length: int) -> None:
+        """Refuse lengths that the model has no positions for. By default it has them for all."""
+
     @abstractmethod
     def encode(self, source: Tensor, lengths: Tensor) -> Encoded:
         """Read `source [sources, time]`, once for all that is decoded from it."""
@@ -34,6 +38,10 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     @abstractmethod
     def select(self, cache: Cache, rows: Tensor) -> Cache:
         """The cache of the rows numbered `rows`, which may drop, repeat and reorder them."""
+
+    def join(self, caches: Sequence[Cache]) -> Cache | None:
+        """One cache with the rows of all, whose prefixes differ in length; None if it cannot be."""
+        return None
 
     @abstractmethod
     def states(self, encoded: Encoded, tokens: Tensor, mask: Tensor) -> Tensor:

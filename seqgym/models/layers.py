@@ -1,6 +1,7 @@
 """Parts that models are built from."""
 
 import math
+from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
@@ -14,6 +15,16 @@ _SHORT = 128
 def length_mask(lengths: Tensor, time: int) -> Tensor:
     """`[..., time]`, true before each length. Masks never come from comparing token ids."""
     return torch.arange(time, device=lengths.device) < lengths.unsqueeze(-1)
+
+
+def concatenate(parts: Sequence[Tensor], time: int, left: bool = False) -> Tensor:
+    """The rows of `parts [rows, any time, width]`, padded or cut to `time` on the right or left."""
+    whole = parts[0].new_zeros(sum(map(len, parts)), time, parts[0].shape[2])
+    for rows, part in zip(whole.split([len(part) for part in parts]), parts, strict=True):
+        kept = min(time, part.shape[1])
+        columns = slice(-kept, None) if left else slice(kept)
+        rows[:, columns] = part[:, columns]
+    return whole
 
 
 class Packing:

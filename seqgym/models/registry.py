@@ -1,33 +1,72 @@
 """Models by name."""
 
+import re
 from collections.abc import Mapping
-from dataclasses import asdict, dataclass
-from typing import Any
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, cast
 
+from seqgym import huggingface
+from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.data.tokenizers import Tokenizer
+from seqgym.errors import unknown
+from seqgym.models import pretrained_files
 from seqgym.models.base import Model
+from seqgym.models.pretrained import PretrainedModel
 from seqgym.models.transformer import Transformer
-from seqgym.settings import build, choose
+from seqgym.settings import build, parse_keys, parse_spec
 
 MODELS: dict[str, Any] = {"transformer": Transformer}
 """Each has a dataclass `Settings`, and is made from one of those and the two tokenizers."""
 
 
+def parse_model(spec: str) -> dict[str, str]:
+    """The table of `NAME` or `hf:NAME_OR_PATH`, which `:key=value,key=value` may follow."""
+    if huggingface.is_pretrained(spec):
+        name, *rest = re.split(r"(?<=.{3})[:,]\s*(?=\w+=)", spec, maxsplit=1)
+        return {**parse_keys("".join(rest)), "name": name}
+    name, keys = parse_spec(spec)
+    return {"name": name, **keys}
+
+
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to make a model, but its tokenizers and weights."""
+    """All that is needed to make a model, but its tokenizers and the weights that it has learnt."""
 
     name: str
     settings: Any
+    original: Path | None = field(default=None, compare=False)
+    """A run's copy of the pretrained model, to be read in place of the one that is named."""
 
     @classmethod
-    def from_table(cls, table: Mapping[str, Any]) -> "Architecture":
+    def from_table(cls, table: Mapping[str, Any], original: Path | None = None) -> "Architecture":
         keys = dict(table)
         name = keys.pop("name")
-        return cls(name, build(choose("model", name, MODELS).Settings, keys, name))
+        if huggingface.is_pretrained(name):
+            settings = build(pretrained_files.PretrainedSettings, keys, "Hugging Face model")
+            return cls(name if original else huggingface.located(name), settings, original)
+        if not (isinstance(name, str) and name in MODELS):
+            raise unknown("model", name, [*MODELS, f"hf:{name if '/' in str(name) else 'NAME'}"])
+        return cls(name, build(MODELS[name].Settings, keys, name))
+
+    @property
+    def is_pretrained(self) -> bool:
+        return huggingface.is_pretrained(self.name)
 
     def to_table(self) -> dict[str, Any]:
         return {"name": self.name, **asdict(self.settings)}
 
     def make(self, source: Tokenizer, target: Tokenizer) -> Model:
-        return MODELS[self.name](self.settings, source, target)
+        if not self.is_pretrained:
+            return MODELS[self.name](self.settings, source, target)
+        if not self.original:
+            pretrained_files.require_own_tokenizers(self.name, source, target)
+        network = pretrained_files.with_lora(self.load_original(), self.settings)
+        return PretrainedModel(network, cast(PretrainedTokenizer, target), self.name)
+
+    def load_original(self) -> Any:
+        """The pretrained model as it was published."""
+        if self.original:
+            name = f"{huggingface.PREFIX}{self.original}"
+            return pretrained_files.load_network(name, only_safetensors=True)
+        return pretrained_files.load_network(self.name)

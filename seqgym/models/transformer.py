@@ -1,5 +1,6 @@
 """An encoder-decoder transformer: layer norm first, sinusoidal positions, tied embeddings."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Annotated, Any, NamedTuple, cast
 
@@ -9,7 +10,7 @@ from torch import Tensor, nn
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.errors import UsageError
 from seqgym.models.base import Model
-from seqgym.models.layers import Dropout, Packing, attend, length_mask, sinusoids
+from seqgym.models.layers import Dropout, Packing, attend, concatenate, length_mask, sinusoids
 from seqgym.settings import Bounds, Count
 
 
@@ -23,6 +24,7 @@ class Memory(NamedTuple):
 class Cache(NamedTuple):
     memory: Memory
     past: list[Tensor]  # Per layer, the keys and values so far: [rows, time, 2 * width]
+    lengths: Tensor | None = None  # [rows], if they differ: `past` is then padded on the left
 
 
 class Transformer(Model[Memory, Cache]):
@@ -74,20 +76,37 @@ class Transformer(Model[Memory, Cache]):
         return self.step(cache, torch.full((sources,), self._start, device=device))
 
     def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
-        position = sinusoids(cache.past[0].shape[1] + 1, self.width, tokens.device)[-1]
+        time, lengths, seen = cache.past[0].shape[1] + 1, cache.lengths, None
+        position = sinusoids(time, self.width, tokens.device)[-1 if lengths is None else lengths]
+        if lengths is not None:
+            lengths = lengths + 1
+            seen = length_mask(lengths, time).flip(1)[:, None, None]
         x = self.dropout(self.embedding(tokens) * self.width**0.5 + position)
         memory, pasts = cache.memory, []
         for layer, keys_values, past in zip(
             self.decoder, memory.keys_values, cache.past, strict=True
         ):
-            x, past = layer.step(x, past, keys_values, memory.mask)
+            x, past = layer.step(x, past, seen, keys_values, memory.mask)
             pasts.append(past)
-        return self.decoder_norm(x), Cache(memory, pasts)
+        return self.decoder_norm(x), Cache(memory, pasts, lengths)
 
     def select(self, cache: Cache, rows: Tensor) -> Cache:
         keys_values = [tensor.index_select(0, rows) for tensor in cache.memory.keys_values]
         past = [tensor.index_select(0, rows) for tensor in cache.past]
-        return Cache(Memory(keys_values, cache.memory.mask.index_select(0, rows)), past)
+        lengths = None if cache.lengths is None else cache.lengths.index_select(0, rows)
+        return Cache(Memory(keys_values, cache.memory.mask.index_select(0, rows)), past, lengths)
+
+    def join(self, caches: Sequence[Cache]) -> Cache:
+        lengths = torch.cat([_lengths(cache) for cache in caches])
+        source_lengths = torch.cat([cache.memory.mask.flatten(1).sum(dim=1) for cache in caches])
+        time, source_time = int(lengths.max()), int(source_lengths.max())
+        memories = zip(*(cache.memory.keys_values for cache in caches), strict=True)
+        pasts = zip(*(cache.past for cache in caches), strict=True)
+        memory = Memory(
+            [concatenate(parts, source_time) for parts in memories],
+            length_mask(source_lengths, source_time)[:, None, None],
+        )
+        return Cache(memory, [concatenate(parts, time, left=True) for parts in pasts], lengths)
 
     def states(self, encoded: Memory, tokens: Tensor, mask: Tensor) -> Tensor:
         inputs = nn.functional.pad(tokens.flatten(0, 1)[:, :-1], (1, 0), value=self._start)
@@ -152,11 +171,13 @@ class DecoderLayer(Layer):
         mixed = self._attend_to(memory, grouped, mask).reshape_as(query)
         return self._feed_forward(x + self.dropout(self.source_out(packing.pack(mixed))))
 
-    def step(self, x: Tensor, past: Tensor, memory: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    def step(
+        self, x: Tensor, past: Tensor, seen: Tensor | None, memory: Tensor, mask: Tensor
+    ) -> tuple[Tensor, Tensor]:
         """One position `x [rows, width]`; also returns `past` with its keys and values."""
         query, key_value = self.self_in(x)[:, None].tensor_split([x.shape[1]], dim=-1)
         past = torch.cat([past, key_value], dim=1)
-        mixed = self._attend_to(past, query, None)
+        mixed = self._attend_to(past, query, seen)
         x = x + self.dropout(self.self_out(mixed[:, 0]))
         mixed = self._attend_to(memory, self.source_in(x)[:, None], mask)
         return self._feed_forward(x + self.dropout(self.source_out(mixed[:, 0]))), past
@@ -164,6 +185,13 @@ class DecoderLayer(Layer):
     def _attend_to(self, keys_values: Tensor, query: Tensor, mask: Tensor | None) -> Tensor:
         key, value = keys_values.chunk(2, dim=-1)
         return attend(query, key, value, self.heads, mask)
+
+
+def _lengths(cache: Cache) -> Tensor:
+    rows, time, _ = cache.past[0].shape
+    if cache.lengths is None:
+        return torch.full((rows,), time, device=cache.past[0].device)
+    return cache.lengths
 
 
 def _embedding(size: int, width: int) -> nn.Embedding:

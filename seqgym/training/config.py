@@ -11,19 +11,29 @@ from typing import Any
 import torch
 
 from seqgym.metrics.registry import FunctionMetric
+from seqgym.models.base import Model
+from seqgym.models.pretrained import PretrainedModel
+from seqgym.models.pretrained_files import weights_hash
 from seqgym.storage import digest
+from seqgym.training.foreign import ForeignAgent
 from seqgym.training.plan import Plan
 from seqgym.version import VERSION
 
 _LIBRARIES = ("torch", "numpy", "gymnasium", "sacrebleu", "sentencepiece", "numba")
 
 
-def describe(plan: Plan) -> dict[str, Any]:
+def describe(plan: Plan, model: Model) -> dict[str, Any]:
     """Every resolved setting, with hashes of the data and the versions of the libraries."""
     task, metric = plan.rules.task, plan.rules.metric
     env = {"id": plan.env_id, **_fields(plan.keywords), **_fields(plan.source)}
     if isinstance(metric, FunctionMetric):
         env |= {"metric": None, "metric_function": metric.label}
+    hashes, libraries = {}, list(_LIBRARIES)
+    if isinstance(model, PretrainedModel):  # A name or a folder may come to hold other weights.
+        hashes["pretrained"] = weights_hash(model)
+        libraries += ["transformers", *(["peft"] if plan.architecture.settings.lora else [])]
+    if issubclass(plan.agent.kind, ForeignAgent):
+        libraries.append(plan.agent.kind.library)
     return {
         "seed": plan.seed,
         "eval_examples": plan.eval_examples,
@@ -36,12 +46,13 @@ def describe(plan: Plan) -> dict[str, Any]:
             **task.corpus.hashes,
             "source_tokenizer": task.source_tokenizer.hash,
             "target_tokenizer": task.target_tokenizer.hash,
+            **hashes,
         },
         "machine": {"device": str(plan.device), "threads": torch.get_num_threads()},
         "versions": {
             "seqgym": VERSION,
             "python": platform.python_version(),
-            **{library: version(library) for library in _LIBRARIES},
+            **{library: version(library) for library in libraries},
         },
     }
 

@@ -30,14 +30,19 @@ def evaluate(
     beam: int = 1,
 ) -> Evaluation:
     hypotheses = decode_texts(policy, source_tokenizer, sources_of(examples), beam)
+    return Evaluation(hypotheses, corpus_scores(hypotheses, examples, metric))
+
+
+def corpus_scores(
+    hypotheses: Sequence[str], examples: Sequence[Example], metric: Metric
+) -> dict[str, Any]:
     references = [example.references for example in examples]
     scores: dict[str, Any] = {}
     for reported in [metric] if isinstance(metric, Bleu) else [Bleu(), metric]:
         score = reported.corpus_score(hypotheses, references)
         scores |= {reported.name: score.value, f"{reported.name}_signature": score.signature}
     reward = statistics.fmean(map(metric.score, hypotheses, references))
-    scores |= {"reward": reward, "examples": len(examples)}
-    return Evaluation(hypotheses, scores)
+    return scores | {"reward": reward, "examples": len(examples)}
 
 
 class Validator:

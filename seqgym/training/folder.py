@@ -21,11 +21,16 @@ CHECKPOINT = "checkpoint.safetensors"
 HYPOTHESES = "test_hypotheses.txt"
 METRICS = "metrics.jsonl"
 CURVES = "curves.png"
+PRETRAINED = "pretrained"
 TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
 WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
 
 _LOCK = ".lock"
 _MAY_CHANGE = ("machine.", "versions.", "env.data", "init.folder")  # Hashes stand for the last two.
+
+
+def is_free(folder: Path) -> bool:
+    return not folder.exists() or (folder.is_dir() and _is_empty(folder))
 
 
 def check_free(folder: Path, resume: bool | None = None) -> None:
@@ -35,7 +40,7 @@ def check_free(folder: Path, resume: bool | None = None) -> None:
     """
     if resume and (folder / CONFIG).is_file():
         return
-    if folder.exists() and not (folder.is_dir() and _is_empty(folder)):
+    if not is_free(folder):
         could_resume = resume is not None and (folder / CONFIG).exists()
         advice = ", or add --resume to continue that run" if could_resume else ""
         raise UsageError(f"{folder} already exists and is not empty. Choose another --out{advice}.")

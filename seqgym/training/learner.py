@@ -1,6 +1,5 @@
-"""One update of an agent: the only code that holds an optimizer."""
+"""One update of an agent: the only code of ours that steps an optimizer."""
 
-from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -14,7 +13,7 @@ from seqgym.agents.splitting import pieces
 from seqgym.agents.statistics import Pooled
 from seqgym.errors import UsageError
 from seqgym.training.schedule import Schedule
-from seqgym.training.tensors import Tensors, under_prefix, with_prefix
+from seqgym.training.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 
 Log = dict[str, Tensor]
 _COMMON_LOGS = {
@@ -60,10 +59,7 @@ class Learner:
             for group in self._groups
         ]
         if not (log["loss"] + sum(norms)).isfinite():
-            raise UsageError(
-                f"The loss or its gradient is not finite at update {self.agent.update}. "
-                "Lower learning_rate, or scale the rewards down."
-            )
+            raise not_finite(self.agent.update)
         self._optimizer.step()
         if isinstance(experience, Rollout) and experience.age:
             log["replay_age"] = log["loss"].new_tensor(experience.age)
@@ -82,19 +78,19 @@ class Learner:
 
     def state(self) -> Tensors:
         tensors = with_prefix("model", self._model.state_dict())
-        tensors |= with_prefix("agent", self.agent.state_dict())
-        for number, moments in self._optimizer.state_dict()["state"].items():
-            tensors |= with_prefix(f"optimizer.{number}", moments)
-        return tensors
+        return tensors | with_prefix("agent", self.agent.state_dict()) | moments(self._optimizer)
 
     def restore(self, tensors: Tensors) -> None:
         self._model.load_state_dict(under_prefix("model", tensors))
         self.agent.load_state_dict(under_prefix("agent", tensors))
-        moments: dict[int, Tensors] = defaultdict(dict)
-        for key, value in under_prefix("optimizer", tensors).items():
-            number, name = key.split(".")
-            moments[int(number)][name] = value
-        self._optimizer.load_state_dict(self._optimizer.state_dict() | {"state": moments})
+        load_moments(self._optimizer, tensors)
+
+
+def not_finite(update: int) -> UsageError:
+    return UsageError(
+        f"The loss or its gradient is not finite at update {update}. "
+        "Lower learning_rate, or scale the rewards down."
+    )
 
 
 def steps_of(agent: Agent, experience: Any) -> Iterator[Any]:

@@ -8,22 +8,25 @@ from typing import Any
 import torch
 from gymnasium.envs.registration import parse_env_id
 
-from seqgym.agents.base import Agent
 from seqgym.agents.registry import AGENTS
 from seqgym.data.task import CorpusSource
 from seqgym.envs import cards
 from seqgym.envs.keywords import Keywords, RewardTiming, Rules, load_rules, parse_keywords
 from seqgym.errors import UsageError
-from seqgym.models.registry import Architecture
-from seqgym.settings import build_each, parse_keys, parse_spec
+from seqgym.huggingface import is_pretrained, located
+from seqgym.models.registry import Architecture, parse_model
+from seqgym.settings import build_each, parse_keys
 from seqgym.training.devices import choose_device
+from seqgym.training.foreign import ForeignAgent, Kind
 from seqgym.training.options import DATA_ENV, DEFAULT_ENV, TrainOptions
 from seqgym.training.recipes import WARM_START_AGENT, Recipe, load_recipe, overlay
 from seqgym.training.run import Run
 from seqgym.training.schedule import Schedule
 
 WARM_START, AGENT = "warm_start", "agent"
-_ENV_OPTIONS = ("data", "source", "target", "metric", "tokenizer", "max_length", "labelled")
+_ENV_OPTIONS = (
+    *("data", "source", "target", "metric", "tokenizer", "prompt", "max_length", "labelled"),
+)
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,13 @@ class Phase:
     name: str
     """WARM_START or AGENT."""
     agent: str
-    kind: type[Agent]
+    kind: Kind
     settings: Any
     schedule: Schedule
 
     def to_table(self) -> dict[str, Any]:
-        return {"name": self.agent, **asdict(self.settings), **asdict(self.schedule)}
+        schedule = {k: v for k, v in asdict(self.schedule).items() if k not in self.kind.lacks}
+        return {"name": self.agent, **schedule, **asdict(self.settings)}
 
 
 @dataclass(frozen=True)
@@ -73,20 +77,22 @@ def make_plan(options: TrainOptions, init_weights: str = "final") -> Plan:
     device = choose_device(options.device)
     init = None if options.init is None else Run(options.init, init_weights, device="cpu")
     env_id, values = _environment(options, init)
-    recipe, spec_keys = load_recipe(options.agent, env_id)
+    models = [init.architecture.to_table()] if init else []
+    models += [parse_model(options.model)] if options.model else []
+    recipe, spec_keys = load_recipe(options.agent, env_id, models)
     _merge(spec_keys, "reward", options.reward, "--reward")
     _merge(spec_keys, "reward", _as_keys(options.env_options).get("reward"), "--env-options")
     _merge(spec_keys, "updates", options.updates, "--updates")
     overlay(recipe.keys, spec_keys)
     agent, reward = _agent(recipe)
+    architecture = Architecture.from_table(
+        recipe.model, init.architecture.original if init else None
+    )
+    values |= _tokenizer(values, architecture, options)
     keywords, source = parse_keywords(values | ({"reward": reward} if reward else {}))
 
     if init:
-        recipe.model, recipe.warm_start["updates"] = init.architecture.to_table(), 0
-    if options.model:
-        name, keys = parse_spec(options.model)
-        recipe.choose_model({"name": name, **keys})
-    architecture = Architecture.from_table(recipe.model)
+        recipe.warm_start["updates"] = 0
     warm_start = _warm_start(recipe.warm_start, options)
 
     rules = load_rules(keywords, source)
@@ -112,7 +118,8 @@ def make_plan(options: TrainOptions, init_weights: str = "final") -> Plan:
 def _agent(recipe: Recipe) -> tuple[Phase, RewardTiming | None]:
     kind = recipe.kind
     own = {field.name for field in fields(kind.Settings)}
-    if taken := own & {"name", "reward", *(field.name for field in fields(Schedule))}:
+    taken = own & {"name", "reward", *(field.name for field in fields(Schedule))}
+    if taken and not issubclass(kind, ForeignAgent):  # Its batch_size has its library's meaning.
         raise UsageError(
             f"Rename {' and '.join(sorted(taken))} in the Settings of {recipe.agent}: "
             "every agent has such a key already, with a meaning of its own."
@@ -147,6 +154,20 @@ def _environment(options: TrainOptions, init: Run | None) -> tuple[str, dict[str
     return env_id, values
 
 
+def _tokenizer(
+    values: Mapping[str, Any], architecture: Architecture, options: TrainOptions
+) -> dict[str, str]:
+    """A Hugging Face model brings its own, unless one is asked for. That one must then match."""
+    given, chosen = _as_keys(options.env_options), values.get("tokenizer", "")
+    if is_pretrained(chosen):
+        return {"tokenizer": located(chosen)}
+    if architecture.is_pretrained and not (options.tokenizer or "tokenizer" in given):
+        return {"tokenizer": architecture.name}
+    if (options.prompt or "prompt" in given) and not architecture.is_pretrained:
+        raise UsageError("A prompt would have no effect: it needs --model hf:NAME_OR_PATH.")
+    return {}
+
+
 def _warm_start(keys: dict[str, Any], options: TrainOptions) -> Phase | None:
     given = _as_keys(options.warm_start)
     _merge(given, "updates", options.warm_start_updates, "--warm-start-updates")
@@ -166,12 +187,7 @@ def _fitted(phase: Phase, rules: Rules, keywords: Keywords) -> Phase:
 
 
 def _check_init(init: Run, architecture: Architecture, rules: Rules) -> None:
-    task = rules.task
-    if init.tokenizers != (task.source_tokenizer, task.target_tokenizer):
-        raise UsageError(
-            f"The tokenizers of {init.folder} ({init.environment[0]}) are not this environment's. "
-            "--init needs the same training data and tokenizer as that run had."
-        )
+    init.require_tokenizers(rules.task.source_tokenizer, rules.task.target_tokenizer)
     if architecture != init.architecture:
         raise UsageError(f"The model comes from {init.folder}: leave out --model.")
 

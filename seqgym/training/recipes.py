@@ -3,17 +3,17 @@
 import os
 import re
 import warnings
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from pathlib import Path
 from typing import Any
 
-from seqgym.agents.base import Agent
-from seqgym.agents.registry import AGENTS, find_agent
 from seqgym.envs.cards import descriptions
 from seqgym.errors import UsageError, unknown
+from seqgym.huggingface import is_pretrained
 from seqgym.settings import checked, parse_keys, parse_spec
 from seqgym.storage import catalogue, read_toml
+from seqgym.training.foreign import NAMES, Kind, find_kind
 from seqgym.training.schedule import Schedule
 
 WARM_START_AGENT = "mle"
@@ -24,15 +24,17 @@ class Recipe:
     """Unchecked keys, gathered layer by layer."""
 
     agent: str
-    kind: type[Agent]
+    kind: Kind
+    is_pretrained: bool
     keys: dict[str, Any] = field(default_factory=dict)
     model: dict[str, Any] = field(default_factory=dict)
     warm_start: dict[str, Any] = field(default_factory=dict)
 
     def add(self, table: Mapping[str, Any], env_id: str) -> None:
-        """Lay a recipe file's general keys, then those for the environment, over these."""
+        """Lay a recipe file's keys over these: in general, for the environment, for the model."""
         keys = dict(table)
         by_env = checked("env", keys.pop("env", {}), Mapping)
+        for_pretrained = checked("pretrained", keys.pop("pretrained", {}), Mapping)
         self.choose_model(checked("model", keys.pop("model", {}), Mapping))
         overlay(self.warm_start, checked("warm_start", keys.pop("warm_start", {}), Mapping))
         overlay(self.keys, keys)
@@ -44,6 +46,8 @@ class Recipe:
                 # Not an error: it may be a card's id, which is known only when that card is used.
                 problem = unknown("environment", name, known)
                 warnings.warn(f"A table of the recipe is not used. {problem}", stacklevel=2)
+        if for_pretrained and self.is_pretrained:
+            self.add(for_pretrained, env_id)
 
     def choose_model(self, table: Mapping[str, Any]) -> None:
         """Another model's keys do not carry over."""
@@ -58,24 +62,37 @@ def overlay(keys: dict[str, Any], above: Mapping[str, Any]) -> None:
     keys.update(above)
 
 
-def load_recipe(spec: str | os.PathLike | type, env_id: str) -> tuple[Recipe, dict[str, str]]:
-    """The recipe that an agent spec names, and the spec's own keys.
+def load_recipe(
+    spec: str | os.PathLike | type, env_id: str, models: Sequence[Mapping[str, Any]] = ()
+) -> tuple[Recipe, dict[str, str]]:
+    """The recipe that an agent spec names, with `models` chosen last, and the spec's own keys.
 
     The model and the warm start come from `mle`'s recipe, so that all agents start alike. Then
     comes the agent's recipe, then the user's file.
     """
     name, users, keys = (spec, {}, {}) if isinstance(spec, type) else _parse(os.fspath(spec))
-    recipe = Recipe(*find_agent(name))
+    # Which model it is decides which tables count, and is known only when all have been read.
+    recipe = _layered(Recipe(*find_kind(name), False), env_id, users, models)
+    if is_pretrained(recipe.model["name"]):
+        recipe = _layered(Recipe(recipe.agent, recipe.kind, True), env_id, users, models)
+    return recipe, keys
+
+
+def _layered(
+    recipe: Recipe, env_id: str, users: Mapping[str, Any], models: Sequence[Mapping[str, Any]]
+) -> Recipe:
     recipe.add(_shipped(WARM_START_AGENT), env_id)
     recipe.keys.clear()
-    if recipe.agent in AGENTS:
+    if recipe.agent in NAMES:
         recipe.add(_shipped(recipe.agent), env_id)
     else:  # A user's class borrows a schedule.
         recipe.add(_shipped(WARM_START_AGENT if recipe.kind.imitates else "reinforce"), env_id)
         schedule = {field.name for field in fields(Schedule)}
         recipe.keys = {key: value for key, value in recipe.keys.items() if key in schedule}
     recipe.add(users, env_id)
-    return recipe, keys
+    for table in models:
+        recipe.choose_model(table)
+    return recipe
 
 
 def _parse(spec: str) -> tuple[str, dict[str, Any], dict[str, str]]:

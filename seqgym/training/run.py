@@ -11,14 +11,19 @@ from typing import Any, Literal
 import torch
 
 from seqgym.data.examples import SPLITS, SplitName, clean
-from seqgym.data.tokenizers import Tokenizer, tokenizer_from_json
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.data.vocabularies import tokenizer_from_json
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import decode_texts
 from seqgym.envs.keywords import parse_keywords
 from seqgym.errors import UsageError
+from seqgym.huggingface import MissingExtraError
 from seqgym.metrics.registry import MetricFunction, make_metric
+from seqgym.models.pretrained import PretrainedModel
+from seqgym.models.pretrained_files import export
 from seqgym.models.registry import Architecture
 from seqgym.settings import Count, checked, choose
+from seqgym.storage import folder_written_atomically
 from seqgym.training import folder as files
 from seqgym.training.devices import choose_device
 from seqgym.training.evaluation import evaluate
@@ -46,12 +51,16 @@ class Run:
             self.tokenizers: tuple[Tokenizer, ...] = tuple(
                 tokenizer_from_json((self.folder / name).read_bytes()) for name in files.TOKENIZERS
             )
-            self.architecture = Architecture.from_table(self.config["model"])
+            self.architecture = Architecture.from_table(
+                self.config["model"], self.folder / files.PRETRAINED
+            )
             with torch.random.fork_rng([]):
                 self.model = self.architecture.make(*self.tokenizers)
             self.model.load_state_dict(read_tensors(self._weights)[0])
             max_length = checked("max_length", self.config["env"]["max_length"], Count)
             self._hashes = {name: self.config["hashes"][name] for name in SPLITS}
+        except MissingExtraError:
+            raise
         except (OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
             reason = " ".join(str(error).split())[:300]
             raise UsageError(f"The run folder {self.folder} is damaged: {reason}") from error
@@ -73,6 +82,14 @@ class Run:
             raise UsageError(
                 f"The metric of {self.folder} was a Python function, which is not saved with it. "
                 "Give it again with metric=, or name another, as in --metric bleu."
+            )
+
+    def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
+        if self.tokenizers != (source, target):
+            raise UsageError(
+                f"The tokenizers of {self.folder} ({self.environment[0]}) are not this "
+                "environment's. Starting from a run needs the same training data, tokenizer and "
+                "prompt as it had."
             )
 
     @property
@@ -125,3 +142,20 @@ class Run:
         examples = corpus.splits[split][: None if limit == "all" else limit]
         scoring = make_metric(keywords.metric)
         return evaluate(self._policy, self.tokenizers[0], examples, scoring, beam).scores
+
+    def export(self, folder: str | os.PathLike) -> Path:
+        """Write the model and its tokenizer to a new folder, which `from_pretrained` loads."""
+        if not isinstance(self.model, PretrainedModel):
+            raise UsageError(
+                f"The model of {self.folder} is seqgym's own {self.architecture.name}, which "
+                "transformers cannot load. Only a run trained with --model hf:... is exported."
+            )
+        out = Path(folder).expanduser().absolute()
+        if not files.is_free(out):
+            raise UsageError(f"{out} already exists and is not empty. Choose another folder.")
+        try:
+            with folder_written_atomically(out) as partial:
+                export(self.model, self._policy.max_length, partial)
+        except OSError as error:
+            raise UsageError(f"Cannot write to {out}: {error.strerror}.") from None
+        return out

@@ -6,8 +6,9 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.errors import UsageError
+from seqgym.models.pretrained_files import save_network
 from seqgym.printing import one_line
-from seqgym.storage import write_atomically
+from seqgym.storage import folder_written_atomically, write_atomically
 from seqgym.training import folder as files
 from seqgym.training.display import Display
 from seqgym.training.evaluation import Evaluation, evaluate
@@ -18,6 +19,8 @@ from seqgym.training.run import Run
 from seqgym.training.tensors import Tensors, read_tensors, serialize, snapshot
 from seqgym.training.trainer import Record, Trainer
 from seqgym.training.workbench import WarmStart, Workbench
+
+_Checkpoint = tuple[Tensors, int]  # Weights, and the update that gave them.
 
 
 def run_training(options: TrainOptions) -> Run:
@@ -60,29 +63,47 @@ class Runner:
         self._plan, self._task, self._model = bench.plan, bench.plan.rules.task, bench.model
 
     def run(self) -> None:
-        validate = self._bench.validate
+        warm = self._begin()
+        trainer = self._train(self._plan.agent)
+        final, last = (trainer.best, trainer.best_update), (snapshot(self._model), trainer.update)
+        self._finish(warm, final, last, trainer.records)
+
+    def adopt(self, weights: Tensors, updates: int) -> None:
+        """Fill the folder for weights that were trained elsewhere, from the plan's warm start."""
+        warm = self._begin()
+        self._model.load_state_dict(weights)
+        self._log.add(AGENT, [{"update": updates, **self._bench.validate()[0]}])
+        self._finish(warm, (weights, updates), (weights, updates), [])
+
+    def _begin(self) -> WarmStart:
+        """Write what makes the folder self-contained, and bring the model to its warm start."""
         size = sum(parameter.numel() for parameter in self._model.parameters())
         self._display.opening(self._folder, size)
         tokenizers = (self._task.source_tokenizer, self._task.target_tokenizer)
         for name, tokenizer in zip(files.TOKENIZERS, tokenizers, strict=True):
             write_atomically(self._folder / name, tokenizer.to_json())
+        architecture, original = self._plan.architecture, self._folder / files.PRETRAINED
+        if architecture.is_pretrained and not original.is_dir():
+            with folder_written_atomically(original) as partial:
+                save_network(architecture.load_original(), partial)
 
-        warm, notes = self._warm_start()
-        self._model.load_state_dict(warm)
-        start, _ = validate()
-        self._log.add(AGENT, [{"update": 0, **start, "seconds": 0.0}])
-        trainer = self._train(self._plan.agent)
+        warm = self._warm_start()
+        self._model.load_state_dict(warm.weights)
+        self._log.add(AGENT, [{"update": 0, **self._bench.validate()[0], "seconds": 0.0}])
+        return warm
 
-        last = snapshot(self._model)
-        write_atomically(self._folder / files.WEIGHTS["final"], serialize(trainer.best))
-        write_atomically(self._folder / files.WEIGHTS["last"], serialize(last))
-        self._log.plot(validate.criterion)
+    def _finish(
+        self, warm: WarmStart, final: _Checkpoint, last: _Checkpoint, records: list[Record]
+    ) -> None:
         checkpoints = {
-            "warm_start": (warm, notes["update"]),
-            "final": (trainer.best, trainer.best_update),
-            "last": (last, trainer.update),
+            WARM_START: (warm.weights, warm.notes["update"]),
+            "final": final,
+            "last": last,
         }
-        logs = {WARM_START: notes["log"], AGENT: trainer.records}
+        for name in ("final", "last"):
+            write_atomically(self._folder / files.WEIGHTS[name], serialize(checkpoints[name][0]))
+        self._log.plot(self._bench.validate.criterion)
+        logs = {WARM_START: warm.notes["log"], AGENT: records}
         self._report(checkpoints, {k: log[-1]["seconds"] if log else 0 for k, log in logs.items()})
 
     def _warm_start(self) -> WarmStart:
@@ -128,11 +149,10 @@ class Runner:
             self._bench.policy, self._task.source_tokenizer, examples, self._plan.rules.metric
         )
 
-    def _report(
-        self, checkpoints: dict[str, tuple[Tensors, int]], seconds: dict[str, float]
-    ) -> None:
+    def _report(self, checkpoints: dict[str, _Checkpoint], seconds: dict[str, float]) -> None:
         """Only here is the test split read. `result.json` comes last and marks the run finished."""
-        result: dict[str, Any] = {"env": self._plan.env_id, "agent": self._plan.agent.agent}
+        agent = self._bench.config["agent"]["name"]
+        result: dict[str, Any] = {"env": self._plan.env_id, "agent": agent}
         outputs = {}
         for name, (weights, update) in checkpoints.items():
             if name != "last" or update != result["final"]["update"]:

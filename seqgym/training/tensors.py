@@ -1,6 +1,7 @@
 """Tensors and JSON notes in one safetensors file. Nothing here runs a pickle."""
 
 import json
+from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -8,6 +9,7 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
+from torch.optim import Optimizer
 
 from seqgym.errors import UsageError
 
@@ -42,3 +44,19 @@ def under_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:
     """The inverse of `with_prefix`, leaving out the tensors under other prefixes."""
     start = f"{prefix}."
     return {name[len(start) :]: value for name, value in tensors.items() if name.startswith(start)}
+
+
+def moments(optimizer: Optimizer) -> Tensors:
+    """What an optimizer keeps for each weight, under the prefix `optimizer`."""
+    tensors: Tensors = {}
+    for number, state in optimizer.state_dict()["state"].items():
+        tensors |= with_prefix(f"optimizer.{number}", state)
+    return tensors
+
+
+def load_moments(optimizer: Optimizer, tensors: Mapping[str, Tensor]) -> None:
+    state: dict[int, Tensors] = defaultdict(dict)
+    for key, value in under_prefix("optimizer", tensors).items():
+        number, name = key.split(".")
+        state[int(number)][name] = value
+    optimizer.load_state_dict(optimizer.state_dict() | {"state": state})

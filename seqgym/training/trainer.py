@@ -10,6 +10,7 @@ import torch
 from seqgym.agents.base import Agent
 from seqgym.training.devices import seeded
 from seqgym.training.evaluation import Validator
+from seqgym.training.foreign import ForeignAgent
 from seqgym.training.learner import Learner, Log
 from seqgym.training.probe import Probe
 from seqgym.training.schedule import Schedule, batches
@@ -24,14 +25,15 @@ class Trainer:
 
     An update's batch and random numbers follow from the seed and its number. So the weights and the
     optimizer's state are all that must be saved for a resumed phase to equal an unbroken one.
+    A foreign agent goes on from those too, but with new episodes.
     """
 
     def __init__(
-        self, agent: Agent, schedule: Schedule, seed: list[int], validate: Validator
+        self, agent: Agent | ForeignAgent, schedule: Schedule, seed: list[int], validate: Validator
     ) -> None:
         self.agent, self.schedule = agent, schedule
         self._seed, self._validate = seed, validate
-        self._learner = Learner(agent, schedule)
+        self._learner = agent if isinstance(agent, ForeignAgent) else Learner(agent, schedule)
         self._probe = None if agent.imitates else Probe(agent.policy, agent.world)
         self.update = 0
         """How many updates have been made."""
@@ -44,15 +46,13 @@ class Trainer:
 
     def run(self, after_update: Callable[[Record | None], None]) -> None:
         """Make the remaining updates. After one that is evaluated, `state` may be saved."""
-        world, schedule = self.agent.world, self.schedule
-        pool, seed = self.agent.pool, [*self._seed, 0]
-        order = batches(pool, world.sources.lengths, schedule.batch_size, seed, self.update)
+        world, schedule, learn = self.agent.world, self.schedule, self._learning()
         start = time.perf_counter() - (self.records[-1]["seconds"] if self.records else 0)
         logs: list[Log] = []
         while self.update < schedule.updates:
             self.update += 1
             with seeded([*self._seed, 1, self.update], world.device):
-                logs += self._learner.learn(world.batch(next(order)), self.update)
+                logs += learn(self.update)
             is_evaluated, record = schedule.is_evaluated(self.update), None
             if is_evaluated or self.update % LOG_EVERY == 0:
                 record = {"update": self.update, **_means(logs)}
@@ -62,6 +62,15 @@ class Trainer:
                 self.records.append(record)
                 logs.clear()
             after_update(record)
+
+    def _learning(self) -> Callable[[int], list[Log]]:
+        """The function that makes each of the remaining updates."""
+        learner, world = self._learner, self.agent.world
+        if isinstance(learner, ForeignAgent):
+            return learner.learn
+        pool, size, seed = learner.agent.pool, self.schedule.batch_size, [*self._seed, 0]
+        order = batches(pool, world.sources.lengths, size, seed, self.update)
+        return lambda update: learner.learn(world.batch(next(order)), update)
 
     def _evaluate(self) -> Record:
         record, merit = self._validate()

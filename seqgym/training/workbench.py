@@ -12,6 +12,7 @@ from seqgym.training.agreement import check_agreement
 from seqgym.training.config import describe, warm_start_key
 from seqgym.training.devices import seeded
 from seqgym.training.evaluation import Validator
+from seqgym.training.foreign import ForeignAgent
 from seqgym.training.plan import AGENT, WARM_START, Phase, Plan
 from seqgym.training.tensors import Tensors, read_tensors, serialize
 from seqgym.training.trainer import Trainer
@@ -30,6 +31,7 @@ class Workbench:
         self.plan, task = plan, plan.rules.task
         with seeded([plan.seed, _STREAMS["model"]], plan.device):
             model = plan.architecture.make(task.source_tokenizer, task.target_tokenizer)
+        model.require_room(task.longest_source, task.max_length)
         if plan.init:
             model.load_state_dict(plan.init.model.state_dict())
         self.model = model.to(plan.device)
@@ -37,22 +39,33 @@ class Workbench:
         self.world = World(plan.rules, task.labelled(plan.keywords.labelled), plan.device)
         valid = task.split("valid")[: plan.eval_examples]
         self.validate = Validator(self.policy, task.source_tokenizer, valid, plan.rules.metric)
-        self.config = describe(plan)
+        self.config = describe(plan, model)
         key = warm_start_key(self.config) if plan.warm_start else None
         self._cached = cache_folder() / "warm-starts" / f"{key}.safetensors" if key else None
 
     def agent(self, phase: Phase, world: World | None = None) -> Agent:
         """A new agent, for which the model as it is now is the warm start."""
+        if issubclass(phase.kind, ForeignAgent):
+            raise UsageError(
+                f"{phase.agent} takes its gradients inside {phase.kind.library}, where they cannot "
+                "be measured. Use one of seqgym's own agents, such as ppo or a2c."
+            )
         with seeded([self.plan.seed, _STREAMS[phase.name]], self.plan.device):
             agent = phase.kind(phase.settings, self.policy, world or self.world)
         return agent.to(self.plan.device)
 
     def trainer(self, phase: Phase) -> Trainer:
         seed = [self.plan.seed, _STREAMS[phase.name]]
-        return Trainer(self.agent(phase), phase.schedule, seed, self.validate)
+        if not issubclass(phase.kind, ForeignAgent):
+            return Trainer(self.agent(phase), phase.schedule, seed, self.validate)
+        with seeded(seed, self.plan.device):
+            agent = phase.kind(phase.settings, self.policy, self.world, phase.schedule)
+        return Trainer(agent, phase.schedule, seed, self.validate)
 
     def check(self, phase: Phase, world: World | None = None) -> None:
         """Find what is wrong with an agent before the warm start, and not after it."""
+        if issubclass(phase.kind, ForeignAgent):
+            return
         with seeded([self.plan.seed, _STREAMS["check"]], self.plan.device):
             check_agreement(self.agent(phase, world))
 

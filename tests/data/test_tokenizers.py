@@ -5,8 +5,7 @@ import pytest
 
 from seqgym import UsageError
 from seqgym.data import vocabularies
-from seqgym.data.tokenizers import tokenizer_from_json
-from seqgym.data.vocabularies import VOCABULARIES, parse_vocabulary
+from seqgym.data.vocabularies import VOCABULARIES, parse_vocabulary, tokenizer_from_json
 
 TEXTS = ["The cat sat.", "ﬁve ½ ＡＢ café 😀", "他喜欢水。", "a <s> </s> <unk> b", "x" * 70_000]
 

@@ -1,0 +1,76 @@
+"""Naming Hugging Face models, and reaching the optional libraries that load them."""
+
+import importlib
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqgym.errors import UsageError
+
+PREFIX = "hf:"
+_HUB_NAME = re.compile(r"\w[\w.-]*(/\w[\w.-]*)?")
+
+
+class MissingExtraError(UsageError):
+    """The hf extra is not installed."""
+
+
+def is_pretrained(spec: object) -> bool:
+    return isinstance(spec, str) and spec.startswith(PREFIX)
+
+
+def located(spec: str) -> str:
+    """`hf:NAME_OR_PATH` with a folder made absolute, so that it means the same from anywhere."""
+    name = spec.removeprefix(PREFIX).strip()
+    if not name:
+        raise UsageError("Write a model's name or folder after hf:, as in hf:google-t5/t5-small.")
+    folder = Path(name).expanduser()
+    return PREFIX + (str(folder.resolve()) if folder.is_dir() else name)
+
+
+def library(name: str) -> Any:
+    """The module `transformers` or `peft`."""
+    try:
+        return importlib.import_module(name)
+    except ImportError as error:
+        raise MissingExtraError(
+            f"Hugging Face models need {name}, which cannot be imported ({error}). "
+            "Install seqgym with its hf extra: pip install '.[hf]' in its folder."
+        ) from None
+
+
+@contextmanager
+def quietly() -> Iterator[Any]:
+    """`transformers`, without the progress bars that it draws for each load and save."""
+    transformers = library("transformers")
+    logging = transformers.utils.logging
+    previous = logging.set_tqdm_hook(
+        lambda make, args, keys: make(*args, **keys | {"disable": True})
+    )
+    try:
+        yield transformers
+    finally:
+        logging.set_tqdm_hook(previous)
+
+
+def load(auto_class: str, spec: str, **options: Any) -> Any:
+    """`from_pretrained` of a class such as `AutoTokenizer`. No code that a model names is run."""
+    name = located(spec).removeprefix(PREFIX)
+    with quietly() as transformers:
+        if not (Path(name).is_dir() or _HUB_NAME.fullmatch(name)):
+            raise UsageError(f"Cannot load the Hugging Face model {name}: there is no such folder.")
+        try:
+            loader = getattr(transformers, auto_class)
+            return loader.from_pretrained(name, trust_remote_code=False, **options)
+        except Exception as error:  # Each file format and each network fault has its own class.
+            reason = " ".join(str(error).split())[:300]
+            advice = (
+                "The folder must hold a model and its tokenizer, as save_pretrained writes them."
+                if Path(name).is_dir()
+                else "Check the name and the connection, or give the path of a folder."
+            )
+            raise UsageError(
+                f"Cannot load the Hugging Face model {name}. {advice} ({reason})"
+            ) from error

@@ -1,0 +1,80 @@
+"""Corpus BLEU in SB3's log."""
+
+import inspect
+from typing import Any
+
+import numpy as np
+from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.callbacks import BaseCallback
+
+from seqgym.data.examples import SplitName, sources_of
+from seqgym.decoding.text import decode_texts
+from seqgym.envs.keywords import Rules, load_rules, parse_keywords
+from seqgym.envs.views import ObservedEpisodes
+from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
+from seqgym.sb3.vec_env import environment_of
+from seqgym.settings import Count, checked
+from seqgym.training.evaluation import corpus_scores
+
+_ROWS = 256
+
+
+class BleuCallback(BaseCallback):
+    """Decodes a split greedily and logs `eval/bleu`, `eval/reward` and the environment's metric.
+
+    It does so when training starts, when it ends, and every `eval_freq` timesteps between.
+    """
+
+    def __init__(
+        self, eval_freq: int = 10_000, split: SplitName = "valid", eval_examples: int | None = None
+    ) -> None:
+        super().__init__()
+        self._every = checked("eval_freq", eval_freq, Count)
+        self._split = checked("split", split, SplitName)
+        self._limit = checked("eval_examples", eval_examples, Count | None)
+        self.history: list[dict[str, Any]] = []
+        """For each evaluation, its `timesteps` and its scores as in `result.json`."""
+
+    def _on_training_start(self) -> None:
+        _, keywords = environment_of(self.model.get_env())
+        self._rules = load_rules(*parse_keywords(keywords | {"split": self._split}))
+        self._evaluate()
+
+    def _on_step(self) -> bool:
+        if self.num_timesteps // self._every > self.history[-1]["timesteps"] // self._every:
+            self._evaluate()
+        return True
+
+    def _on_training_end(self) -> None:
+        self._evaluate()
+
+    def _evaluate(self) -> None:
+        examples, policy = self._rules.examples[: self._limit], self.model.policy
+        if isinstance(policy, SequencePolicy | SequenceQPolicy):
+            reader = policy.reader
+            outputs = decode_texts(reader.policy, reader.source_tokenizer, sources_of(examples))
+        else:
+            batches = np.array_split(np.arange(len(examples)), -(-len(examples) // _ROWS))
+            outputs = [text for batch in batches for text in _play(self.model, self._rules, batch)]
+        scores = corpus_scores(outputs, examples, self._rules.metric)
+        self.history.append({"timesteps": self.num_timesteps, **scores})
+        for name, value in scores.items():
+            if isinstance(value, float):
+                self.logger.record(f"eval/{name}", value)
+        self.logger.record("time/total_timesteps", self.num_timesteps, exclude="tensorboard")
+        self.logger.dump(self.num_timesteps)
+
+
+def _play(model: BaseAlgorithm, rules: Rules, indices: np.ndarray) -> list[str]:
+    """The outputs of any policy, through its `predict`."""
+    episodes, tokenizer = ObservedEpisodes(rules, len(indices)), rules.task.target_tokenizer
+    episodes.reset(np.arange(len(indices)), indices)
+    is_masked = "action_masks" in inspect.signature(model.predict).parameters
+    while len(rows := np.flatnonzero(~episodes.over)):
+        observations = {name: array[rows] for name, array in episodes.observe().items()}
+        masks: Any = (
+            {"action_masks": np.tile(tokenizer.allowed, (len(rows), 1))} if is_masked else {}
+        )
+        episodes.step(rows, model.predict(observations, deterministic=True, **masks)[0])
+    written = zip(episodes.prefixes.tolist(), episodes.lengths, strict=True)
+    return [tokenizer.decode(prefix[:length]) for prefix, length in written]

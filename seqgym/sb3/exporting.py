@@ -1,0 +1,87 @@
+"""From a model that SB3 has trained to a run folder."""
+
+import os
+import warnings
+from contextlib import closing
+from importlib.metadata import version
+from numbers import Real
+from pathlib import Path
+from typing import Any
+
+from stable_baselines3.common.base_class import BaseAlgorithm
+
+from seqgym.errors import UsageError
+from seqgym.sb3.origins import Origin, tokenizers_of
+from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
+from seqgym.sb3.vec_env import environment_of
+from seqgym.settings import build
+from seqgym.training import folder as files
+from seqgym.training.display import Display
+from seqgym.training.logs import RunLog
+from seqgym.training.options import TrainOptions
+from seqgym.training.plan import make_plan
+from seqgym.training.run import Run
+from seqgym.training.runner import Runner
+from seqgym.training.tensors import snapshot
+from seqgym.training.workbench import Workbench
+
+_RECORDED = (
+    *("n_envs", "n_steps", "batch_size", "n_epochs", "learning_rate", "gamma", "gae_lambda"),
+    *("ent_coef", "vf_coef", "max_grad_norm", "target_kl", "buffer_size", "gradient_steps"),
+)
+
+
+def export(model: BaseAlgorithm, out: str | os.PathLike, eval_examples: int | None = None) -> Run:
+    """Write the policy as it is now to a new run folder, with its validation and test scores."""
+    policy = getattr(model, "policy", None)
+    if not isinstance(policy, SequencePolicy | SequenceQPolicy) or not policy.reader.origin:
+        raise UsageError(
+            "export takes a model, such as PPO(...), whose policy is SequencePolicy or "
+            "SequenceQPolicy. The others have layers that a run folder has no place for."
+        )
+    folder = Path(out).expanduser()
+    if not files.is_free(folder):
+        raise UsageError(f"{folder} already exists and is not empty. Choose another folder.")
+    env_id, keywords = environment_of(model.get_env())
+    if (split := keywords.pop("split", "train")) != "train":
+        warnings.warn(
+            f"The model's environment plays the split {split}. If it was trained there, the scores "
+            "of this run are not held out.",
+            stacklevel=2,
+        )
+    options = _start(policy.reader.origin) | {
+        "env": env_id,
+        "env_options": keywords,
+        "eval_examples": eval_examples,
+        "seed": model.seed or 0,
+        "device": str(model.device),
+    }
+    plan = make_plan(build(TrainOptions, options, "export"))
+    task = plan.rules.task
+    if (task.source_tokenizer, task.target_tokenizer) != tokenizers_of(model.observation_space):
+        raise UsageError("The tokenizers of the model's environment are not those of its policy.")
+    bench = Workbench(plan)
+    agent = {"name": type(model).__name__, "timesteps": model.num_timesteps, "split": split}
+    agent |= {key: value for key in _RECORDED if isinstance(value := vars(model).get(key), Real)}
+    bench.config["agent"] = agent
+    bench.config["versions"]["stable-baselines3"] = version("stable-baselines3")
+    with files.claim(folder, "", bench.config, False), closing(RunLog(folder)) as log:
+        runner = Runner(bench, folder, log, Display(plan, bench.validate.criterion, quiet=True))
+        runner.adopt(snapshot(policy.reader.model), model._n_updates)
+    return Run(folder, device=str(model.device))
+
+
+def _start(origin: Origin) -> dict[str, Any]:
+    """The options of a run whose warm start is what the policy started from."""
+    if origin.run:
+        if not origin.run.exists():
+            raise UsageError(
+                f"The policy started from {origin.run}, which is its warm start and is not there. "
+                "Load the model with custom_objects={'policy_kwargs': {'init': WHERE_IT_IS_NOW}}."
+            )
+        return {"init": origin.run}
+    table = origin.architecture.to_table()
+    keys = ",".join(
+        f"{k}={value}" for k, value in table.items() if k != "name" and value is not None
+    )
+    return {"model": table["name"] + (f":{keys}" if keys else ""), "warm_start_updates": 0}

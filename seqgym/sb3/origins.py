@@ -1,0 +1,89 @@
+"""From a policy's `init` and `model` to the model that it starts with."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from gymnasium import spaces
+
+from seqgym import huggingface
+from seqgym.data.pretrained import PretrainedTokenizer
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.errors import UsageError
+from seqgym.models.base import Model
+from seqgym.models.registry import Architecture, parse_model
+from seqgym.training import folder as files
+from seqgym.training.run import Run
+
+
+@dataclass(frozen=True)
+class Origin:
+    architecture: Architecture
+    run: Path | None = None
+    """The run folder that gave the first weights."""
+    is_gone: bool = False
+    """The folder is there no longer, so the weights are random until saved ones are loaded."""
+
+
+def tokenizers_of(space: spaces.Space) -> tuple[Tokenizer, Tokenizer]:
+    if not hasattr(space, "tokenizers"):
+        raise UsageError(
+            "This policy needs the observations of a seqgym environment as they are. Leave out "
+            "any wrapper that changes them, and give VecNormalize norm_obs=False."
+        )
+    return space.tokenizers
+
+
+def build_model(
+    space: spaces.Space, init: str | os.PathLike | None, model: str | None
+) -> tuple[Model, Origin]:
+    """`init` is a run folder or a Hugging Face model. Without it, `model` has random weights."""
+    tokenizers = tokenizers_of(space)
+    if init is not None and model is not None:
+        raise UsageError(f"The model comes from init={init!s}: leave out model.")
+    if init is None:
+        table = parse_model(model or "transformer")
+    elif name := _pretrained_name(os.fspath(init), tokenizers[1], space):
+        table = parse_model(name)
+    else:
+        return _from_run(os.fspath(init), space)
+    architecture = Architecture.from_table(table)
+    return architecture.make(*tokenizers), Origin(architecture)
+
+
+def _pretrained_name(init: str, target: Tokenizer, space: spaces.Space) -> str | None:
+    """`hf:` may be left out where nothing else can be meant."""
+    if huggingface.is_pretrained(init):
+        return init
+    folder = Path(init).expanduser()
+    if (folder / files.CONFIG).exists() or init in _runs_seen(space):
+        return None
+    is_named = isinstance(target, PretrainedTokenizer) and not folder.exists()
+    return huggingface.PREFIX + init if is_named or (folder / "config.json").exists() else None
+
+
+def _from_run(init: str, space: spaces.Space) -> tuple[Model, Origin]:
+    tokenizers, folder = tokenizers_of(space), Path(init).expanduser()
+    if not folder.exists() and init in _runs_seen(space):
+        path, table = _runs_seen(space)[init]
+        folder = Path(path)
+        if not (folder.exists() or huggingface.is_pretrained(table["name"])):
+            architecture = Architecture.from_table(table)
+            return architecture.make(*tokenizers), Origin(architecture, folder, is_gone=True)
+    if not folder.exists():
+        raise UsageError(
+            f"There is no run folder {folder}. For a Hugging Face model write init='hf:{init}'."
+        )
+    run = Run(folder, device="cpu")
+    run.require_tokenizers(*tokenizers)
+    _runs_seen(space)[init] = (str(run.folder), run.architecture.to_table())
+    return run.model, Origin(run.architecture, run.folder)
+
+
+def _runs_seen(space: spaces.Space) -> dict[str, tuple[str, dict]]:
+    """The absolute path and the model of each `init` that was opened for this space.
+
+    SB3 saves the space, and builds the policy again before it loads the weights. With this note it
+    can do so from another folder, or on another machine.
+    """
+    return vars(space).setdefault("runs_seen", {})

@@ -1,0 +1,122 @@
+"""The native `VecEnv`. It gives what a `DummyVecEnv` of single environments would."""
+
+import os
+from typing import Any
+
+import numpy as np
+from gymnasium.envs.registration import EnvSpec
+from numpy.typing import NDArray
+from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
+
+from seqgym.envs import cards
+from seqgym.envs.draws import ExampleDraws
+from seqgym.envs.keywords import Rules, load_rules, parse_keywords
+from seqgym.envs.views import ObservedEpisodes, require_known_options
+from seqgym.errors import UsageError
+from seqgym.settings import Count, checked
+
+
+def make_vec_env(
+    env_id: str | os.PathLike, n_envs: int = 1, seed: int | None = None, **keywords: Any
+) -> VecMonitor:
+    """`n_envs` episodes of an id or a card in one set of arrays, with the environment's keywords."""
+    env_id, values = cards.find(env_id)
+    values |= keywords.pop("env_kwargs", None) or {}  # As SB3's function of this name takes them.
+    values |= keywords
+    settings, source = parse_keywords(values)
+    spec = EnvSpec(env_id, cards.ENTRY_POINT, kwargs=values)
+    venv = SequenceVecEnv(load_rules(settings, source), n_envs, settings.render_mode, spec)
+    if seed is not None:
+        venv.seed(seed)
+        venv.action_space.seed(seed)
+    return VecMonitor(venv)
+
+
+def environment_of(venv: VecEnv | None) -> tuple[str, dict[str, Any]]:
+    """The id and the keywords behind a `VecEnv`, ours or SB3's."""
+    if venv is None:
+        raise UsageError("The model has no environment. Give it one: load(path, env=venv).")
+    spec = venv.get_attr("spec", 0)[0]
+    if spec is None or spec.entry_point != cards.ENTRY_POINT:
+        raise UsageError("Make the environment from a seqgym id, with make_vec_env or gym.make.")
+    return spec.id, {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+
+
+class SequenceVecEnv(VecEnv):
+    """A row whose episode ends starts the next one in the same step."""
+
+    def __init__(
+        self, rules: Rules, n_envs: int, render_mode: str | None = None, spec: EnvSpec | None = None
+    ) -> None:
+        self.num_envs = checked("n_envs", n_envs, Count)
+        self.task, self.render_mode, self.spec = rules.task, render_mode, spec
+        self._episodes = episodes = ObservedEpisodes(rules, self.num_envs)
+        self._draws = ExampleDraws(self.num_envs, len(rules.examples))
+        self._rows = self._actions = np.arange(self.num_envs)
+        super().__init__(self.num_envs, episodes.observation_space(), episodes.action_space())
+
+    def reset(self) -> dict[str, NDArray]:
+        for row, (seed, options) in enumerate(zip(self._seeds, self._options, strict=True)):
+            require_known_options(options, ["index"])
+            if seed is not None:
+                self._draws.seed(row, seed)
+            self._restart(self._rows[[row]], options.get("index"))
+        self._reset_seeds()
+        self._reset_options()
+        return self._episodes.observe()
+
+    def step_async(self, actions: NDArray) -> None:
+        self._actions = actions
+
+    def step_wait(self) -> tuple[dict[str, NDArray], NDArray, NDArray, list[dict[str, Any]]]:
+        episodes = self._episodes
+        rewards = episodes.step(self._rows, self._actions).astype(np.float32)
+        ended = episodes.over.copy()
+        infos: list[dict[str, Any]] = [
+            {"index": index, "TimeLimit.truncated": False} for index in episodes.indices.tolist()
+        ]
+        for row in self._rows[ended].tolist():
+            infos[row]["score"] = float(episodes.scores[row])
+            infos[row]["terminal_observation"] = episodes.observe(row)
+        self._restart(self._rows[ended])
+        return episodes.observe(), rewards, ended, infos
+
+    def _restart(self, rows: NDArray[np.int64], index: int | None = None) -> None:
+        self._episodes.reset(rows, self._draws.draw(rows) if index is None else index)
+        for row in rows.tolist():
+            self.reset_infos[row] = {"index": int(self._episodes.indices[row])}
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """`[n_envs, vocabulary]`: true for the tokens worth writing."""
+        return np.stack(self.env_method("action_masks"))
+
+    def env_method(
+        self, method_name: str, *_: Any, indices: VecEnvIndices = None, **__: Any
+    ) -> list:
+        rows = self._rows[list(self._get_indices(indices))].tolist()
+        if method_name == "action_masks":
+            return [self.task.target_tokenizer.allowed for _ in rows]
+        if method_name == "render":
+            return [self._episodes.render(row, self.render_mode) for row in rows]
+        raise UsageError(
+            f"The rows of this VecEnv have the methods action_masks and render, not {method_name}. "
+            "For environments that are objects, use the make_vec_env of Stable-Baselines3."
+        )
+
+    def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list:
+        return [getattr(self, attr_name) for _ in self._get_indices(indices)]
+
+    def set_attr(self, attr_name: str, value: Any, indices: VecEnvIndices = None) -> None:
+        raise UsageError(
+            f"The rows of this VecEnv share their settings: give {attr_name} to make_vec_env."
+        )
+
+    def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
+        return [False for _ in self._get_indices(indices)]
+
+    def get_images(self) -> list:
+        return [self._episodes.render(row, "rgb_array") for row in self._rows]
+
+    def close(self) -> None:
+        """There is nothing to release."""

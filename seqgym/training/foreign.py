@@ -1,0 +1,60 @@
+"""Agents that another library runs, and finding an agent of either kind by name."""
+
+import pkgutil
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+from seqgym.agents.base import Agent
+from seqgym.agents.registry import AGENTS, find_agent
+from seqgym.agents.rollouts import World
+from seqgym.decoding.policy import Policy
+from seqgym.errors import unknown
+from seqgym.training.learner import Log
+from seqgym.training.schedule import Schedule
+from seqgym.training.tensors import Tensors
+
+_ENTRY_POINTS = {  # Imported only when asked for, and so is their library.
+    "sb3-ppo": "seqgym.sb3.agents:Ppo",
+    "sb3-a2c": "seqgym.sb3.agents:A2c",
+    "sb3-dqn": "seqgym.sb3.agents:Dqn",
+}
+NAMES = (*AGENTS, *_ENTRY_POINTS)
+"""Every agent that has a recipe."""
+
+
+class ForeignAgent(ABC):
+    """Takes the place of an `Agent` and its `Learner`: it collects and optimizes by itself."""
+
+    Settings: ClassVar[type]
+    lacks: ClassVar[Mapping[str, str]]
+    library: ClassVar[str]
+    """The distribution whose version a run records."""
+    imitates = False
+    has_changed_model = True
+
+    def __init__(self, settings: Any, policy: Policy, world: World, schedule: Schedule) -> None:
+        self.settings, self.policy, self.world = settings, policy, world
+
+    @abstractmethod
+    def learn(self, update: int) -> list[Log]:
+        """Train `policy.model` in place, with all randomness drawn from torch's generator."""
+
+    @abstractmethod
+    def state(self) -> Tensors:
+        """What a checkpoint holds."""
+
+    @abstractmethod
+    def restore(self, tensors: Tensors) -> None: ...
+
+
+Kind = type[Agent] | type[ForeignAgent]
+
+
+def find_kind(name: str | type) -> tuple[str, Kind]:
+    """The name and the class that a name, a dotted path or a class stands for."""
+    if isinstance(name, str) and name in _ENTRY_POINTS:
+        return name, pkgutil.resolve_name(_ENTRY_POINTS[name])
+    if isinstance(name, str) and name not in NAMES and "." not in name:
+        raise unknown("agent", name, NAMES)
+    return find_agent(name)
