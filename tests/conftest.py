@@ -1,3 +1,4 @@
+import functools
 import os
 import socket
 
@@ -6,6 +7,7 @@ import torch
 
 import seqgym
 from tests.support import QUICK
+from tests.tiny_models import save_model
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -21,7 +23,9 @@ def _isolated_process(tmp_path_factory):
 
 
 @pytest.fixture(autouse=True)
-def _no_network(monkeypatch):
+def _no_network(request, monkeypatch):
+    if request.node.get_closest_marker("download"):
+        return
     resolve = socket.getaddrinfo
 
     def only_loopback(host, *args, **kwargs):
@@ -42,6 +46,17 @@ def finished_run(tmp_path_factory):
     """A short run that has learnt something. Tests must not change its folder."""
     options = QUICK | {"warm_start_updates": 120, "updates": 20}
     return seqgym.train(**options, out=tmp_path_factory.mktemp("runs") / "copy")
+
+
+@pytest.fixture(scope="session")
+def pretrained(tmp_path_factory):
+    """From a family to the spec of a tiny model, made once; from a published name to its spec."""
+
+    @functools.cache
+    def spec(name):
+        return f"hf:{name}" if "/" in name else save_model(name, tmp_path_factory.mktemp(name))
+
+    return spec
 
 
 def pytest_runtest_setup(item):

@@ -13,7 +13,7 @@ from seqgym.agents.registry import AGENTS
 from seqgym.agents.rollouts import World
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.envs import cards
-from seqgym.envs.keywords import load_rules, parse_keywords
+from seqgym.envs.keywords import Keywords, load_rules, parse_keywords
 from seqgym.models.registry import Architecture
 from seqgym.settings import build, parse_spec
 
@@ -60,6 +60,11 @@ def rules_of(env_id, **keywords):
 def world_of(env_id, labelled="all", **keywords):
     rules = rules_of(env_id, **keywords)
     return World(rules, rules.task.labelled(labelled), CPU)
+
+
+def tokenizers_for(spec, **keywords):
+    """Those of the sources and of the outputs, for a Hugging Face model."""
+    return tuple(units.learn() for units in Keywords(tokenizer=spec, **keywords).vocabularies())
 
 
 def policy_for(world, seed=0, temperature=1.0, **model_keys):

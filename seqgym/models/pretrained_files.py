@@ -90,14 +90,14 @@ def export(model: PretrainedModel, max_length: int, folder: Path) -> None:
     """Write the model with any adapters merged in, set so that `generate` decodes as we do."""
     network, target = copy.deepcopy(model.network).cpu(), model.target
     network = network.merge_and_unload() if hasattr(network, "merge_and_unload") else network
-    opening = model.opening or []
+    opening, banned = model.opening or [], {*(~target.allowed).nonzero()[0].tolist()}
     network.generation_config = huggingface.library("transformers").GenerationConfig(
         decoder_start_token_id=opening[0] if opening else None,
         forced_bos_token_id=opening[1] if opening[1:] else None,
         bos_token_id=network.generation_config.bos_token_id,
         eos_token_id=target.eos_id,
         pad_token_id=target.pad_id,
-        suppress_tokens=(~target.allowed).nonzero()[0].tolist() or None,
+        suppress_tokens=sorted(banned - {*opening[1:]}) or None,
         max_new_tokens=max_length + len(opening[1:]),
     )
     save_network(network, folder)

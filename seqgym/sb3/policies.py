@@ -84,7 +84,7 @@ class SequenceQPolicy(DQNPolicy):
     """For DQN: Q is a value head's, less `scale` times a token's gap to the best logit.
 
     So the greedy token is the decoder's, and a warm start keeps its outputs while its logits, which
-    are far larger than rewards, are brought down to them. `init` and `model` are `SequencePolicy`'s.
+    are far larger than rewards, are brought down to them. `init` and `model` are as above.
     """
 
     def __init__(

@@ -20,7 +20,7 @@ from seqgym.settings import Count, checked
 def make_vec_env(
     env_id: str | os.PathLike, n_envs: int = 1, seed: int | None = None, **keywords: Any
 ) -> VecMonitor:
-    """`n_envs` episodes of an id or a card in one set of arrays, with the environment's keywords."""
+    """`n_envs` episodes of an id or a card in one set of arrays. Takes the id's keywords."""
     env_id, values = cards.find(env_id)
     values |= keywords.pop("env_kwargs", None) or {}  # As SB3's function of this name takes them.
     values |= keywords

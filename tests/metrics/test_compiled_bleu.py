@@ -14,7 +14,8 @@ from seqgym.data.vocabularies import parse_vocabulary
 from seqgym.metrics.base import PrefixScorer
 from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.compiled_bleu import TOKENIZERS, CompiledBleu
-from tests.support import shared_data
+from tests.support import shared_data, tokenizers_for
+from tests.tiny_models import PUBLISHED
 
 PLAIN = [
     *["a", "b", "the", "The", "cat", "it's", "x-ray", " ", " ", " ", " ", " ", "  "],
@@ -195,3 +196,54 @@ def test_real_system_outputs(pair, tokenize):
     outputs = [tokenizer.encode(text) for text in texts]
     references = list(zip(first, second, strict=True))
     check_prefixes(Bleu(tokenize=tokenize), tokenizer, references, outputs)
+
+
+def byte_case(tokenizer, seed, fragments):
+    """Outputs that spell most characters in bytes, with stray and missing bytes among them."""
+    _, references, _ = random_case(seed, fragments, "char")
+    rng, outputs = random.Random(seed), []
+    loose = [id_ for id_, text in enumerate(tokenizer.surfaces) if "\udc80" <= text <= "\udcff"]
+    for texts in references:
+        output = [t for _ in range(2) for t in tokenizer.encode(rng.choice(texts))]
+        for _ in range(rng.randint(0, 3)):
+            stray = rng.choice([rng.choice(loose), rng.randrange(len(tokenizer))])
+            place = rng.randint(0, len(output))
+            output[place : place + rng.randint(0, 1)] = [stray]
+        outputs.append(output)
+    return tokenizer, references, outputs
+
+
+@pytest.mark.usefixtures("kernel_only")
+@pytest.mark.parametrize("family", ["gpt2", "llama", PUBLISHED[1]])
+@pytest.mark.parametrize("tokenize", TOKENIZERS)
+def test_pieces_that_end_inside_a_character(pretrained, tokenize, family):
+    tokenizer = tokenizers_for(pretrained(family))[1]
+    fragments = [*(text for text in PLAIN if text != "İ"), "\ufffd"]
+    for seed, lowercase in enumerate([False, False, True]):
+        metric = Bleu(tokenize=tokenize, lowercase=lowercase)
+        check_prefixes(metric, *byte_case(tokenizer, seed, fragments), strides=(1, 1, 1, 5))
+
+
+def test_bytes_that_spell_a_character_whose_lower_case_is_not_one_fixed_letter(pretrained):
+    case = byte_case(tokenizers_for(pretrained("gpt2"))[1], 0, [*"İΣσςi̇a."])
+    check_prefixes(Bleu(lowercase=True), *case)
+
+
+@pytest.mark.usefixtures("kernel_only")
+def test_every_short_string_of_each_kind_of_byte(pretrained):
+    """Under `char` the length counts each U+FFFD, so one too many or too few changes the score."""
+    tokenizer = tokenizers_for(pretrained("llama"))[1]
+    kinds = [0x80, 0x8F, 0x90, 0x9F, 0xA0, 0xBF, 0xC1, 0xC2, 0xE0, 0xED, 0xEF, 0xF0, 0xF4, 0xF5]
+    ids = [tokenizer.tokens.index(f"<0x{byte:02X}>") for byte in kinds]
+    a, tails = tokenizer.tokens.index("a"), [[ids[0], ids[0]], [ids[5], ids[7]]]
+    outputs = [[a, *pair, *tail, a] for pair in itertools.product(ids, ids) for tail in tails]
+    check_prefixes(Bleu(tokenize="char"), tokenizer, [["a\ufffda"]] * len(outputs), outputs)
+
+
+@pytest.mark.parametrize("family", ["t5", "marian", PUBLISHED[0]])
+def test_pretrained_sentencepiece_vocabularies_are_compiled(pretrained, family):
+    tokenizer = tokenizers_for(pretrained(family))[1]
+    _, references, _ = random_case(0, PLAIN, "char")
+    outputs = [tokenizer.encode(f"{texts[0]} a") for texts in references]
+    assert isinstance(Bleu().prefix_scorer(references, tokenizer), CompiledBleu)
+    check_prefixes(Bleu(), tokenizer, references, outputs)

@@ -5,16 +5,28 @@ import torch
 
 from seqgym.data.tokenizers import WordTokenizer
 from seqgym.models.layers import length_mask
-from seqgym.models.registry import MODELS, Architecture
-from tests.support import SMALL
+from seqgym.models.registry import MODELS, Architecture, parse_model
+from tests.support import SMALL, tokenizers_for
+from tests.tiny_models import FAMILIES, PUBLISHED, RELATIVES
 
 SOURCE, TARGET = WordTokenizer(list("abcde")), WordTokenizer(list("xyz"))
+PRETRAINED = [*FAMILIES, *RELATIVES, "t5:lora=2", "gpt2:lora=2", *PUBLISHED]
 
 
-@pytest.fixture(params=MODELS)
-def model(request):
+@pytest.fixture(params=[*MODELS, *PRETRAINED])
+def model(request, pretrained):
     torch.manual_seed(0)
-    return Architecture.from_table(SMALL | {"name": request.param}).make(SOURCE, TARGET).eval()
+    if request.param in MODELS:
+        return Architecture.from_table(SMALL | {"name": request.param}).make(SOURCE, TARGET).eval()
+    name, colon, keys = request.param.partition(":")
+    tokenizers = tokenizers_for(pretrained(name))
+    return Architecture.from_table(parse_model(pretrained(name) + colon + keys)).make(*tokenizers)
+
+
+def assert_close(actual, expected):
+    """To float32's rounding, which grows with the values: distilgpt2's logits are near -100."""
+    tolerance = 1e-5 * max(1, expected.abs().max().item())
+    torch.testing.assert_close(actual, expected, atol=tolerance, rtol=0)
 
 
 def random_batch(longest=6):
@@ -26,6 +38,7 @@ def random_batch(longest=6):
 
 
 @pytest.mark.parametrize("longest", [6, 150])
+@torch.no_grad()
 def test_stepping_equals_the_parallel_pass(model, longest):
     source, source_lengths, tokens, mask = random_batch(longest)
     encoded = model.encode(source, source_lengths)
@@ -37,8 +50,8 @@ def test_stepping_equals_the_parallel_pass(model, longest):
         steps.append(hidden)
     stepped = torch.stack(steps, dim=1)[mask.flatten(0, 1)]
     parallel = model.logits(model.states(encoded, tokens, mask))
-    assert parallel.shape == (mask.sum(), len(TARGET))
-    torch.testing.assert_close(model.logits(stepped), parallel, atol=1e-5, rtol=0)
+    assert parallel.shape == (mask.sum(), len(getattr(model, "target", TARGET)))
+    assert_close(model.logits(stepped), parallel)
 
 
 def test_a_sentence_scores_the_same_alone_and_in_a_padded_batch(model):
@@ -49,7 +62,7 @@ def test_a_sentence_scores_the_same_alone_and_in_a_padded_batch(model):
         encoded = model.encode(source[row, None, :length], length[None])
         for sample, real in zip(tokens[row], mask[row], strict=True):
             alone.append(model.states(encoded, sample[real][None, None], real[real][None, None]))
-    torch.testing.assert_close(torch.cat(alone), together, atol=1e-5, rtol=0)
+    assert_close(torch.cat(alone), together)
 
 
 def test_rows_may_be_dropped_repeated_and_reordered(model):
@@ -58,9 +71,23 @@ def test_rows_may_be_dropped_repeated_and_reordered(model):
     _, cache = model.step(cache, tokens[:, 0, 0])
     rows = torch.tensor([2, 0, 2])
     selected, _ = model.step(model.select(cache, rows), tokens[rows, 0, 1])
-    torch.testing.assert_close(selected, model.step(cache, tokens[:, 0, 1])[0][rows])
+    assert_close(selected, model.step(cache, tokens[:, 0, 1])[0][rows])
 
 
 def test_the_order_of_the_source_matters(model):
     hidden, _ = model.start(model.encode(torch.tensor([[4, 5], [5, 4]]), torch.tensor([2, 2])))
     assert (hidden[0] - hidden[1]).abs().max() > 1e-3
+
+
+def test_a_cache_is_not_changed_by_stepping_from_it(model):
+    source, source_lengths, tokens, _ = random_batch()
+    _, cache = model.start(model.encode(source, source_lengths))
+    first, _ = model.step(cache, tokens[:, 0, 0])
+    assert_close(model.step(cache, tokens[:, 0, 0])[0], first)
+
+
+def test_the_gradient_reaches_every_weight_that_is_trained(model):
+    source, source_lengths, tokens, mask = random_batch()
+    model.logits(model.states(model.encode(source, source_lengths), tokens, mask)).sum().backward()
+    weights = model.named_parameters()
+    assert [name for name, weight in weights if weight.requires_grad and weight.grad is None] == []

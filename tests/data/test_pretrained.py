@@ -1,0 +1,117 @@
+"""Hugging Face tokenizers, against the library's own encoding and decoding."""
+
+import json
+import pickle
+import random
+
+import gymnasium as gym
+import pytest
+import sacrebleu
+import transformers
+from tokenizers import decoders, models, pre_tokenizers, trainers
+
+from seqgym import UsageError
+from seqgym.data.vocabularies import tokenizer_from_json
+from tests.support import text_env, tokenizers_for
+from tests.tiny_models import FAMILIES, PUBLISHED, from_pretrained, trained
+
+TEXT = "The cat sat für 3.5 times."
+
+
+@pytest.mark.parametrize("family", [*FAMILIES, *PUBLISHED])
+def test_text_and_ids_are_the_librarys(pretrained, family):
+    source, target = tokenizers_for(pretrained(family), prompt="a {source} b\n")
+    theirs = transformers.AutoTokenizer.from_pretrained(pretrained(family).removeprefix("hf:"))
+    assert source.encode(TEXT) == theirs(f"a {TEXT} b\n")["input_ids"]
+    assert target.encode(TEXT) == theirs(text_target=TEXT, add_special_tokens=False)["input_ids"]
+    assert target.decode([*target.encode(TEXT), target.eos_id]) == TEXT
+    assert target.surfaces is not None
+
+    rng, plain = random.Random(0), sorted({*range(len(theirs))} - {*theirs.all_special_ids})
+    for _ in range(300):
+        ids = rng.choices(plain[: rng.choice([300, None])], k=rng.randint(1, 5))
+        expected = theirs.decode(ids, clean_up_tokenization_spaces=False).strip()
+        # Llama's decoder gives up a whole run of bytes for one bad byte in it.
+        if not (family == "llama" and "\ufffd" in expected):
+            assert target.decode(ids) == expected
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_saved_tokenizer_needs_no_other_file(pretrained, family):
+    for tokenizer in tokenizers_for(pretrained(family), prompt="a {source}:"):
+        for copy in (
+            tokenizer_from_json(tokenizer.to_json()),
+            pickle.loads(pickle.dumps(tokenizer)),
+        ):
+            assert copy == tokenizer
+            assert copy.encode(TEXT) == tokenizer.encode(TEXT)
+
+
+def test_a_saved_tokenizer_cannot_name_a_file_elsewhere(tmp_path):
+    state = {"kind": "pretrained", "files": {str(tmp_path / "planted"): ""}}
+    with pytest.raises(ValueError, match="not the name of a file"):
+        tokenizer_from_json(json.dumps(state))
+    assert list(tmp_path.iterdir()) == []
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_users_special_token_is_text(pretrained, family):
+    source, target = tokenizers_for(pretrained(family))
+    end = target.tokens[target.eos_id]
+    assert target.eos_id not in target.encode(f"a {end} b")
+    assert source.encode(f"a {end} b").count(source.eos_id) == source.encode("a").count(
+        source.eos_id
+    )
+    marked, _ = tokenizers_for(pretrained(family), prompt=f"{{source}}{end}a")
+    for text in ("b", f"b{end}"):
+        assert (
+            marked.encode(text).count(source.eos_id) == source.encode("a").count(source.eos_id) + 1
+        )
+
+
+def test_special_ids_are_no_free_move(pretrained):
+    _, target = tokenizers_for(pretrained("bart"))
+    a = target.encode("a")
+    assert target.decode([*a, target.pad_id, target.start_id, *a, target.eos_id]) == "a ⁇ ⁇ a"
+    assert (~target.allowed).nonzero()[0].tolist() == sorted([target.pad_id, target.start_id])
+    assert tokenizers_for(pretrained("gpt2"))[1].allowed.all()  # One id is pad, start and end.
+
+
+@pytest.mark.parametrize("family", ["gpt2", "llama"])
+@pytest.mark.parametrize(("prompt", "whole"), [("{source}", "c d\na b"), ("{source}:", "c d: a b")])
+def test_a_causal_models_output_goes_on_from_its_prompt(pretrained, family, prompt, whole):
+    source, target = tokenizers_for(pretrained(family), prompt=prompt)
+    theirs = from_pretrained(pretrained(family))[1]
+    text = theirs.decode(source.encode("c d") + target.encode("a b"), skip_special_tokens=True)
+    assert text.replace("\n ", "\n") == whole  # Llama begins any text with a space.
+
+
+def test_braces_in_a_prompt_or_a_source_are_text(pretrained):
+    source, _ = tokenizers_for(pretrained("gpt2"), prompt='{"text": "{source}"}')
+    assert source.decode(source.encode("{source} {0}")) == '{"text": "{source} {0}"}'
+    for prompt in ("no slot", "{source} {source}"):
+        with pytest.raises(UsageError, match=r"must hold \{source\} once"):
+            gym.make("seqgym/Copy-v0", prompt=prompt)
+
+
+def test_a_vocabulary_with_no_fixed_surfaces_is_paid_exactly(tmp_path):
+    """Its decoder puts the space after a word, and only where another follows."""
+    tokenizer = trained(
+        models.BPE(end_of_word_suffix="</w>"),
+        lambda **keys: trainers.BpeTrainer(vocab_size=60, end_of_word_suffix="</w>", **keys),
+        pre_tokenizers.WhitespaceSplit(),
+        decoders.BPEDecoder(),
+        eos_token="</s>",
+        pad_token="<pad>",
+    )
+    tokenizer.save_pretrained(tmp_path)
+    transformers.LlamaConfig().save_pretrained(tmp_path)
+    reference = "The cat sat, 3.5 times."
+    env = text_env(tmp_path, [("a", reference)], tokenizer=f"hf:{tmp_path}", reward="delta")
+    target = env.unwrapped.task.target_tokenizer
+    assert target.surfaces is None
+    env.reset()
+    ids = [*target.encode("The cat sat,"), target.pad_id, *target.encode("times."), target.eos_id]
+    assert target.decode(ids) == "The cat sat, ⁇ times."
+    expected = sacrebleu.sentence_bleu("The cat sat, ⁇ times.", [reference]).score / 100
+    assert sum(env.step(id_)[1] for id_ in ids) == pytest.approx(expected)

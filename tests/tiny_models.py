@@ -1,0 +1,139 @@
+"""Hugging Face models with random weights, each with a tokenizer of its family's kind."""
+
+import io
+import json
+
+import pytest
+import sentencepiece
+import tokenizers
+import torch
+import transformers
+from tokenizers import decoders, models, pre_tokenizers, processors, trainers
+
+TEXTS = ["a b c d e f g h", "h g f e d c b a", "The cat sat, 3.5 times.", "Grüße für das Café"] * 4
+FAMILIES = ("t5", "bart", "marian", "gpt2", "llama")
+# One scales its logits after the output layer, and the other has a sliding window.
+RELATIVES = ("cohere", "mistral")
+PUBLISHED = tuple(
+    pytest.param(name, marks=[pytest.mark.slow, pytest.mark.download])
+    for name in ("google-t5/t5-small", "distilbert/distilgpt2")
+)
+
+_SEQ2SEQ = {
+    **{"d_model": 16, "max_position_embeddings": 320, "init_std": 0.2},
+    **{f"{side}_layers": 1 for side in ("encoder", "decoder")},
+    **{f"{side}_attention_heads": 2 for side in ("encoder", "decoder")},
+    **{f"{side}_ffn_dim": 24 for side in ("encoder", "decoder")},
+}
+_CAUSAL = {
+    **{"hidden_size": 16, "intermediate_size": 24, "num_hidden_layers": 2},
+    **{"num_attention_heads": 2, "num_key_value_heads": 1, "initializer_range": 0.2},
+}
+_CONFIGS = {
+    "t5": {"d_model": 16, "d_kv": 8, "d_ff": 24, "num_layers": 1, "num_heads": 2},
+    "bart": _SEQ2SEQ,
+    "marian": _SEQ2SEQ,
+    "gpt2": {"n_embd": 16, "n_layer": 2, "n_head": 2, "n_positions": 320, "initializer_range": 0.2},
+    "llama": _CAUSAL,
+    "cohere": _CAUSAL | {"logit_scale": 0.5},
+    "mistral": _CAUSAL | {"sliding_window": 4},
+}
+
+
+def save_model(family, folder, **keys):
+    """Returns its spec. As in t5-small, the model has more rows than the tokenizer has tokens."""
+    folder.mkdir(exist_ok=True)
+    tokenizer = _TOKENIZERS.get(family, _byte_fallback)(folder)
+    ids = {f"{name}_token_id": getattr(tokenizer, f"{name}_token_id") for name in ("pad", "eos")}
+    ids["bos_token_id"] = tokenizer.bos_token_id
+    starts = {"t5": "pad_token_id", "marian": "pad_token_id", "bart": "eos_token_id"}
+    if family in starts:
+        ids |= {"decoder_start_token_id": ids[starts[family]], "forced_eos_token_id": None}
+    keys = {"vocab_size": len(tokenizer) + 3 * (family == "t5")} | _CONFIGS[family] | ids | keys
+    config = transformers.AutoConfig.for_model(family, **keys)
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = auto_class(config).from_config(config)
+        if hasattr(model, "final_logits_bias"):
+            model.final_logits_bias.normal_()
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+def auto_class(config):
+    if config.is_encoder_decoder:
+        return transformers.AutoModelForSeq2SeqLM
+    return transformers.AutoModelForCausalLM
+
+
+def from_pretrained(spec):
+    """The model and the tokenizer, by the library alone."""
+    name = str(spec).removeprefix("hf:")
+    model = auto_class(transformers.AutoConfig.from_pretrained(name)).from_pretrained(name)
+    return model, transformers.AutoTokenizer.from_pretrained(name)
+
+
+def trained(model, trainer, splitter, decoder, template=None, **specials):
+    backend = tokenizers.Tokenizer(model)
+    backend.pre_tokenizer, backend.decoder = splitter, decoder
+    names = list(dict.fromkeys(specials.values()))
+    backend.train_from_iterator(TEXTS, trainer(special_tokens=names, show_progress=False))
+    if template:
+        used = [(name, backend.token_to_id(name)) for name in names]
+        backend.post_processor = processors.TemplateProcessing(template, special_tokens=used)
+    return transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **specials)
+
+
+def _byte_level(template=None, **specials):
+    def trainer(**keys):
+        alphabet = pre_tokenizers.ByteLevel.alphabet()
+        return trainers.BpeTrainer(vocab_size=300, initial_alphabet=alphabet, **keys)
+
+    splitter = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    return trained(models.BPE(), trainer, splitter, decoders.ByteLevel(), template, **specials)
+
+
+def _pieces():
+    return sorted({*"".join(TEXTS).replace(" ", "▁"), *(f"▁{letter}" for letter in "abcdefgh")})
+
+
+def _t5(_):
+    vocabulary = [(piece, -1.0) for piece in ["<pad>", "</s>", "<unk>", *_pieces()]]
+    return transformers.T5Tokenizer(vocab=vocabulary, extra_ids=0)
+
+
+def _byte_fallback(_):
+    names = ["<unk>", "<s>", "</s>", *(f"<0x{byte:02X}>" for byte in range(256)), *_pieces()]
+    vocabulary = {name: id_ for id_, name in enumerate(names)}
+    merges = [("▁", letter) for letter in "abcdefgh"]
+    return transformers.LlamaTokenizer(vocab=vocabulary, merges=merges, add_bos_token=True)
+
+
+def _marian(folder):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(TEXTS),
+        model_writer=model,
+        model_type="bpe",
+        vocab_size=70,
+        character_coverage=1.0,
+        minloglevel=2,
+    )
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=model.getvalue())
+    names = ["</s>", "<unk>", *map(pieces.id_to_piece, range(3, len(pieces))), "<pad>"]
+    for side in ("source", "target"):
+        (folder / f"{side}.spm").write_bytes(model.getvalue())
+    (folder / "vocab.json").write_text(json.dumps({name: id_ for id_, name in enumerate(names)}))
+    paths = (str(folder / name) for name in ("source.spm", "target.spm", "vocab.json"))
+    return transformers.MarianTokenizer(*paths)
+
+
+_TOKENIZERS = {
+    "t5": _t5,
+    "bart": lambda _: _byte_level(
+        "<s> $A </s>", bos_token="<s>", pad_token="<pad>", eos_token="</s>", unk_token="<unk>"
+    ),
+    "marian": _marian,
+    "gpt2": lambda _: _byte_level(**dict.fromkeys(["bos_token", "eos_token"], "<|endoftext|>")),
+}
