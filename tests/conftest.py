@@ -6,7 +6,7 @@ import pytest
 import torch
 
 import seqgym
-from tests.support import QUICK
+from tests.support import QUICK, shared_data, write_jsonl
 from tests.tiny_models import save_model
 
 
@@ -57,6 +57,18 @@ def pretrained(tmp_path_factory):
         return f"hf:{name}" if "/" in name else save_model(name, tmp_path_factory.mktemp(name))
 
     return spec
+
+
+@pytest.fixture(params=list(seqgym.available("envs")), scope="module")
+def env_and_keywords(request, tmp_path_factory):
+    if "Multi30k" in request.param:
+        shared_data("multi30k")
+    if request.param != "seqgym/Text-v0":
+        return request.param, {}
+    pairs = [(f"Satz {n}.", [f"Sentence {n}.5 &amp; more.", f"Line {n}!"]) for n in range(30)]
+    return request.param, {
+        "data": str(write_jsonl(tmp_path_factory.mktemp("t") / "a.jsonl", pairs))
+    }
 
 
 def pytest_runtest_setup(item):

@@ -20,6 +20,7 @@ from seqgym.settings import build, parse_spec
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 SMALL = {"name": "transformer", "width": 16, "heads": 2, "encoder_layers": 1, "decoder_layers": 2}
+SMALL_SPEC = "transformer:width=16,heads=2,encoder_layers=1,decoder_layers=2"
 QUICK = {
     "env": "seqgym/Copy-v0",
     "env_options": "length=5,vocabulary=4",

@@ -15,21 +15,9 @@ from gymnasium.vector import AutoresetMode
 
 import seqgym
 from seqgym.decoding.policy import Outputs
-from tests.support import shared_data, world_of, write_jsonl
+from tests.support import world_of
 
 IDS = list(seqgym.available("envs"))
-
-
-@pytest.fixture(params=IDS, scope="module")
-def env_and_keywords(request, tmp_path_factory):
-    if "Multi30k" in request.param:
-        shared_data("multi30k")
-    if request.param != "seqgym/Text-v0":
-        return request.param, {}
-    pairs = [(f"Satz {n}.", [f"Sentence {n}.5 &amp; more.", f"Line {n}!"]) for n in range(30)]
-    return request.param, {
-        "data": str(write_jsonl(tmp_path_factory.mktemp("t") / "a.jsonl", pairs))
-    }
 
 
 def noisy_output(task, index, rng):

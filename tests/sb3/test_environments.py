@@ -1,0 +1,107 @@
+"""Every id under SB3's own tools, and the native VecEnv against a DummyVecEnv."""
+
+import warnings
+
+import gymnasium as gym
+import numpy as np
+import pytest
+from gymnasium.utils.env_checker import data_equivalence
+from stable_baselines3 import A2C
+from stable_baselines3.common.callbacks import EvalCallback
+from stable_baselines3.common.env_checker import check_env
+from stable_baselines3.common.env_util import make_vec_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.monitor import load_results
+from stable_baselines3.common.vec_env import SubprocVecEnv
+
+from seqgym import UsageError, sb3
+from tests.support import SMALL_SPEC
+
+
+def test_check_env_has_no_warning(env_and_keywords):
+    env_id, keywords = env_and_keywords
+    with warnings.catch_warnings(record=True, action="always") as caught:
+        check_env(gym.make(env_id, **keywords), skip_render_check=False)
+    assert [str(warning.message) for warning in caught] == []
+
+
+def test_the_native_vec_env_equals_a_dummy_one(env_and_keywords):
+    env_id, keywords = env_and_keywords
+    keywords = keywords | {"reward": "delta", "max_length": 4}
+    with warnings.catch_warnings(action="error"):
+        theirs = make_vec_env(env_id, 3, seed=5, env_kwargs=keywords)
+    ours = sb3.make_vec_env(env_id, 3, seed=5, render_mode="rgb_array", **keywords)
+    assert (ours.observation_space, ours.action_space) == (
+        theirs.observation_space,
+        theirs.action_space,
+    )
+    for venv in (ours, theirs):
+        venv.set_options([{}, {"index": 1}, {}])
+    assert data_equivalence(ours.reset(), dict(theirs.reset()), exact=True)
+    rng, task, paid = np.random.default_rng(0), ours.task, 0
+    for _ in range(30):
+        assert ours.unwrapped.reset_infos == theirs.reset_infos
+        words = [task.split("train")[info["index"]].references[0] for info in theirs.reset_infos]
+        choices = [[*task.target_tokenizer.encode(text)[:2], 0, 2] for text in words]
+        actions = np.array([rng.choice(tokens) for tokens in choices])
+        (seen, *rest, infos), (expected, *their_rest, their_infos) = (
+            venv.step(actions) for venv in (ours, theirs)
+        )
+        assert data_equivalence((seen, *rest), (dict(expected), *their_rest), exact=True)
+        for info, their_info in zip(infos, their_infos, strict=True):
+            episode, their_episode = (
+                each.pop("episode", {"r": 0, "l": 0}) for each in (info, their_info)
+            )
+            assert [episode[k] for k in "rl"] == pytest.approx(
+                [their_episode[k] for k in "rl"], abs=1e-6
+            )
+            assert data_equivalence(info, their_info, exact=True)
+            paid += episode["r"]
+    assert paid > 0
+    assert np.array_equal(ours.env_method("action_masks"), theirs.env_method("action_masks"))
+    assert np.array_equal(ours.render(), theirs.render())
+    assert (
+        ours.render().min() < 50 < 200 < ours.render().mean() * 4 / 3
+    )  # Ink, on three pages of four.
+
+
+@pytest.mark.slow
+def test_subprocesses_monitors_and_evaluation(env_and_keywords, tmp_path):
+    env_id, keywords = env_and_keywords
+    options = {"env_kwargs": keywords | {"max_length": 3}, "vec_env_cls": SubprocVecEnv}
+    venv = make_vec_env(f"seqgym:{env_id}", 2, seed=0, monitor_dir=str(tmp_path), **options)
+    try:
+        model = A2C(sb3.SequencePolicy, venv, policy_kwargs={"model": SMALL_SPEC}, seed=0)
+        evaluation = EvalCallback(venv, n_eval_episodes=2, eval_freq=5, verbose=0)
+        bleu = sb3.BleuCallback(eval_examples=4)
+        model.learn(20, [evaluation, bleu])
+        rewards, lengths = evaluate_policy(model, venv, 4, return_episode_rewards=True)
+    finally:
+        venv.close()
+    assert 0 <= evaluation.best_mean_reward <= 1
+    assert [entry["examples"] for entry in bleu.history] == [4, 4]
+    assert len(rewards) == 4
+    assert set(lengths) <= {1, 2, 3}
+    assert len(load_results(str(tmp_path))) >= 8
+
+
+def test_the_mask_bans_padding_and_start_and_is_fresh():
+    env = gym.make("seqgym/Tiny-v0")
+    mask = env.get_wrapper_attr("action_masks")
+    mask()[:] = False
+    assert mask().tolist() == [False, False] + [True] * (env.action_space.n - 2)
+
+
+def test_mistakes():
+    with pytest.raises(UsageError, match="n_envs must be"):
+        sb3.make_vec_env("Tiny-v0", 0)
+    with pytest.raises(UsageError, match="Did you mean 'reward'"):
+        sb3.make_vec_env("Tiny-v0", rewards="delta")
+    venv = sb3.make_vec_env("Tiny-v0", 2)
+    venv.reset()
+    with pytest.raises(UsageError, match="out of range"):
+        venv.step(np.array([0, 99]))
+    with pytest.raises(UsageError, match="give reward to make_vec_env"):
+        venv.set_attr("reward", "delta")
+    with pytest.raises(UsageError, match="not reset"):
+        venv.env_method("reset")
