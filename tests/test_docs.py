@@ -8,9 +8,9 @@ import gymnasium as gym
 import pytest
 
 import seqgym
-from seqgym.agents.registry import AGENTS
 from seqgym.cli.main import main
 from seqgym.envs import cards
+from seqgym.training.foreign import find_kind
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import make_plan
 from seqgym.training.schedule import Schedule
@@ -35,7 +35,12 @@ def _a_readers_folder(tmp_path, monkeypatch):
     cards.descriptions.pop("mine/Legal-v0", None)
 
 
-@pytest.mark.parametrize("code", blocks("python"), ids=lambda code: code.splitlines()[-1][:30])
+def example(code):
+    marks = [pytest.mark.slow, pytest.mark.download] if "hf:" in code else []
+    return pytest.param(code, id=code.splitlines()[-1][:30], marks=marks)
+
+
+@pytest.mark.parametrize("code", list(map(example, blocks("python"))))
 def test_python_examples(code):
     names = {}
     exec(code, names)
@@ -59,7 +64,7 @@ def test_every_agent_and_key_is_documented():
     agents, training = (
         (ROOT / "docs" / f"{n}.md").read_text("utf-8") for n in ("agents", "training")
     )
-    for name, kind in AGENTS.items():
+    for name, kind in map(find_kind, seqgym.available("agents")):
         assert f"\n## {name}\n" in agents
         assert [key.name for key in fields(kind.Settings) if f"`{key.name}`" not in agents] == []
     assert [key.name for key in fields(Schedule) if f"`{key.name}`" not in training] == []

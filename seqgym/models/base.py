@@ -20,6 +20,9 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     width: int
     """The size of a hidden state."""
 
+    def prepare_to_explore(self) -> None:
+        """Make new, random weights a fit start for learning from rewards alone."""
+
     def require_room(self, source_length: int, output_length: int) -> None:
         """Refuse lengths that the model has no positions for. By default it has them for all."""
 

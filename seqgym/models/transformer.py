@@ -59,6 +59,12 @@ class Transformer(Model[Memory, Cache]):
         self.to_memory = nn.ModuleList(nn.Linear(width, 2 * width) for _ in self.decoder)
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
 
+    @torch.no_grad()
+    def prepare_to_explore(self) -> None:
+        """With tied embeddings the last token's logit starts far above the rest, and the policy
+        would only repeat itself. Turning half of the last gains round cancels that."""
+        self.decoder_norm.weight[::2] = -1
+
     def encode(self, source: Tensor, lengths: Tensor) -> Memory:
         # An end mark shows the encoder where the source stops, and makes an empty one readable.
         source = nn.functional.pad(source, (0, 1)).scatter(1, lengths[:, None], self._source_end)

@@ -48,7 +48,9 @@ def build_model(
     else:
         return _from_run(os.fspath(init), space)
     architecture = Architecture.from_table(table)
-    return architecture.make(*tokenizers), Origin(architecture)
+    built = architecture.make(*tokenizers)
+    built.prepare_to_explore()
+    return built, Origin(architecture)
 
 
 def _pretrained_name(init: str, target: Tokenizer, space: spaces.Space) -> str | None:

@@ -34,6 +34,8 @@ class Workbench:
         model.require_room(task.longest_source, task.max_length)
         if plan.init:
             model.load_state_dict(plan.init.model.state_dict())
+        elif not plan.warm_start:
+            model.prepare_to_explore()
         self.model = model.to(plan.device)
         self.policy = Policy(self.model, task.target_tokenizer, task.max_length)
         self.world = World(plan.rules, task.labelled(plan.keywords.labelled), plan.device)

@@ -6,6 +6,7 @@ import pytest
 import torch
 
 import seqgym
+from seqgym.agents.registry import AGENTS
 from seqgym.agents.rollouts import World
 from tests.support import QUICK
 
@@ -43,7 +44,7 @@ def gain(tmp_path, agent):
 
 def test_every_agent_is_tested_here():
     names = {spec.partition(":")[0] for spec in REWARDED}
-    assert names | {"mle", "constant-reward"} == set(seqgym.available("agents"))
+    assert names | {"mle", "constant-reward"} == set(AGENTS)
 
 
 @pytest.mark.parametrize(
