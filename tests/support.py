@@ -4,11 +4,13 @@ import itertools
 import json
 import os
 from pathlib import Path
+from unittest import mock
 
 import gymnasium as gym
 import pytest
 import torch
 
+import seqgym
 from seqgym.agents.registry import AGENTS
 from seqgym.agents.rollouts import World
 from seqgym.decoding.policy import Outputs, Policy
@@ -16,6 +18,7 @@ from seqgym.envs import cards
 from seqgym.envs.keywords import Keywords, load_rules, parse_keywords
 from seqgym.models.registry import Architecture
 from seqgym.settings import build, parse_spec
+from seqgym.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
@@ -105,3 +108,16 @@ def every_output(policy):
     episodes = list(every_episode(policy.allowed.nonzero()[:, 0].tolist(), tokenizer.eos_id, cap))
     tokens = torch.tensor([[[*e, *[tokenizer.pad_id] * (cap - len(e))] for e in episodes]])
     return Outputs(tokens, torch.tensor([[len(e) for e in episodes]]), torch.zeros(tokens.shape))
+
+
+def train_until_interrupted(update, **options):
+    """As if Ctrl-C came just before the agent's checkpoint of that update was written."""
+    state = Trainer.state
+
+    def interrupted(trainer):
+        if trainer.update == update and not trainer.agent.imitates:
+            raise KeyboardInterrupt
+        return state(trainer)
+
+    with mock.patch.object(Trainer, "state", interrupted), pytest.raises(KeyboardInterrupt):
+        seqgym.train(**options)

@@ -11,9 +11,8 @@ from seqgym import UsageError
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import AGENT, make_plan
 from seqgym.training.tensors import read_tensors
-from seqgym.training.trainer import Trainer
 from seqgym.training.workbench import Workbench
-from tests.support import QUICK
+from tests.support import QUICK, train_until_interrupted
 
 NAMES = ["sb3-ppo", "sb3-a2c", "sb3-dqn"]
 KEYS = "n_envs=8,n_steps=8,evaluations=2"
@@ -87,18 +86,9 @@ def test_a_checkpoint_holds_the_networks_and_the_optimizer(name):
     assert policies[1].optimizer.state
 
 
-def test_it_resumes_from_its_last_checkpoint(tmp_path, monkeypatch, capsys):
-    options, state = QUICK | {"agent": f"sb3-ppo:{KEYS}", "out": tmp_path}, Trainer.state
-
-    def interrupted(trainer):
-        if trainer.update == 4 and not trainer.agent.imitates:
-            raise KeyboardInterrupt
-        return state(trainer)
-
-    with monkeypatch.context() as patch:
-        patch.setattr(Trainer, "state", interrupted)
-        with pytest.raises(KeyboardInterrupt):
-            seqgym.train(**options)
+def test_it_resumes_from_its_last_checkpoint(tmp_path, capsys):
+    options = QUICK | {"agent": f"sb3-ppo:{KEYS}", "out": tmp_path}
+    train_until_interrupted(4, **options)
     run = seqgym.train(**options | {"quiet": False}, resume=True)
     assert "Resuming after update 2" in capsys.readouterr().out
     assert [record["update"] for record in records(run)] == [0, 2, 4]

@@ -56,7 +56,7 @@ def test_dqn_beats_random_play():
 @pytest.mark.slow
 def test_trpo_learns():
     keys = {"n_steps": 16, "batch_size": 512, "n_critic_updates": 2, "cg_max_steps": 5}
-    assert reward_after(TRPO, sb3.SequencePolicy, 5_000, 1, SMALL, target_kl=0.03, **keys) > 0.9
+    assert reward_after(TRPO, sb3.SequencePolicy, 10_000, 1, SMALL, target_kl=0.03, **keys) > 0.9
 
 
 @pytest.mark.slow

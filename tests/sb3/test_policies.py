@@ -228,7 +228,7 @@ def test_mistakes(finished_run, pretrained, tmp_path):
         built(PPO, finished_run.folder, sb3.make_vec_env("Copy-v0", 4))
     with pytest.raises(UsageError, match=f"tokenizer='{pretrained('t5')}'"):
         built(PPO, pretrained("t5"))
-    with pytest.raises(UsageError, match="no run folder org/name.*'hf:org/name'"):
+    with pytest.raises(UsageError, match=r"no run folder org/name.*'hf:org/name'"):
         built(PPO, "org/name")
     with pytest.raises(UsageError, match="leave out model"):
         built(PPO, policy_kwargs={"init": finished_run.folder, "model": SMALL_SPEC})

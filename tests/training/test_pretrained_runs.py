@@ -12,7 +12,7 @@ from seqgym.cli.main import main
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import make_plan
 from seqgym.training.tensors import read_tensors
-from seqgym.training.trainer import Trainer
+from tests.support import train_until_interrupted
 from tests.tiny_models import FAMILIES, from_pretrained, save_model
 
 SOURCES = ["a b c", "d", "b a"]
@@ -95,23 +95,14 @@ def test_reinforce_raises_the_reward_of_a_pretrained_model(tmp_path, pretrained)
     assert run.result["last"]["valid"]["reward"] > run.result["warm_start"]["valid"]["reward"] + 0.2
 
 
-def test_resume_and_init_with_lora(tmp_path, pretrained, monkeypatch):
+def test_resume_and_init_with_lora(tmp_path, pretrained):
     options = SHORT | {
         "model": f"{pretrained('t5')}:lora=2",
         "agent": f"actor-critic:{KEYS},pretrain=0",
         "warm_start_updates": 2,
     }
     unbroken = seqgym.train(**options, out=tmp_path / "a")
-    state = Trainer.state
-
-    def interrupted(trainer):
-        if trainer.update == 2 and not trainer.agent.imitates:
-            raise KeyboardInterrupt
-        return state(trainer)
-
-    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
-        patch.setattr(Trainer, "state", interrupted)
-        seqgym.train(**options, out=tmp_path / "b")
+    train_until_interrupted(2, **options, out=tmp_path / "b")
     resumed = seqgym.train(**options, out=tmp_path / "b", resume=True)
     torch.testing.assert_close(weights(resumed, "last"), weights(unbroken, "last"), atol=0, rtol=0)
 
