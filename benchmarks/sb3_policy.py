@@ -45,7 +45,7 @@ def reencoding(run, venv, settings):
     model = PPO("MultiInputPolicy", venv, policy_kwargs=keys, **settings)
     with torch.no_grad():
         model.policy.action_net.weight.copy_(model.policy.features_extractor.model.embedding.weight)
-        model.policy.action_net.bias.zero_()
+        model.policy.action_net.bias.copy_(torch.tensor(~venv.env_method("action_masks")[0]) * -1e9)
     return model
 
 

@@ -20,6 +20,11 @@ def log_likelihood(logits: Tensor, tokens: Tensor, spread: Tensor | None = None)
     return _LogLikelihood.apply(logits, tokens[:, None], spread)
 
 
+def log_likelihood_and_entropy(logits: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+    """Also each row's entropy, whose gradient costs nothing where its weight in the loss is 0."""
+    return _WithEntropy.apply(logits, tokens[:, None])
+
+
 class _LogLikelihood(torch.autograd.Function):
     @staticmethod
     def forward(ctx: Any, logits: Tensor, tokens: Tensor, spread: Tensor | None) -> Tensor:
@@ -39,3 +44,23 @@ class _LogLikelihood(torch.autograd.Function):
             excess -= spread
             rest -= spread.sum()
         return excess.scatter_add_(1, tokens, -rest).mul_(-upstream[:, None]), None, None
+
+
+class _WithEntropy(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        log_probs = logits.log_softmax(dim=-1)
+        entropy = -logits.softmax(dim=-1).mul_(log_probs).sum(dim=-1)
+        ctx.save_for_backward(log_probs, tokens, entropy)
+        return log_probs.gather(1, tokens)[:, 0], entropy
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, by_likelihood: Tensor, by_entropy: Tensor) -> tuple[Tensor, None]:
+        """The entropy's gradient is -p (log p + entropy)."""
+        log_probs, tokens, entropy = ctx.saved_tensors
+        weights = -by_likelihood[:, None]
+        if by_entropy.any():
+            weights = (log_probs + entropy[:, None]).mul_(-by_entropy[:, None]).add_(weights)
+        gradient = log_probs.softmax(dim=-1).mul_(weights)
+        return gradient.scatter_add_(1, tokens, by_likelihood[:, None]), None

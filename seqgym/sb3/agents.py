@@ -68,7 +68,7 @@ class _Sb3Agent(ForeignAgent):
             policy_kwargs={
                 "init": policy.model,
                 "optimizer_class": torch.optim.AdamW,
-                "optimizer_kwargs": {"weight_decay": schedule.weight_decay, "fused": True},
+                "optimizer_kwargs": {"weight_decay": schedule.weight_decay},
             },
             device=world.device,
             **keys,

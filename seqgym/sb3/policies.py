@@ -14,7 +14,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seqgym.agents.critics import value_head
-from seqgym.agents.losses import entropy
+from seqgym.decoding.likelihood import log_likelihood_and_entropy
 from seqgym.decoding.sampling import draw
 from seqgym.errors import UsageError
 from seqgym.sb3.reader import Init, Reader
@@ -63,9 +63,8 @@ class SequencePolicy(ActorCriticPolicy):
 
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         hidden = self.reader(obs)
-        log_probs = self.reader.policy.distributions(hidden)
-        chosen = log_probs.gather(1, actions.long().view(-1, 1))[:, 0]
-        return self.value_net(hidden.detach()), chosen, entropy(log_probs)
+        logits, tokens = self.reader.policy.logits(hidden), actions.long().flatten()
+        return self.value_net(hidden.detach()), *log_likelihood_and_entropy(logits, tokens)
 
     def get_distribution(self, obs: Any) -> CategoricalDistribution:
         logits = self.reader.policy.logits(_twice_differentiable(self.reader, obs))
@@ -163,7 +162,9 @@ def _twice_differentiable(reader: Reader, observations: Any) -> Tensor:
 
 def _optimizer(policy: BasePolicy, trained: nn.Module, lr_schedule: Schedule) -> Any:
     make: Any = policy.optimizer_class
-    return make(trainable(trained), lr=lr_schedule(1), **policy.optimizer_kwargs)
+    is_fusable = make in (torch.optim.Adam, torch.optim.AdamW)
+    options = {"fused": True} if is_fusable and "foreach" not in policy.optimizer_kwargs else {}
+    return make(trainable(trained), lr=lr_schedule(1), **options | policy.optimizer_kwargs)
 
 
 def _constructor_parameters(policy: BasePolicy) -> dict[str, Any]:

@@ -7,7 +7,7 @@ from scipy.stats import chisquare
 
 from seqgym.decoding import text
 from seqgym.decoding.beam import beam_search
-from seqgym.decoding.likelihood import log_likelihood
+from seqgym.decoding.likelihood import log_likelihood, log_likelihood_and_entropy
 from seqgym.decoding.sampling import generate, greedy, sample
 from tests.support import every_output, policy_for, world_of
 
@@ -128,3 +128,17 @@ def test_the_written_out_gradient_equals_torchs_cross_entropy(smoothing):
     theirs = -torch.nn.CrossEntropyLoss(reduction="none", label_smoothing=smoothing)(logits, tokens)
     torch.testing.assert_close(ours, theirs)
     torch.testing.assert_close(*(torch.autograd.grad(x @ weights, logits) for x in (ours, theirs)))
+
+
+@pytest.mark.parametrize("entropy_weight", [0.0, 0.3])
+def test_likelihood_and_entropy_equal_torchs_categorical(entropy_weight):
+    torch.manual_seed(0)
+    logits, tokens, weights = torch.randn(5, 7), torch.randint(1, 7, (5,)), torch.randn(2, 5)
+    logits[:, 0], weights[1] = -1e9, weights[1] * entropy_weight
+    theirs = torch.distributions.Categorical(logits=logits.requires_grad_())
+    results = [
+        log_likelihood_and_entropy(logits, tokens),
+        (theirs.log_prob(tokens), theirs.entropy()),
+    ]
+    torch.testing.assert_close(*results)
+    torch.testing.assert_close(*(torch.autograd.grad(each, logits, [*weights]) for each in results))
