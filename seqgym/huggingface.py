@@ -66,11 +66,16 @@ def load(auto_class: str, spec: str, **options: Any) -> Any:
             return loader.from_pretrained(name, trust_remote_code=False, **options)
         except Exception as error:  # Each file format and each network fault has its own class.
             reason = " ".join(str(error).split())[:300]
-            advice = (
-                "The folder must hold a model and its tokenizer, as save_pretrained writes them."
-                if Path(name).is_dir()
-                else "Check the name and the connection, or give the path of a folder."
-            )
             raise UsageError(
-                f"Cannot load the Hugging Face model {name}. {advice} ({reason})"
+                f"Cannot load the Hugging Face model {name}. {_advice(Path(name))} ({reason})"
             ) from error
+
+
+def _advice(folder: Path) -> str:
+    if (folder / "config.toml").is_file():
+        return "It is a run folder: start from it with --init, or write one with `seqgym export`."
+    if (folder / "adapter_config.json").is_file():
+        return "It holds only adapters: merge them with peft's merge_and_unload, and save that."
+    if folder.is_dir():
+        return "The folder must hold a model and its tokenizer, as save_pretrained writes them."
+    return "Check the name and the connection, or give the path of a folder."

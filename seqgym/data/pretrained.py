@@ -2,8 +2,9 @@
 
 import base64
 import tempfile
+import warnings
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import groupby
 from pathlib import Path
@@ -16,7 +17,6 @@ from seqgym.errors import UsageError
 from seqgym.storage import digest
 
 SLOT = "{source}"
-_PROBE = "A quick, Ünusual 3.5 test."
 
 
 class PretrainedTokenizer(Tokenizer):
@@ -27,9 +27,11 @@ class PretrainedTokenizer(Tokenizer):
 
     kind = "pretrained"
 
-    def __init__(self, inner: Any, prompt: str | None = None, spaced: bool = False) -> None:
+    def __init__(
+        self, inner: Any, prompt: str | None = None, is_causal: bool = False, spaced: bool = False
+    ) -> None:
         """`spaced` outputs begin with a space, as they would after a prompt that ends in none."""
-        self.inner, self.prompt, self._spaced = inner, prompt, spaced
+        self.inner, self.prompt, self._is_causal, self._spaced = inner, prompt, is_causal, spaced
         self.eos_id = inner.eos_token_id
         self.pad_id = _first_given(inner.pad_token_id, self.eos_id)
         self.start_id = _first_given(inner.bos_token_id, self.pad_id)
@@ -41,14 +43,17 @@ class PretrainedTokenizer(Tokenizer):
         self._plain = {id_: names[id_] for id_ in sorted(names.keys() - self._special.keys())}
         self.tokens = tuple(names.get(id_, "") for id_ in range(max(names) + 1))
 
-        bare, whole = self._ids(_PROBE), self._ids(_PROBE, add_special_tokens=True)
+        self.sample = self._decode_plain([*self._plain][:: -(-len(self._plain) // 16)])
+        """Some text that it can spell."""
+        bare, whole = self._ids(self.sample), self._ids(self.sample, add_special_tokens=True)
         begin = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
-        self.opening, self._closing = whole[:begin], whole[begin + len(bare) :]
-        """The special ids that the library puts before a text, and after it."""
+        self.opening = whole[:begin]
+        """The special ids that the library puts before a text."""
+        self._closing = [] if is_causal else whole[begin + len(bare) :]  # Or it could not go on.
 
     @cached_property
     def hash(self) -> str:
-        return digest(self.kind, self.tokens, self.eos_id, self.prompt, self.encode(_PROBE))
+        return digest(self.kind, self.tokens, self.eos_id, self.prompt, self.encode(self.sample))
 
     @cached_property
     def surfaces(self) -> Sequence[str] | None:
@@ -78,7 +83,11 @@ class PretrainedTokenizer(Tokenizer):
             ids = self._ids(before) + self._literal(text) + self._ids(after)
         else:
             ids = self._ids(self.prompt.replace(SLOT, text))
-        return self.opening + ids + self._closing
+        # A prompt that is a chat template may have written them itself.
+        opening = [] if ids[: len(self.opening)] == self.opening else self.opening
+        return (
+            opening + ids + ([] if ids[-len(self._closing) :] == self._closing else self._closing)
+        )
 
     def _literal(self, text: str) -> list[int]:
         """A user's `</s>` is text. A vocabulary that cannot spell it so has it unknown."""
@@ -88,13 +97,15 @@ class PretrainedTokenizer(Tokenizer):
 
     def _ids(self, text: str, add_special_tokens: bool = False, **options: bool) -> list[int]:
         side = {"text_target" if self.prompt is None else "text": text}
-        encoded = self.inner(
-            **side, add_special_tokens=add_special_tokens, verbose=False, **options
-        )
-        return encoded["input_ids"]
+        options |= {"add_special_tokens": add_special_tokens, "verbose": False}
+        try:
+            return self.inner(**side, **options)["input_ids"]
+        except Exception as error:  # The library's own class, from a vocabulary with no unknown.
+            raise UsageError(f"The tokenizer cannot encode {text[:80]!r}: {error}") from error
 
     def _state(self) -> dict[str, Any]:
-        return {"files": self._files, "prompt": self.prompt, "spaced": self._spaced}
+        flags = {"is_causal": self._is_causal, "spaced": self._spaced}
+        return {"files": self._files, "prompt": self.prompt, **flags}
 
     @cached_property
     def _files(self) -> dict[str, str]:
@@ -121,22 +132,44 @@ class Pretrained:
     name: str
     prompt: str
     is_source: bool
+    stamp: tuple = field(init=False)
+    """Changes when a folder's files do, so that what is cached of it is read again."""
+
+    def __post_init__(self) -> None:
+        folder = Path(self.name.removeprefix(huggingface.PREFIX))
+        files = sorted(path for path in folder.glob("*") if path.is_file())
+        stamp = tuple((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+        object.__setattr__(self, "stamp", stamp)
 
     def learn(self, texts: Sequence[str] = (), held_out: Sequence[str] = ()) -> PretrainedTokenizer:
         """Nothing is learnt from the texts."""
-        inner, is_causal = _load(huggingface.located(self.name))
+        inner, is_causal = _load(self.name, self.stamp)
         # A causal model goes on from the prompt, and has to be shown where the source stops.
-        prompt = f"{self.prompt}\n" if is_causal and self.prompt.endswith(SLOT) else self.prompt
-        if self.is_source:
-            return PretrainedTokenizer(inner, prompt)
-        # SentencePiece vocabularies begin every text with a space themselves.
-        has_own_space = inner.tokenize("a")[0].startswith(("▁", "Ġ"))
-        spaced = is_causal and not prompt[-1].isspace() and not has_own_space
-        return PretrainedTokenizer(inner, spaced=spaced)
+        is_open = is_causal and self.prompt.endswith(SLOT)
+        prompt = f"{self.prompt}\n" if is_open else self.prompt
+        if not self.is_source:
+            spaced = is_causal and not prompt[-1].isspace() and _must_be_given_a_space(inner)
+            return PretrainedTokenizer(inner, None, is_causal, spaced)
+        tokenizer, plain = (PretrainedTokenizer(inner, t, is_causal) for t in (prompt, self.prompt))
+        if is_open and tokenizer.encode(plain.sample) == plain.encode(plain.sample):
+            warnings.warn(
+                f"The tokenizer of {self.name} drops line breaks, so nothing shows the model where "
+                f"a source ends. End the prompt with a mark that it has, as in '{SLOT} ='.",
+                stacklevel=2,
+            )
+        return tokenizer
+
+
+def _must_be_given_a_space(inner: Any) -> bool:
+    """Not if it has none, or begins every text with one itself, as SentencePiece does."""
+    vocabulary = inner.get_vocab()
+    if marks := tuple(mark for mark in "▁Ġ" if mark in vocabulary):
+        return not "".join(inner.tokenize("a")).startswith(marks)
+    return " " in vocabulary
 
 
 @lru_cache(maxsize=4)
-def _load(name: str) -> tuple[Any, bool]:
+def _load(name: str, stamp: tuple) -> tuple[Any, bool]:
     """The library's tokenizer, and whether its model is causal."""
     config = huggingface.load("AutoConfig", name)
     inner = huggingface.load("AutoTokenizer", name)

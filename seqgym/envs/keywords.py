@@ -1,7 +1,7 @@
 """The keywords of an environment, and the rules of the game that they come to."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from functools import cached_property, lru_cache
 from typing import Annotated, Any, Literal
 
@@ -81,6 +81,11 @@ def parse_keywords(values: Mapping[str, Any]) -> tuple[Keywords, CorpusSource]:
     make_metric(keywords.metric)
     keywords.vocabularies()
     return keywords, source
+
+
+def all_keywords(*parsed: Any) -> dict[str, Any]:
+    """The inverse of `parse_keywords`, defaults included. A user's metric is not copied."""
+    return {key.name: getattr(each, key.name) for each in parsed for key in fields(each)}
 
 
 def load_rules(keywords: Keywords, source: CorpusSource) -> Rules:

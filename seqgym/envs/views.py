@@ -24,6 +24,17 @@ class ObservationSpace(spaces.Dict):
     tokenizers: tuple[Tokenizer, Tokenizer]
     """Those of the sources and of the outputs."""
 
+    def __eq__(self, other: object) -> bool:
+        """So a saved model is refused an environment whose ids mean something else."""
+        return (
+            super().__eq__(other)
+            and getattr(other, "tokenizers", self.tokenizers) == self.tokenizers
+        )
+
+    def __repr__(self) -> str:
+        names = " and ".join(f"{each.kind} {each.hash[:8]}" for each in self.tokenizers)
+        return f"{super().__repr__()} for the tokenizers (and prompt) {names}"
+
 
 def require_known_options(options: Iterable[str] | None, known: Sequence[str]) -> None:
     for key in options or ():

@@ -42,7 +42,9 @@ class PretrainedModel(Model[Read, Cache]):
         self.opening = _opening(network, target) if network.config.is_encoder_decoder else None
         """What an encoder-decoder's decoder is given before the first output token."""
         self.eval()
-        self._has_plain_head = self._check()
+        self._check()
+        self._has_plain_head = self._is_head_plain()
+        self._check_padding()
 
         trained = {name for name, weight in self.named_parameters() if weight.requires_grad}
         self._unsaved = self.state_dict().keys() - trained
@@ -149,8 +151,8 @@ class PretrainedModel(Model[Read, Cache]):
         return logits[0, :, : len(self.target)].reshape(*hidden.shape[:-1], -1).clone()
 
     @torch.no_grad()
-    def _check(self) -> bool:
-        """Refuse a model that cannot be driven this way. True if its head is one linear layer."""
+    def _check(self) -> None:
+        """Refuse a model that cannot be driven this way."""
         weight = self._bare.get_output_embeddings().weight
         if len(weight) < len(self.target):
             raise UsageError(
@@ -163,6 +165,29 @@ class PretrainedModel(Model[Read, Cache]):
                 f"{self._name} is not a decoder with a plain cache of keys and values. "
                 "Use a model such as T5, BART, Marian, GPT-2 or Llama."
             )
+
+    @torch.no_grad()
+    def _check_padding(self) -> None:
+        """A few models number positions in a way of their own, which would go unnoticed."""
+        device = self._bare.get_output_embeddings().weight.device
+        ids = torch.tensor([self.target.encode(self.target.sample)[-1:] * 5] * 2, device=device)
+        _, cache = self.encode(ids, ids.new_tensor([5, 2]))
+        ours = self.logits(self.step(cache, ids[:, 0])[0])[1]
+        inputs = {"input_ids": ids[:1, :3]}
+        if self.opening:
+            written = ids.new_tensor([[*self.opening, ids[0, 0]]])
+            inputs = {"input_ids": ids[:1, :2], "decoder_input_ids": written}
+        theirs = self._bare(**inputs).logits[0, -1, : len(ours)]
+        if not (ours - theirs).abs().max() <= 1e-3 * theirs.abs().max():
+            raise UsageError(
+                f"{self._name} gives other logits in a padded batch with a cache than it does "
+                "alone. Use a model such as T5, BART, Marian, GPT-2 or Llama."
+            )
+
+    @torch.no_grad()
+    def _is_head_plain(self) -> bool:
+        """Whether the logits are one linear layer's, even where they are large."""
+        weight = self._bare.get_output_embeddings().weight
         large = 100 * weight[:4] / weight[:4].square().sum(dim=1, keepdim=True).clamp(min=1e-9)
         return torch.allclose(self._plain_logits(large), self._own_logits(large), 1e-4, 1e-3)
 

@@ -2,9 +2,12 @@
 
 import copy
 import hashlib
+from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
+
+from torch import Tensor
 
 from seqgym import huggingface
 from seqgym.data.pretrained import SLOT, Pretrained, PretrainedTokenizer
@@ -73,10 +76,9 @@ def with_lora(network: Any, settings: PretrainedSettings) -> Any:
     return peft.get_peft_model(network, config)
 
 
-def weights_hash(model: PretrainedModel) -> str:
-    """Of the weights as they are now, the frozen ones included."""
+def weights_hash(weights: Iterable[Tensor]) -> str:
     hashed = hashlib.sha256()
-    for weight in model.parameters():
+    for weight in weights:
         hashed.update(weight.detach().cpu().contiguous().numpy().data)
     return hashed.hexdigest()
 

@@ -71,7 +71,9 @@ def _play(model: BaseAlgorithm, rules: Rules, indices: np.ndarray) -> list[str]:
     episodes.reset(np.arange(len(indices)), indices)
     is_masked = "action_masks" in inspect.signature(model.predict).parameters
     while len(rows := np.flatnonzero(~episodes.over)):
-        observations = {name: array[rows] for name, array in episodes.observe().items()}
+        observations: Any = {name: array[rows] for name, array in episodes.observe().items()}
+        if normalizer := model.get_vec_normalize_env():
+            observations = normalizer.normalize_obs(observations)
         masks: Any = (
             {"action_masks": np.tile(tokenizer.allowed, (len(rows), 1))} if is_masked else {}
         )

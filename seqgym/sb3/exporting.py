@@ -10,7 +10,9 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
+from seqgym.envs.keywords import all_keywords, parse_keywords
 from seqgym.errors import UsageError
+from seqgym.huggingface import is_pretrained
 from seqgym.sb3.origins import Origin, tokenizers_of
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import environment_of
@@ -31,8 +33,16 @@ _RECORDED = (
 )
 
 
-def export(model: BaseAlgorithm, out: str | os.PathLike, eval_examples: int | None = None) -> Run:
-    """Write the policy as it is now to a new run folder, with its validation and test scores."""
+def export(
+    model: BaseAlgorithm,
+    out: str | os.PathLike,
+    eval_examples: int | None = None,
+    init: str | os.PathLike | None = None,
+) -> Run:
+    """Write the policy as it is now to a new run folder, with its validation and test scores.
+
+    `init` says where the run that it started from is, if that has moved.
+    """
     policy = getattr(model, "policy", None)
     if not isinstance(policy, SequencePolicy | SequenceQPolicy) or not policy.reader.origin:
         raise UsageError(
@@ -43,15 +53,19 @@ def export(model: BaseAlgorithm, out: str | os.PathLike, eval_examples: int | No
     if not files.is_free(folder):
         raise UsageError(f"{folder} already exists and is not empty. Choose another folder.")
     env_id, keywords = environment_of(model.get_env())
-    if (split := keywords.pop("split", "train")) != "train":
+    keywords = all_keywords(*parse_keywords(keywords))  # Or init's would fill the gaps.
+    if not is_pretrained(keywords["tokenizer"]):
+        del keywords["prompt"]
+    if (split := keywords.pop("split")) != "train":
         warnings.warn(
             f"The model's environment plays the split {split}. If it was trained there, the scores "
             "of this run are not held out.",
             stacklevel=2,
         )
-    options = _start(policy.reader.origin) | {
+    options = _start(policy.reader.origin, init) | {
         "env": env_id,
         "env_options": keywords,
+        "metric": keywords["metric"],
         "eval_examples": eval_examples,
         "seed": model.seed or 0,
         "device": str(model.device),
@@ -60,6 +74,8 @@ def export(model: BaseAlgorithm, out: str | os.PathLike, eval_examples: int | No
     task = plan.rules.task
     if (task.source_tokenizer, task.target_tokenizer) != tokenizers_of(model.observation_space):
         raise UsageError("The tokenizers of the model's environment are not those of its policy.")
+    if plan.architecture != policy.reader.origin.architecture:
+        raise UsageError(f"The policy did not start from {init}, whose model is another.")
     bench = Workbench(plan)
     agent = {"name": type(model).__name__, "timesteps": model.num_timesteps, "split": split}
     agent |= {key: value for key in _RECORDED if isinstance(value := vars(model).get(key), Real)}
@@ -71,13 +87,15 @@ def export(model: BaseAlgorithm, out: str | os.PathLike, eval_examples: int | No
     return Run(folder, device=str(model.device))
 
 
-def _start(origin: Origin) -> dict[str, Any]:
+def _start(origin: Origin, init: str | os.PathLike | None) -> dict[str, Any]:
     """The options of a run whose warm start is what the policy started from."""
+    if init is not None:
+        return {"init": init}
     if origin.run:
         if not origin.run.exists():
             raise UsageError(
                 f"The policy started from {origin.run}, which is its warm start and is not there. "
-                "Load the model with custom_objects={'policy_kwargs': {'init': WHERE_IT_IS_NOW}}."
+                "Say where it is now, with init=."
             )
         return {"init": origin.run}
     table = origin.architecture.to_table()

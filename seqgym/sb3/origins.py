@@ -12,6 +12,7 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.errors import UsageError
 from seqgym.models.base import Model
 from seqgym.models.registry import Architecture, parse_model
+from seqgym.sb3.steps import ALTERED
 from seqgym.training import folder as files
 from seqgym.training.run import Run
 
@@ -27,10 +28,7 @@ class Origin:
 
 def tokenizers_of(space: spaces.Space) -> tuple[Tokenizer, Tokenizer]:
     if not hasattr(space, "tokenizers"):
-        raise UsageError(
-            "This policy needs the observations of a seqgym environment as they are. Leave out "
-            "any wrapper that changes them, and give VecNormalize norm_obs=False."
-        )
+        raise UsageError(ALTERED)
     return space.tokenizers
 
 
@@ -41,6 +39,8 @@ def build_model(
     tokenizers = tokenizers_of(space)
     if init is not None and model is not None:
         raise UsageError(f"The model comes from init={init!s}: leave out model.")
+    if not isinstance(init, str | os.PathLike | None):
+        raise UsageError(f"init must be a path, such as a run's folder, or hf:NAME; not {init!r}.")
     if init is None:
         table = parse_model(model or "transformer")
     elif name := _pretrained_name(os.fspath(init), tokenizers[1], space):

@@ -39,12 +39,20 @@ class SequencePolicy(ActorCriticPolicy):
         model: str | None = None,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        ortho_init: bool = False,
     ) -> None:
         if use_sde:
             raise UsageError("use_sde is for continuous actions, and tokens are not.")
+        if ortho_init:
+            raise UsageError("ortho_init would overwrite the model's weights: leave it out.")
         self._choice: dict[str, Any] = {"init": init, "model": model}
         optimizer: Any = {"optimizer_class": optimizer_class, "optimizer_kwargs": optimizer_kwargs}
         super().__init__(observation_space, action_space, lr_schedule, **optimizer)
+
+    def __getattr__(self, name: str) -> Any:
+        if name == "q_net":
+            raise AttributeError("SequencePolicy has no q_net. DQN takes sb3.SequenceQPolicy.")
+        return super().__getattr__(name)
 
     def _build(self, lr_schedule: Schedule) -> None:
         """In place of SB3's, which would make a new action head and overwrite the weights."""
@@ -96,7 +104,10 @@ class SequenceQPolicy(DQNPolicy):
         scale: float = 0.05,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
+        use_sde: bool | None = None,
     ) -> None:
+        if use_sde is not None:  # Only the actor-critics pass it.
+            raise UsageError("SequenceQPolicy is for DQN. PPO and A2C take sb3.SequencePolicy.")
         self._choice: dict[str, Any] = {"init": init, "model": model}
         self._scale = checked("scale", scale, Positive)
         optimizer: Any = {"optimizer_class": optimizer_class, "optimizer_kwargs": optimizer_kwargs}

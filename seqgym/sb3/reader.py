@@ -12,6 +12,7 @@ from torch import Tensor, nn
 from seqgym.decoding.policy import Policy
 from seqgym.errors import UsageError
 from seqgym.models.base import Model
+from seqgym.models.pretrained_files import weights_hash
 from seqgym.sb3.follower import Follower
 from seqgym.sb3.origins import Origin, build_model, tokenizers_of
 from seqgym.sb3.steps import Steps, hidden_states
@@ -38,7 +39,10 @@ class Reader(nn.Module):
         self._policy = Policy(self.model, target, max_length)
         self._follower = Follower(self.model)
         self._lacks_weights = bool(self.origin and self.origin.is_gone)
-        self.register_load_state_dict_post_hook(_has_weights)
+        # Weights that are not trained are not saved either, so their hash is.
+        fixed = [weight for weight in self.model.parameters() if not weight.requires_grad]
+        self.register_buffer("fixed_hash", torch.tensor([*bytes.fromhex(weights_hash(fixed))]))
+        self.register_load_state_dict_pre_hook(_before_loading)
 
     @property
     def policy(self) -> Policy:
@@ -70,5 +74,11 @@ def _width(space: spaces.Box) -> int:
     return space.shape[0]
 
 
-def _has_weights(reader: Reader, _: Any) -> None:
+def _before_loading(reader: Reader, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    own = reader.get_buffer("fixed_hash").cpu()
+    if not torch.equal(state.get(f"{prefix}fixed_hash", own).cpu(), own):
+        raise UsageError(
+            "The frozen weights of init are not those that this policy was saved with. "
+            "It needs the same pretrained model, and the same lora."
+        )
     reader._lacks_weights = False

@@ -9,9 +9,14 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqgym.decoding.policy import Sources
+from seqgym.errors import UsageError
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
 
+ALTERED = (
+    "This policy needs the observations of a seqgym environment as they are. Leave out any "
+    "wrapper that changes them, and give VecNormalize norm_obs=False."
+)
 _BLANK = -1  # After a length. Any id may be written, so none can stand for padding.
 
 
@@ -27,7 +32,10 @@ class Steps(NamedTuple):
     def of(cls, observations: Mapping[str, Tensor]) -> "Steps":
         arrays = []
         for name in ("source", "prefix"):
-            lengths = observations[f"{name}_length"].flatten().cpu().numpy().astype(np.int64)
+            counted = observations[f"{name}_length"].flatten().cpu().numpy()
+            lengths = counted.astype(np.int64)
+            if (counted != lengths).any() or lengths.min() < 0:
+                raise UsageError(ALTERED)
             longest = lengths.max()
             ids = np.full((len(lengths), longest + 1), _BLANK)
             given = observations[name][:, :longest].cpu().numpy()

@@ -2,7 +2,6 @@
 
 import hashlib
 import platform
-from dataclasses import fields
 from functools import cache
 from importlib.metadata import version
 from pathlib import Path
@@ -10,6 +9,7 @@ from typing import Any
 
 import torch
 
+from seqgym.envs.keywords import all_keywords
 from seqgym.metrics.registry import FunctionMetric
 from seqgym.models.base import Model
 from seqgym.models.pretrained import PretrainedModel
@@ -25,12 +25,12 @@ _LIBRARIES = ("torch", "numpy", "gymnasium", "sacrebleu", "sentencepiece", "numb
 def describe(plan: Plan, model: Model) -> dict[str, Any]:
     """Every resolved setting, with hashes of the data and the versions of the libraries."""
     task, metric = plan.rules.task, plan.rules.metric
-    env = {"id": plan.env_id, **_fields(plan.keywords), **_fields(plan.source)}
+    env = {"id": plan.env_id, **all_keywords(plan.keywords, plan.source)}
     if isinstance(metric, FunctionMetric):
         env |= {"metric": None, "metric_function": metric.label}
     hashes, libraries = {}, list(_LIBRARIES)
     if isinstance(model, PretrainedModel):  # A name or a folder may come to hold other weights.
-        hashes["pretrained"] = weights_hash(model)
+        hashes["pretrained"] = weights_hash(model.parameters())
         libraries += ["transformers", *(["peft"] if plan.architecture.settings.lora else [])]
     if issubclass(plan.agent.kind, ForeignAgent):
         libraries.append(plan.agent.kind.library)
@@ -73,8 +73,3 @@ def warm_start_key(config: dict[str, Any]) -> str | None:
 def _code_hash() -> str:
     paths = sorted(Path(__file__).parents[1].rglob("*.py"))
     return hashlib.sha256(b"".join(path.read_bytes() for path in paths)).hexdigest()
-
-
-def _fields(settings: Any) -> dict[str, Any]:
-    """Unlike `asdict`, this does not copy a user's metric."""
-    return {field.name: getattr(settings, field.name) for field in fields(settings)}

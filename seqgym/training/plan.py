@@ -75,6 +75,8 @@ class _Reward:
 def make_plan(options: TrainOptions, init_weights: str = "final") -> Plan:
     """Check the options, and then read the data."""
     device = choose_device(options.device)
+    if is_pretrained(options.init):
+        raise UsageError(f"--init takes a run folder. Write --model {options.init}.")
     init = None if options.init is None else Run(options.init, init_weights, device="cpu")
     env_id, values = _environment(options, init)
     models = [init.architecture.to_table()] if init else []

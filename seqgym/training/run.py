@@ -86,10 +86,11 @@ class Run:
 
     def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
         if self.tokenizers != (source, target):
+            prompt = getattr(self.tokenizers[0], "prompt", None) and self.config["env"]["prompt"]
             raise UsageError(
                 f"The tokenizers of {self.folder} ({self.environment[0]}) are not this "
-                "environment's. Starting from a run needs the same training data, tokenizer and "
-                "prompt as it had."
+                "environment's. Starting from a run needs the same tokenizer as it had, and "
+                + (f"its prompt {prompt!r}." if prompt else "the same training data.")
             )
 
     @property

@@ -8,7 +8,7 @@ import gymnasium as gym
 import pytest
 import sacrebleu
 import transformers
-from tokenizers import decoders, models, pre_tokenizers, trainers
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers, processors, trainers
 
 from seqgym import UsageError
 from seqgym.data.vocabularies import tokenizer_from_json
@@ -115,3 +115,54 @@ def test_a_vocabulary_with_no_fixed_surfaces_is_paid_exactly(tmp_path):
     assert target.decode(ids) == "The cat sat, ⁇ times."
     expected = sacrebleu.sentence_bleu("The cat sat, ⁇ times.", [reference]).score / 100
     assert sum(env.step(id_)[1] for id_ in ids) == pytest.approx(expected)
+
+
+def save_vocabulary(folder, names, splitter, template=None):
+    """A causal model's tokenizer, as people make one for a toy task."""
+    backend = Tokenizer(models.WordLevel({name: id_ for id_, name in enumerate(names)}, "<unk>"))
+    backend.pre_tokenizer = splitter
+    if template:
+        backend.post_processor = processors.TemplateProcessing(
+            template, None, [("<s>", 0), ("</s>", 1)]
+        )
+    specials = {"bos_token": "<s>", "eos_token": "</s>"}
+    specials |= {"unk_token": "<unk>"} if "<unk>" in names else {}
+    transformers.PreTrainedTokenizerFast(tokenizer_object=backend, **specials).save_pretrained(
+        folder
+    )
+    transformers.LlamaConfig().save_pretrained(folder)
+    return f"hf:{folder}"
+
+
+def names_of(tokenizer, text):
+    return "|".join(tokenizer.tokens[id_] for id_ in tokenizer.encode(text))
+
+
+def test_a_vocabulary_with_no_space_is_given_none(tmp_path):
+    names, splitter = ["<s>", "</s>", "<unk>", *"12+="], pre_tokenizers.Split("", "isolated")
+    source, target = tokenizers_for(save_vocabulary(tmp_path, names, splitter), prompt="{source}=")
+    assert (names_of(source, "1+1"), names_of(target, "12")) == ("1|+|1|=", "1|2")
+
+
+def test_text_that_a_vocabulary_with_no_unknown_cannot_spell(tmp_path):
+    spec = save_vocabulary(tmp_path, ["<s>", "</s>", *"12="], pre_tokenizers.WhitespaceSplit())
+    with pytest.raises(UsageError, match="cannot encode '3'"):
+        tokenizers_for(spec, prompt="{source} =")[1].encode("3")
+
+
+def test_a_causal_prompt_has_one_start_no_end_and_a_mark(tmp_path):
+    names, splitter = ["<s>", "</s>", "<unk>", *"ab="], pre_tokenizers.WhitespaceSplit()
+    spec = save_vocabulary(tmp_path, names, splitter, "<s> $A </s>")
+    for prompt in ("{source} =", "<s>{source} ="):
+        assert names_of(tokenizers_for(spec, prompt=prompt)[0], "a b") == "<s>|a|b|="
+    with pytest.warns(UserWarning, match="drops line breaks"):
+        tokenizers_for(spec)
+
+
+def test_a_folder_that_is_saved_again_is_read_again(tmp_path):
+    for words in ("ab=", "abc="):
+        names = ["<s>", "</s>", "<unk>", *words]
+        spec = save_vocabulary(tmp_path, names, pre_tokenizers.WhitespaceSplit())
+        assert gym.make(
+            "seqgym/Tiny-v0", tokenizer=spec, prompt="{source} ="
+        ).action_space.n == len(names)

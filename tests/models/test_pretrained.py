@@ -1,5 +1,6 @@
 """The adapter against the library's own `forward` and `generate`, and what it refuses."""
 
+import copy
 import shutil
 import socket
 import sys
@@ -13,7 +14,9 @@ from seqgym import UsageError
 from seqgym.data.ragged import Ragged
 from seqgym.decoding.policy import Policy, gather_sources
 from seqgym.decoding.sampling import greedy
+from seqgym.models.pretrained_files import export
 from seqgym.models.registry import Architecture, parse_model
+from seqgym.training.learner import trainable
 from tests.support import CPU, rules_of, shared_data, tokenizers_for
 from tests.tiny_models import FAMILIES, PUBLISHED, RELATIVES, from_pretrained, save_model
 
@@ -106,7 +109,7 @@ def test_dropout_follows_the_policy(pretrained):
 def test_a_frozen_copy_shares_only_what_lora_leaves_alone(pretrained):
     policy, _ = made(f"{pretrained('llama')}:lora=2")
     copies = zip(policy.model.named_parameters(), policy.frozen().model.parameters(), strict=True)
-    assert {("lora_" in name, weight is copy) for (name, weight), copy in copies} == {
+    assert {("lora_" in name, weight is twin) for (name, weight), twin in copies} == {
         (True, False),
         (False, True),
     }
@@ -191,3 +194,46 @@ def test_more_tokens_than_positions(tmp_path, pretrained, family):
 def test_keys_that_would_have_no_effect(tmp_path, pretrained):
     assert "needs a rank" in refusal(tmp_path, model=f"{pretrained('t5')}:lora_alpha=2")
     assert "needs --model hf:" in refusal(tmp_path, prompt="Copy {source}")
+
+
+def test_a_model_that_padding_would_mislead(tmp_path, pretrained):
+    bart, tokenizer = from_pretrained(pretrained("bart"))
+    transformers.BartForCausalLM(bart.config).save_pretrained(tmp_path / "model")
+    tokenizer.save_pretrained(tmp_path / "model")
+    assert "in a padded batch" in refusal(tmp_path, model=f"hf:{tmp_path}/model")
+
+
+def test_a_run_and_a_model_are_told_apart(tmp_path, finished_run):
+    assert "with --init" in refusal(tmp_path, model=f"hf:{finished_run.folder}")
+    assert "Write --model hf:org/name" in refusal(tmp_path, init="hf:org/name")
+
+
+def test_a_forced_first_token_and_layerdrop(tmp_path):
+    spec = save_model("bart", tmp_path, decoder_layerdrop=1.0)
+    settings = transformers.GenerationConfig.from_pretrained(tmp_path)
+    settings.forced_bos_token_id = 9
+    settings.save_pretrained(tmp_path)
+    (policy, source), (model, _) = made(spec), from_pretrained(spec)
+    sources = batch_of(source, SOURCES[:1])
+    ours = greedy(policy, sources)
+    assert (
+        ours.tokens[0, 0].tolist()
+        == model.generate(sources.tokens, max_new_tokens=9)[0, 2:].tolist()
+    )
+    policy.score(sources, ours.tokens, ours.mask, dropout=True).hidden.sum().backward()
+    assert policy.model.network.model.decoder.layers[0].fc1.weight.grad is not None
+
+
+def test_export_merges_at_the_adapters_scale_and_keeps_our_bans(tmp_path, pretrained):
+    policy, _ = made(f"{pretrained('t5')}:lora=2,lora_alpha=6")
+    for weight in trainable(policy.model):
+        weight.data.fill_(0.5)
+    policy.tokenizer.inner = copy.copy(policy.tokenizer.inner)
+    policy.tokenizer.inner.clean_up_tokenization_spaces = True
+    export(policy.model, 8, tmp_path)
+    (before, _), (after, tokenizer) = from_pretrained(pretrained("t5")), from_pretrained(tmp_path)
+    name = "decoder.block.0.layer.0.SelfAttention.q.weight"
+    change = after.get_parameter(name) - before.get_parameter(name)
+    torch.testing.assert_close(change, torch.full_like(change, 6 / 2 * (2 * 0.5 * 0.5)))
+    assert after.generation_config.suppress_tokens == [tokenizer.pad_token_id]
+    assert tokenizer.decode(tokenizer("a .", add_special_tokens=False)["input_ids"]) == "a ."

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 import seqgym
-from seqgym import UsageError
+from seqgym import UsageError, sb3
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import AGENT, make_plan
 from seqgym.training.tensors import read_tensors
@@ -64,13 +64,17 @@ def test_the_seed_decides_and_numpys_generator_is_left_alone(name):
 
 def test_the_keys_reach_sb3():
     keys = "batch_size=16,n_epochs=3,gamma=0.9,clip=0.3,learning_rate=0.01,decay=1,warmup=0"
+    keys += ",weight_decay=0.2"
     trainer, rates = trainer_of(f"sb3-ppo:{KEYS},{keys}"), []
     ppo = trainer.agent._algorithm
     trainer.run(lambda _: rates.append(ppo.policy.optimizer.param_groups[0]["lr"]))
     assert rates == pytest.approx([0.01, 0.0075, 0.005, 0.0025])
     assert (ppo.batch_size, ppo.n_epochs, ppo.gamma, ppo.max_grad_norm) == (16, 3, 0.9, 0.3)
-    assert ppo.num_timesteps == 4 * 64
-    dqn = trainer_of(f"sb3-dqn:{KEYS},gradient_steps=3,exploration_rate=0.25")
+    assert (ppo.num_timesteps, ppo.policy.optimizer.defaults["weight_decay"]) == (4 * 64, 0.2)
+    assert isinstance(ppo.rollout_buffer, sb3.EpisodeBuffer)
+    assert not ppo.ep_info_buffer  # Or the next update would log these episodes again.
+    dqn = trainer_of(f"sb3-dqn:{KEYS},gradient_steps=3,exploration_rate=0.25,scale=0.7")
+    assert dqn.agent._algorithm.q_net._scale == 0.7
     dqn.run(lambda _: None)
     assert (dqn.agent._algorithm._n_updates, dqn.agent._algorithm.exploration_rate) == (12, 0.25)
 

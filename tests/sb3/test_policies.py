@@ -15,13 +15,15 @@ from sb3_contrib import TRPO, MaskablePPO
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.logger import configure
+from stable_baselines3.common.save_util import load_from_zip_file
 from stable_baselines3.common.utils import obs_as_tensor
+from stable_baselines3.common.vec_env import VecNormalize
 
 import seqgym
 from seqgym import UsageError, sb3
 from seqgym.cli.main import main
-from tests.support import CPU, SMALL_SPEC
-from tests.tiny_models import from_pretrained
+from tests.support import CPU, SMALL_SPEC, write_jsonl
+from tests.tiny_models import from_pretrained, save_model
 
 TASK = {"length": 5, "vocabulary": 4}  # That of `finished_run`.
 POLICIES = {PPO: sb3.SequencePolicy, A2C: sb3.SequencePolicy, DQN: sb3.SequenceQPolicy}
@@ -129,11 +131,10 @@ def test_another_process_loads_it_with_the_warm_start_gone(finished_run, tmp_pat
     assert json.loads(done.stdout) == [weight.sum().item() for weight in model.policy.parameters()]
     with pytest.raises(UsageError, match="no run folder"):
         built(algorithm, init, model.get_env()).learn(128)
-    with pytest.raises(UsageError, match="custom_objects"):
+    with pytest.raises(UsageError, match="where it is now"):
         sb3.export(model, tmp_path / "run")
-    moved = {"policy_kwargs": {"init": finished_run.folder}}
-    loaded = algorithm.load(tmp_path / "saved", model.get_env(), custom_objects=moved)
-    assert sb3.export(loaded, tmp_path / "run", 5).result["warm_start"]["valid"]["examples"] == 5
+    run = sb3.export(model, tmp_path / "run", 40, init=finished_run.folder)
+    assert run.result["warm_start"]["valid"] == finished_run.result["final"]["valid"]
 
 
 @pytest.mark.parametrize("algorithm", [PPO, DQN])
@@ -241,3 +242,79 @@ def test_mistakes(finished_run, pretrained, tmp_path):
         sb3.SequenceExtractor(venv.observation_space, pretrained("t5"))
     with pytest.warns(UserWarning, match="not held out"):
         sb3.export(built(A2C, venv=sb3.make_vec_env("Tiny-v0", split="all")), tmp_path / "all")
+
+
+def test_more_mistakes(finished_run, pretrained, tmp_path):
+    venv = sb3.make_vec_env("Copy-v0", 4, **TASK)
+    with pytest.raises(UsageError, match="is for DQN"):
+        PPO(sb3.SequenceQPolicy, venv)
+    with pytest.raises(AttributeError, match=r"DQN takes sb3\.SequenceQPolicy"):
+        DQN(sb3.SequencePolicy, venv, buffer_size=8)
+    with pytest.raises(UsageError, match="a run's folder"):
+        built(PPO, finished_run)
+    with pytest.raises(UsageError, match="would overwrite"):
+        built(PPO, policy_kwargs={"ortho_init": True})
+    with pytest.raises(UsageError, match="norm_obs=False"):
+        built(PPO, venv=VecNormalize(venv)).learn(64)
+    with pytest.raises(UsageError, match="whose model is another"):
+        sb3.export(built(PPO), tmp_path / "run", init=finished_run.folder)
+    long = sb3.make_vec_env("Copy-v0", 4, tokenizer=pretrained("gpt2"), max_length=319, **TASK)
+    with pytest.raises(UsageError, match="has 320 positions"):
+        built(PPO, pretrained("gpt2"), long)
+
+
+def test_export_takes_the_models_environment_and_not_that_of_init(finished_run, tmp_path):
+    venv = sb3.make_vec_env("Copy-v0", 4, vocabulary=4, prompt="unread {source}")
+    callback = sb3.BleuCallback(split="test", eval_examples=30)
+    run = sb3.export(built(A2C, finished_run.folder, venv).learn(20, callback), tmp_path, 30)
+    assert run.config["env"]["length"] == 8
+    assert {"timesteps": 20, **run.result["final"]["test"]} == callback.history[-1]
+
+
+def test_export_notices_that_the_data_has_changed(tmp_path):
+    data = write_jsonl(tmp_path / "a.jsonl", zip("abc", "xyz", strict=True))
+    model = built(A2C, venv=sb3.make_vec_env("Text-v0", data=data, tokenizer="word"))
+    write_jsonl(data, zip("abc", ["uu", "v", "w"], strict=True))
+    with pytest.raises(UsageError, match="not those of its policy"):
+        sb3.export(model, tmp_path / "run")
+
+
+def test_load_notices_another_prompt_and_other_frozen_weights(tmp_path):
+    spec = save_model("gpt2", tmp_path / "model")
+    venv, other = (
+        sb3.make_vec_env("Tiny-v0", tokenizer=spec, prompt=f"{{source}}{x}") for x in "ab"
+    )
+    built(A2C, f"{spec}:lora=2", venv).save(tmp_path / "saved")
+    with pytest.raises(ValueError, match=r"do not match.*\(and prompt\)"):
+        A2C.load(tmp_path / "saved", other)
+    moved = shutil.move(tmp_path / "model", tmp_path / "moved")
+    save_model("gpt2", tmp_path / "model", initializer_range=0.1)
+    with pytest.raises(UsageError, match="frozen weights"):
+        A2C.load(tmp_path / "saved", venv)
+    keys = load_from_zip_file(tmp_path / "saved")[0]["policy_kwargs"] | {
+        "init": f"hf:{moved}:lora=2"
+    }
+    loaded = A2C.load(tmp_path / "saved", venv, custom_objects={"policy_kwargs": keys})
+    assert loaded.learn(5).num_timesteps == 5
+
+
+def test_q_values_follow_the_scale_also_in_a_saved_policy(finished_run, tmp_path):
+    model = built(DQN, policy_kwargs={"init": finished_run.folder, "scale": 0.5})
+    model.policy.save(tmp_path / "policy")
+    observation = obs_as_tensor(model.get_env().reset(), CPU)
+    logits = finished_run.model.logits(model.policy.reader(observation))[:, 2:]
+    q = sb3.SequenceQPolicy.load(tmp_path / "policy", "cpu").q_net(observation)[:, 2:]
+    torch.testing.assert_close(q, 0.5 * (logits - logits.amax(dim=1, keepdim=True)))
+
+
+def test_the_callback_shows_a_stock_policy_normalized_observations(monkeypatch):
+    model = A2C("MultiInputPolicy", VecNormalize(sb3.make_vec_env("Tiny-v0", 4), clip_obs=0.5))
+    predict, largest = model.predict, []
+
+    def watched(observations, deterministic):
+        largest.append(observations["source"].max())
+        return predict(observations, deterministic=deterministic)
+
+    monkeypatch.setattr(model, "predict", watched)
+    model.learn(20, sb3.BleuCallback())
+    assert max(largest) == 0.5
