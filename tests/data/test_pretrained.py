@@ -107,7 +107,9 @@ def test_a_vocabulary_with_no_fixed_surfaces_is_paid_exactly(tmp_path):
     tokenizer.save_pretrained(tmp_path)
     transformers.LlamaConfig().save_pretrained(tmp_path)
     reference = "The cat sat, 3.5 times."
-    env = text_env(tmp_path, [("a", reference)], tokenizer=f"hf:{tmp_path}", reward="delta")
+    env = text_env(
+        tmp_path, [("a", reference)], tokenizer=f"hf:{tmp_path}", reward="delta", prompt="{source}."
+    )
     target = env.unwrapped.task.target_tokenizer
     assert target.surfaces is None
     env.reset()

@@ -119,7 +119,8 @@ def test_dqn_has_two_networks_and_never_prefers_a_banned_token(finished_run):
     assert torch.equal(q.argmax(dim=1), model.policy(batch.observations))
 
 
-@pytest.mark.parametrize("algorithm", [PPO, pytest.param(DQN, marks=pytest.mark.slow)])
+@pytest.mark.parametrize("algorithm", [PPO, DQN])
+@pytest.mark.slow
 def test_another_process_loads_it_with_the_warm_start_gone(finished_run, tmp_path, algorithm):
     init = shutil.copytree(finished_run.folder, tmp_path / "warm")
     model = built(algorithm, init).learn(128)
@@ -164,6 +165,7 @@ def test_an_exported_policy_is_a_run(finished_run, tmp_path, capsys, algorithm, 
         sb3.export(model, run.folder)
 
 
+@pytest.mark.slow
 def test_a_pretrained_policy_goes_back_to_transformers(pretrained, tmp_path):
     venv = sb3.make_vec_env("Copy-v0", 4, tokenizer=pretrained("t5"), max_length=5, **TASK)
     built(PPO, f"{pretrained('t5')}:lora=2", venv, learning_rate=0.1).learn(64).save(tmp_path / "a")

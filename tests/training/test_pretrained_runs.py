@@ -35,8 +35,9 @@ def slow(*values):
     return pytest.param(*values, marks=pytest.mark.slow)
 
 
-@pytest.mark.parametrize("family", ["t5", slow("gpt2"), slow("bart:lora=2"), slow("llama:lora=2")])
+@pytest.mark.parametrize("family", ["t5", "gpt2", "bart:lora=2", "llama:lora=2"])
 @pytest.mark.parametrize("agent", AGENTS)
+@pytest.mark.slow
 def test_every_agent_trains_them(tmp_path, pretrained, agent, family):
     name, colon, keys = family.partition(":")
     run = seqgym.train(
@@ -52,7 +53,7 @@ def test_every_agent_trains_them(tmp_path, pretrained, agent, family):
 
 
 @pytest.mark.parametrize(
-    "family", ["bart", "gpt2:lora=4", slow("t5:lora=4"), slow("marian"), slow("llama")]
+    "family", [slow("bart"), "gpt2:lora=4", slow("t5:lora=4"), slow("marian"), slow("llama")]
 )
 def test_a_run_learns_moves_and_exports(tmp_path, family, capsys):
     name, colon, keys = family.partition(":")
@@ -85,6 +86,7 @@ def test_a_run_learns_moves_and_exports(tmp_path, family, capsys):
         moved.export(tmp_path / "out")
 
 
+@pytest.mark.slow
 def test_reinforce_raises_the_reward_of_a_pretrained_model(tmp_path, pretrained):
     run = seqgym.train(
         **SHORT | {"env_options": "length=1,vocabulary=3", "max_length": 2},
@@ -95,6 +97,7 @@ def test_reinforce_raises_the_reward_of_a_pretrained_model(tmp_path, pretrained)
     assert run.result["last"]["valid"]["reward"] > run.result["warm_start"]["valid"]["reward"] + 0.2
 
 
+@pytest.mark.slow
 def test_resume_and_init_with_lora(tmp_path, pretrained):
     options = SHORT | {
         "model": f"{pretrained('t5')}:lora=2",
@@ -112,6 +115,7 @@ def test_resume_and_init_with_lora(tmp_path, pretrained):
     torch.testing.assert_close(weights(after, "warm_start"), weights(resumed, "final"))
 
 
+@pytest.mark.slow
 def test_other_weights_under_the_same_name_are_noticed(tmp_path):
     options = SHORT | {"model": save_model("gpt2", tmp_path / "model"), "agent": f"mle:{KEYS}"}
     seqgym.train(**options, out=tmp_path / "run")
