@@ -11,7 +11,6 @@ from stable_baselines3.common.callbacks import EvalCallback
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.env_util import make_vec_env
 from stable_baselines3.common.evaluation import evaluate_policy
-from stable_baselines3.common.monitor import load_results
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from seqgym import UsageError, sb3
@@ -82,7 +81,8 @@ def test_subprocesses_monitors_and_evaluation(env_and_keywords, tmp_path):
     assert [entry["examples"] for entry in bleu.history] == [4, 4]
     assert len(rewards) == 4
     assert set(lengths) <= {1, 2, 3}
-    assert len(load_results(str(tmp_path))) >= 8
+    episodes = [path.read_text().splitlines()[2:] for path in tmp_path.glob("*.monitor.csv")]
+    assert [len(lines) >= 4 for lines in episodes] == [True, True]
 
 
 def test_the_mask_bans_padding_and_start_and_is_fresh():
