@@ -103,6 +103,5 @@ def export(model: PretrainedModel, max_length: int, folder: Path) -> None:
         max_new_tokens=max_length + len(opening[1:]),
     )
     save_network(network, folder)
-    tokenizer = copy.copy(target.inner)
-    tokenizer.clean_up_tokenization_spaces = False
-    tokenizer.save_pretrained(folder)
+    target.inner.clean_up_tokenization_spaces = False  # Our own decoding never reads this.
+    target.inner.save_pretrained(folder)

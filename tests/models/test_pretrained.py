@@ -1,6 +1,5 @@
 """The adapter against the library's own `forward` and `generate`, and what it refuses."""
 
-import copy
 import shutil
 import socket
 import sys
@@ -228,7 +227,6 @@ def test_export_merges_at_the_adapters_scale_and_keeps_our_bans(tmp_path, pretra
     policy, _ = made(f"{pretrained('t5')}:lora=2,lora_alpha=6")
     for weight in trainable(policy.model):
         weight.data.fill_(0.5)
-    policy.tokenizer.inner = copy.copy(policy.tokenizer.inner)
     policy.tokenizer.inner.clean_up_tokenization_spaces = True
     export(policy.model, 8, tmp_path)
     (before, _), (after, tokenizer) = from_pretrained(pretrained("t5")), from_pretrained(tmp_path)

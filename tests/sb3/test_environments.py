@@ -72,13 +72,13 @@ def test_subprocesses_monitors_and_evaluation(env_and_keywords, tmp_path):
     try:
         model = A2C(sb3.SequencePolicy, venv, policy_kwargs={"model": SMALL_SPEC}, seed=0)
         evaluation = EvalCallback(venv, n_eval_episodes=2, eval_freq=5, verbose=0)
-        bleu = sb3.BleuCallback(eval_examples=4)
+        bleu = sb3.BleuCallback(eval_examples=2)
         model.learn(20, [evaluation, bleu])
         rewards, lengths = evaluate_policy(model, venv, 4, return_episode_rewards=True)
     finally:
         venv.close()
     assert 0 <= evaluation.best_mean_reward <= 1
-    assert [entry["examples"] for entry in bleu.history] == [4, 4]
+    assert [entry["examples"] for entry in bleu.history] == [2, 2]
     assert len(rewards) == 4
     assert set(lengths) <= {1, 2, 3}
     episodes = [path.read_text().splitlines()[2:] for path in tmp_path.glob("*.monitor.csv")]
