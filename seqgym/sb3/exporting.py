@@ -50,8 +50,7 @@ def export(
             "SequenceQPolicy. The others have layers that a run folder has no place for."
         )
     folder = Path(out).expanduser()
-    if not files.is_free(folder):
-        raise UsageError(f"{folder} already exists and is not empty. Choose another folder.")
+    files.check_free(folder, called="folder")
     env_id, keywords = environment_of(model.get_env())
     keywords = all_keywords(*parse_keywords(keywords))  # Or init's would fill the gaps.
     if not is_pretrained(keywords["tokenizer"]):

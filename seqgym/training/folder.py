@@ -29,21 +29,19 @@ _LOCK = ".lock"
 _MAY_CHANGE = ("machine.", "versions.", "env.data", "init.folder")  # Hashes stand for the last two.
 
 
-def is_free(folder: Path) -> bool:
-    return not folder.exists() or (folder.is_dir() and _is_empty(folder))
-
-
-def check_free(folder: Path, resume: bool | None = None) -> None:
+def check_free(folder: Path, resume: bool | None = None, called: str = "--out") -> None:
     """Refuse a folder that holds anything, unless it is a run to be resumed.
 
-    `resume` is None for a command that has no such flag.
+    `resume` is None for a command that has no such flag. `called` names the folder to the user.
     """
     if resume and (folder / CONFIG).is_file():
         return
-    if not is_free(folder):
+    if folder.exists() and not (folder.is_dir() and _is_empty(folder)):
         could_resume = resume is not None and (folder / CONFIG).exists()
         advice = ", or add --resume to continue that run" if could_resume else ""
-        raise UsageError(f"{folder} already exists and is not empty. Choose another --out{advice}.")
+        raise UsageError(
+            f"{folder} already exists and is not empty. Choose another {called}{advice}."
+        )
 
 
 @contextmanager

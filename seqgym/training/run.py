@@ -152,8 +152,7 @@ class Run:
                 "transformers cannot load. Only a run trained with --model hf:... is exported."
             )
         out = Path(folder).expanduser().absolute()
-        if not files.is_free(out):
-            raise UsageError(f"{out} already exists and is not empty. Choose another folder.")
+        files.check_free(out, called="folder")
         try:
             with folder_written_atomically(out) as partial:
                 export(self.model, self._policy.max_length, partial)
