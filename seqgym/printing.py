@@ -11,6 +11,15 @@ def visible(text: str) -> str:
     return _CONTROL.sub(lambda match: match[0].encode("unicode_escape").decode(), text)
 
 
+def with_json_escapes(text: str) -> str:
+    """The same for a line of JSON, whose value stays as it is."""
+    return _CONTROL.sub(lambda match: f"\\u{ord(match[0]):04x}", text)
+
+
+def shortened(text: str) -> str:
+    return text if len(text) <= 200 else f"{text[:200]}..."
+
+
 def one_line(text: str) -> str:
     """`text` with spaces for its line breaks, for files that hold one output per line."""
     return _LINE_BREAK.sub(" ", text)

@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import MISSING, dataclass, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -43,6 +43,7 @@ _DESCRIPTIONS = {
     str: "text",
     tuple: "a list of names",
     Mapping: "a dictionary",
+    Iterable: "a list of pairs",
     Callable: "a function",
     os.PathLike: "a path",
 }

@@ -1,5 +1,6 @@
 """Where seqgym's files are, and how they are written and read back."""
 
+import errno
 import hashlib
 import json
 import os
@@ -7,7 +8,7 @@ import shutil
 import tomllib
 import uuid
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, Literal
@@ -18,6 +19,8 @@ from seqgym.errors import UsageError
 
 FORMAT = 1
 """The version of cards, recipes and run folders that this release writes."""
+
+DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
 
 
 def catalogue(name: Literal["envs", "agents"]) -> Path:
@@ -39,14 +42,29 @@ def digest(*parts: Any) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()
 
 
-def write_atomically(path: Path, content: bytes | str) -> None:
-    """Write `path` so that a reader, or a crash, finds either the old content or the new."""
+def digest_of_list(items: Sequence[Any]) -> str:
+    """The same as `digest(items)`, without holding all of the JSON at once."""
+    state = hashlib.sha256(b"[[")
+    for start in range(0, len(items), 10_000):
+        part = json.dumps(items[start : start + 10_000], sort_keys=True)[1:-1]
+        state.update(f"{', ' if start else ''}{part}".encode())
+    state.update(b"]]")
+    return state.hexdigest()
+
+
+def write_atomically(path: Path, content: bytes | str, keep_old_as: Path | None = None) -> None:
+    """Write `path` so that a reader, or a crash, finds either the old content or the new.
+
+    With `keep_old_as`, the old content moves there once the new is safely on disk.
+    """
     partial = _partial(path)
     try:
         with partial.open("wb") as file:
             file.write(content.encode() if isinstance(content, str) else content)
             file.flush()
             os.fsync(file.fileno())
+        if keep_old_as and path.exists():
+            path.replace(keep_old_as)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -59,6 +77,9 @@ def folder_written_atomically(path: Path) -> Iterator[Path]:
     try:
         partial.mkdir(parents=True)
         yield partial
+        for file in filter(Path.is_file, partial.rglob("*")):
+            with file.open("rb+") as written:
+                os.fsync(written.fileno())
         if path.is_dir():  # It may be a mount, or someone's current folder.
             for file in partial.iterdir():
                 shutil.move(file, path)
@@ -70,6 +91,27 @@ def folder_written_atomically(path: Path) -> Iterator[Path]:
 
 def _partial(path: Path) -> Path:
     return path.with_name(f".{path.name}.{uuid.uuid4().hex}.partial")
+
+
+def remove_partials(folder: Path) -> None:
+    """Remove what killed writers left. No other process may be writing there."""
+    for path in folder.glob(".*.partial"):
+        if path.is_dir() and not path.is_symlink():
+            shutil.rmtree(path)
+        else:
+            path.unlink()
+
+
+@contextmanager
+def writing_to(folder: Path, advice: str) -> Iterator[None]:
+    """Gives a clear error for a disk that is full or failing, or a folder that is not ours."""
+    try:
+        yield
+    except OSError as error:
+        is_here = Path(str(error.filename)).absolute().is_relative_to(folder.absolute())
+        if not (error.errno in DISK_FAULTS or (error.filename and is_here)):
+            raise
+        raise UsageError(f"Cannot write to {folder}: {error.strerror}. {advice}") from error
 
 
 def write_to_cache(path: Path, content: bytes | str) -> None:

@@ -1,8 +1,7 @@
 """The agents' door to the environment."""
 
 import warnings
-from collections.abc import Callable, Iterable, Sequence
-from functools import cached_property
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
@@ -10,7 +9,6 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Postfix, Prefix
 
 from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.data.examples import Example
 from seqgym.data.ragged import Ragged
 from seqgym.decoding.policy import Outputs, Sources, gather_sources
 from seqgym.envs.episodes import play
@@ -25,10 +23,10 @@ class World:
         self.rules, self.labelled, self.device = rules, labelled, device
         self.sources = rules.task.sources(rules.split)
         cap, ending = rules.task.max_length, rules.task.target_tokenizer.ending
-        self._places = np.full(len(rules.examples), -1)
-        self._places[labelled] = np.arange(len(labelled))
-        self._labels = self._first_references(rules.examples[index] for index in labelled)
-        if cut := np.count_nonzero(self._labels.lengths > cap + len(ending)):
+        self._is_labelled = np.zeros(len(rules.examples), bool)
+        self._is_labelled[labelled] = True
+        self._labels = rules.task.targets(rules.split)
+        if cut := np.count_nonzero(self._labels.lengths[labelled] > cap + len(ending)):
             warnings.warn(
                 f"{cut} of {len(labelled)} labelled references have more tokens than max_length "
                 f"({cap}), so they are imitated only that far. Rewards use them whole.",
@@ -53,7 +51,7 @@ class World:
         return Rollout(batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs)
 
     def is_labelled(self, batch: Batch) -> NDArray[np.bool_]:
-        return self._places[batch.indices] >= 0
+        return self._is_labelled[batch.indices]
 
     def references(self, batch: Batch) -> Rollout:
         """Each example's first reference as an episode, cut at the length cap. It is not paid."""
@@ -67,7 +65,7 @@ class World:
         if not len(rows):
             tokens = lengths.new_zeros(*lengths.shape, 0)
             return Outputs(tokens, lengths, tokens.float())
-        gold = self._given(self._labels, self._places[batch.indices[rows]], 1)
+        gold = self._given(self._labels, batch.indices[rows], 1)
         index = torch.from_numpy(rows).to(self.device)
         return Outputs(
             *(x.new_zeros(len(lengths), *x.shape[1:]).index_copy(0, index, x) for x in gold)
@@ -98,11 +96,7 @@ class World:
 
     def references_for_critic(self, batch: Batch) -> Sources:
         """Each example's whole first reference, labelled or not. Nothing may imitate these."""
-        return gather_sources(self._all_references, batch.indices, self.device)
-
-    @cached_property
-    def _all_references(self) -> Ragged:
-        return self._first_references(self.rules.examples)
+        return gather_sources(self._labels, batch.indices, self.device)
 
     def _places_of(self, batch: Batch) -> NDArray[np.int64]:
         if not self.is_labelled(batch).all():
@@ -110,7 +104,7 @@ class World:
                 "An agent may imitate only the labelled examples. Give it imitates = True, "
                 "so that its batches hold no others."
             )
-        return self._places[batch.indices]
+        return batch.indices
 
     def _given(self, sequences: Ragged, places: NDArray, samples: int) -> Outputs:
         task = self.rules.task
@@ -120,7 +114,3 @@ class World:
             for array in (ids[:, : task.max_length], whole.clip(max=task.max_length))
         )
         return Outputs(tokens, lengths, torch.zeros(tokens.shape, device=self.device))
-
-    def _first_references(self, examples: Iterable[Example]) -> Ragged:
-        tokenizer = self.rules.task.target_tokenizer
-        return Ragged([*tokenizer.encode(e.references[0]), *tokenizer.ending] for e in examples)

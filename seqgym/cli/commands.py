@@ -1,7 +1,8 @@
 """The commands: thin shells over `seqgym.api`, whose field docs become `--help`."""
 
 import sys
-from dataclasses import asdict, dataclass
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -9,9 +10,11 @@ import tyro
 
 from seqgym import api
 from seqgym.data.examples import SplitName
-from seqgym.data.lines import read_lines, split_lines
+from seqgym.data.reading.lines import decode, read_text
+from seqgym.data.user_data import ReadingOptions, UserData
 from seqgym.experiments.options import VarianceOptions
 from seqgym.printing import one_line, visible
+from seqgym.settings import build
 from seqgym.training.options import TrainOptions, Weights
 
 _RunFolder = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
@@ -27,7 +30,33 @@ class List:
     def __call__(self) -> None:
         entries = api.available(self.kind)
         for name, description in entries.items():
-            print(f"{name:{max(map(len, entries))}}  {description}")
+            print(visible(f"{name:{max(map(len, entries))}}  {description}"))
+
+
+@dataclass(frozen=True)
+class _WithPath:
+    path: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="PATH")]
+    """A file, or a folder of train, valid and test files."""
+
+
+@dataclass(frozen=True)
+class Data(ReadingOptions, _WithPath):
+    """Show what is read from your files: counts, lengths, drops, overlap and samples."""
+
+    split: SplitName = "all"
+    """Whose examples to print."""
+    jsonl: bool = False
+    """Print only the examples, one {"source": ..., "references": [...]} to a line."""
+
+    def __call__(self) -> None:
+        from seqgym.cli.summary import as_jsonl, summary  # Loads the metrics.
+
+        options = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
+        corpus = build(UserData, {"data": self.path, **options}, "data").read()
+        if self.jsonl:
+            _write_utf8(as_jsonl(corpus.splits[self.split]))
+        else:
+            print(*map(visible, summary(corpus, self.split)), sep="\n")
 
 
 @dataclass(frozen=True)
@@ -87,18 +116,18 @@ class Decode(_WithRun):
     """Write one output line for each input line."""
 
     file: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")] = "-"
-    """UTF-8 text, one source to a line; - is standard input."""
+    """Text with one source to a line; - is standard input. The output is UTF-8."""
+    encoding: str | None = None
+    """Of the input, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
 
     def __call__(self) -> None:
         run = api.load(self.run, weights=self.weights, device=self.device)
         if self.file == "-":
-            sources = split_lines(sys.stdin.buffer.read(), "the standard input")
+            sources = decode(sys.stdin.buffer, "the standard input", self.encoding).lines
         else:
-            sources = read_lines(Path(self.file))
+            sources = read_text(Path(self.file), self.encoding).lines
         outputs = map(one_line, run.decode(sources, self.beam))
-        lines = map(visible, outputs) if sys.stdout.isatty() else outputs
-        sys.stdout.buffer.write("".join(f"{line}\n" for line in lines).encode())
-        sys.stdout.flush()
+        _write_utf8(map(visible, outputs) if sys.stdout.isatty() else outputs)
 
 
 @dataclass(frozen=True)
@@ -116,3 +145,8 @@ class Export:
         run = api.load(self.run, weights=self.weights, device="cpu")
         print(visible(f"Wrote {run.export(self.folder)}"))
         print(visible(f"Its prompt is {getattr(run.tokenizers[0], 'prompt', None)!r}"))
+
+
+def _write_utf8(lines: Iterable[str]) -> None:
+    sys.stdout.buffer.writelines(f"{line}\n".encode() for line in lines)
+    sys.stdout.flush()

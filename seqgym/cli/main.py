@@ -4,18 +4,21 @@ import ctypes
 import io
 import os
 import platform
+import signal
 import sys
 import warnings
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from types import UnionType
 from typing import Any, Union, get_args
 
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from seqgym.cli.commands import Decode, Evaluate, Export, List, Train, Variance
+from seqgym.cli.commands import Data, Decode, Evaluate, Export, List, Train, Variance
 from seqgym.errors import UsageError
 from seqgym.printing import visible
+from seqgym.storage import DISK_FAULTS
 
 _M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _RULES = ConstructorRegistry()
@@ -35,7 +38,7 @@ def _words(default: object) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Sequence generation as Gymnasium environments, and agents that train on them."""
-    commands: Any = List | Train | Evaluate | Decode | Export | Variance
+    commands: Any = List | Data | Train | Evaluate | Decode | Export | Variance
     command = tyro.cli(
         commands,
         args=arguments,
@@ -48,19 +51,40 @@ def main(arguments: Sequence[str] | None = None) -> None:
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some of a user's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        with warnings.catch_warnings():
+        with warnings.catch_warnings(), _terminated_as_interrupted():
             warnings.showwarning = _show_warning
             command()
     except UsageError as error:
         print(f"seqgym: {visible(str(error))}", file=sys.stderr)
         sys.exit(2)
-    except KeyboardInterrupt:
-        advice = " To go on, add --resume and --out with the run's folder to the same command."
-        print(f"Interrupted.{advice if isinstance(command, Train) else ''}", file=sys.stderr)
-        sys.exit(130)
+    except KeyboardInterrupt as interrupt:
+        notes = getattr(interrupt, "__notes__", [])
+        print(visible(" ".join(["Interrupted.", *notes])), file=sys.stderr)
+        sys.exit(128 + (signal.SIGTERM if isinstance(interrupt, _Terminated) else signal.SIGINT))
     except BrokenPipeError:  # As after `| head`. Python would complain again when it flushes.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         sys.exit(1)
+    except OSError as error:
+        if error.errno not in DISK_FAULTS:
+            raise
+        print(f"seqgym: Cannot write: {visible(str(error))}. Make room.", file=sys.stderr)
+        sys.exit(2)
+
+
+class _Terminated(KeyboardInterrupt):
+    """SIGTERM, which is how a scheduler takes a machine away."""
+
+
+@contextmanager
+def _terminated_as_interrupted() -> Iterator[None]:
+    def interrupt(*_: Any) -> None:
+        raise _Terminated
+
+    before = signal.signal(signal.SIGTERM, interrupt)
+    try:
+        yield
+    finally:
+        signal.signal(signal.SIGTERM, before)
 
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:

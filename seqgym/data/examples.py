@@ -1,17 +1,22 @@
 """Examples, and a corpus of them in splits."""
 
-import hashlib
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
-from seqgym.storage import digest
+from seqgym.data.holding_out import hold_out
+from seqgym.storage import digest_of_list
 
 SplitName = Literal["train", "valid", "test", "all"]
 SPLITS = ("train", "valid", "test")
-MOST_HELD_OUT = 2000
+SPLIT_NAMES = {
+    **dict.fromkeys(["train", "training"], "train"),
+    **dict.fromkeys(["valid", "val", "dev", "validation"], "valid"),
+    **dict.fromkeys(["test", "testing"], "test"),
+}
+"""What people call each split."""
 
 
 class Example(NamedTuple):
@@ -26,6 +31,24 @@ def clean(text: str) -> str:
     return unicodedata.normalize("NFC", text).strip()
 
 
+class Reading(NamedTuple):
+    """What a reader made of a file."""
+
+    origin: str
+    form: str
+    """How it was read, in words."""
+    examples: tuple[Example, ...]
+    dropped: Mapping[str, Sequence[int]]
+    """For each reason, the numbers of the lines."""
+
+    def drops(self) -> list[str]:
+        return [
+            f"{len(lines):,} row{'s' * (len(lines) > 1)} for {reason}, at "
+            f"{', '.join(map(str, lines[:5]))}{', ...' * (len(lines) > 5)}"
+            for reason, lines in self.dropped.items()
+        ]
+
+
 @dataclass(frozen=True, eq=False)
 class Corpus:
     """The splits `train`, `valid`, `test` and `all`."""
@@ -33,32 +56,39 @@ class Corpus:
     splits: Mapping[str, tuple[Example, ...]]
     held_out: tuple[Example, ...] = ()
     """The examples of the training file that `from_files` moved to `valid` or `test`."""
+    readings: Mapping[str, Reading] = field(default_factory=dict)
+    """Of a user's data, by split."""
 
     @classmethod
-    def from_files(cls, files: Mapping[str, Sequence[Example]]) -> "Corpus":
+    def from_files(
+        cls, files: Mapping[str, Sequence[Example]], join_paraphrases: bool = False
+    ) -> "Corpus":
         """A corpus from `train` and any of the other two; those missing are cut from `train`.
 
-        Each takes a tenth of the distinct sources, at most 2,000, chosen by their hash. So no
-        source is in two of the parts, and the order of the lines does not matter.
+        With `join_paraphrases`, sources that share a reference go to the same part.
         """
-        missing = [name for name in SPLITS if name not in files]
-        sources = sorted({e.source for e in files["train"]}, key=_hash) if missing else []
-        size = min(MOST_HELD_OUT, max(1, len(sources) // 10)) if len(sources) > len(missing) else 0
-        moved = {
-            source: name
-            for place, name in enumerate(missing)
-            for source in sources[place * size : (place + 1) * size]
-        }
         splits = {name: tuple(files[name]) for name in SPLITS if name in files}
-        splits["all"] = tuple(example for part in splits.values() for example in part)
-        for name in ["train", *missing]:
-            splits[name] = tuple(e for e in files["train"] if moved.get(e.source, "train") == name)
+        missing = [name for name in SPLITS if name not in files]
+        train, *others = splits.values()
+        splits["all"] = sum(others, train)
+        if missing:
+            taken = {example.source for part in others for example in part}
+            moved = hold_out(train, missing, taken, join_paraphrases)
+            for name in ["train", *missing]:
+                splits[name] = tuple(e for e in train if moved.get(e.source, "train") == name)
         return cls(splits, held_out=tuple(e for name in missing for e in splits[name]))
+
+    @classmethod
+    def from_readings(
+        cls, readings: Mapping[str, Reading], join_paraphrases: bool = False
+    ) -> "Corpus":
+        files = {split: reading.examples for split, reading in readings.items()}
+        return replace(cls.from_files(files, join_paraphrases), readings=readings)
 
     @cached_property
     def hashes(self) -> dict[str, str]:
         """The sha256 of each split's examples, whatever files they were read from."""
-        return {name: digest(self.splits[name]) for name in SPLITS}
+        return {name: digest_of_list(self.splits[name]) for name in SPLITS}
 
 
 def sources_of(examples: Iterable[Example]) -> list[str]:
@@ -67,7 +97,3 @@ def sources_of(examples: Iterable[Example]) -> list[str]:
 
 def references_of(examples: Iterable[Example]) -> list[str]:
     return [reference for example in examples for reference in example.references]
-
-
-def _hash(source: str) -> bytes:
-    return hashlib.sha256(source.encode()).digest()

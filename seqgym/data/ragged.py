@@ -1,5 +1,6 @@
 """Token sequences of different lengths in one flat array."""
 
+from array import array
 from collections.abc import Iterable
 
 import numpy as np
@@ -12,8 +13,7 @@ class Ragged:
     """Many sequences of ids, stored without padding."""
 
     def __init__(self, sequences: Iterable[Iterable[int]]) -> None:
-        ids: list[int] = []
-        starts = [0]
+        ids, starts = array("i"), array("q", [0])  # A list would take 36 bytes for each id.
         for sequence in sequences:
             ids.extend(sequence)
             starts.append(len(ids))

@@ -1,14 +1,14 @@
 """A task: a corpus, two tokenizers and a length cap."""
 
 from collections.abc import Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
+from itertools import compress
 from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgym.data.conllu import Treebank
 from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
 from seqgym.data.generated import Copy, Reverse, Tiny
 from seqgym.data.public import Cmudict, Multi30k
@@ -16,7 +16,8 @@ from seqgym.data.ragged import Ragged
 from seqgym.data.spelling import Spelling
 from seqgym.data.tagging import require_one_tag_per_word
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.data.user_files import UserFiles
+from seqgym.data.treebank import Treebank
+from seqgym.data.user_data import UserData
 from seqgym.data.vocabularies import Pieces, Vocabulary
 from seqgym.errors import UsageError
 from seqgym.settings import choose
@@ -32,7 +33,7 @@ class CorpusSource(Hashable, Protocol):
 
 
 CORPORA: dict[str, type[CorpusSource]] = {
-    "files": UserFiles,
+    "files": UserData,
     "cmudict": Cmudict,
     "multi30k": Multi30k,
     "treebank": Treebank,
@@ -52,12 +53,13 @@ class Task:
     target_tokenizer: Tokenizer
     max_length: int
     """The most steps in an episode, end-of-sequence included."""
-    _sources: dict[str, Ragged] = field(default_factory=dict, repr=False)
+    _kept: tuple[Example, ...] | None = field(default=None, repr=False)
+    _ids: dict[tuple[str, str], Ragged] = field(default_factory=dict, repr=False)
+    _limits: dict[str, NDArray[np.int64]] = field(default_factory=dict, init=False, repr=False)
 
     def split(self, name: str) -> tuple[Example, ...]:
         """The examples of `train`, `valid`, `test` or `all`."""
-        examples = choose("split", name, self.corpus.splits)
-        if not examples:
+        if not (examples := self._examples(name)):
             raise UsageError(
                 f"The {name} split is empty: the corpus has too few distinct sources to hold any "
                 "out. Add pairs, or give a folder with train, valid and test files."
@@ -66,16 +68,39 @@ class Task:
 
     def sources(self, split: str) -> Ragged:
         """The source ids of a split."""
-        if split not in self._sources:
-            texts = sources_of(self.corpus.splits[split])
-            self._sources[split] = Ragged(map(self.source_tokenizer.encode, texts))
-        return self._sources[split]
+        if ("source", split) not in self._ids:
+            texts = sources_of(self._examples(split))
+            self._ids["source", split] = Ragged(map(self.source_tokenizer.encode, texts))
+        return self._ids["source", split]
+
+    def targets(self, split: str) -> Ragged:
+        """The ids of each example's first reference, with end-of-sequence if outputs have it."""
+        if ("target", split) not in self._ids:
+            encode, ending = self.target_tokenizer.encode, self.target_tokenizer.ending
+            ids = (encode(example.references[0]) + ending for example in self._examples(split))
+            self._ids["target", split] = Ragged(ids)
+        return self._ids["target", split]
+
+    def keeping(self, is_kept: NDArray[np.bool_], max_length: int) -> "Task":
+        """The task with only some of its training examples. Its corpus stays whole."""
+        ids = {key: ids for key, ids in self._ids.items() if key[1] != "train"}
+        kept = tuple(compress(self.split("train"), is_kept))
+        return replace(self, max_length=max_length, _kept=kept, _ids=ids)
+
+    def _examples(self, split: str) -> tuple[Example, ...]:
+        if split == "train" and self._kept:
+            return self._kept
+        return choose("split", split, self.corpus.splits)
 
     def limits(self, split: str) -> NDArray[np.int64]:
         """The most steps for each example. In tagging, an episode has exactly so many."""
-        if self.target_tokenizer.writes_tags:
-            return self.sources(split).lengths.clip(max=self.max_length)
-        return np.full(len(self.split(split)), self.max_length)
+        if split not in self._limits:
+            self._limits[split] = (
+                self.sources(split).lengths.clip(max=self.max_length)
+                if self.target_tokenizer.writes_tags
+                else np.full(len(self.split(split)), self.max_length)
+            )
+        return self._limits[split]
 
     @cached_property
     def longest_source(self) -> int:
@@ -94,7 +119,11 @@ def load_task(
     source: CorpusSource, source_units: Vocabulary, target_units: Vocabulary, max_length: int | None
 ) -> Task:
     """Read the corpus and learn its tokenizers, unless this process has done so already."""
-    return _task(_corpus(source, source.stamp()), source_units, target_units, max_length)
+    return _task(load_corpus(source), source_units, target_units, max_length)
+
+
+def load_corpus(source: CorpusSource) -> Corpus:
+    return _corpus(source, source.stamp())
 
 
 @lru_cache(maxsize=8)
@@ -117,7 +146,15 @@ def _task(
     if target.writes_tags:
         require_one_tag_per_word(corpus)
         max_length = max_length or max(len(e.source.split()) for e in corpus.splits["all"])
-    if max_length is None:
-        longest = max(len(target.encode(text)) for text in targets + other_targets)
-        max_length = longest + max(16, longest // 4)
-    return Task(corpus, source, target, max_length)
+    task = Task(corpus, source, target, max_length or 1)
+    if max_length is not None:
+        return task
+    others = [text for example in train for text in example.references[1:]] + other_targets
+    longest = int(task.targets("train").lengths.max()) - len(target.ending)
+    longest = max([longest, *(len(target.encode(text)) for text in others)])
+    return replace(task, max_length=with_margin(longest))
+
+
+def with_margin(longest: int) -> int:
+    """The length cap for references of at most so many tokens."""
+    return longest + max(16, longest // 4)

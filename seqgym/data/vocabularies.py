@@ -26,7 +26,7 @@ from seqgym.settings import Bounds, build, parse_spec
 from seqgym.storage import cache_folder, digest, write_to_cache
 
 Size = Annotated[int, Bounds(len(SPECIAL_TOKENS) + 1, 1_000_000)]
-DEFAULT_PIECES = 4000
+_PIECES = {0: 4000, 4_000_000: 8000, 16_000_000: 16_000}  # For at least so many words.
 _LONGEST_WORD = 1000  # SentencePiece's trainer aborts the process on words of 65,536 characters.
 
 
@@ -59,7 +59,7 @@ class Pieces:
     """Byte-pair encoding by SentencePiece, with no normalization and every character kept."""
 
     size: Size | None = None
-    """The most ids. By default 4,000, or twice the alphabet if that is more."""
+    """The most ids. By default 4,000 to 16,000 as the corpus grows, and twice its alphabet."""
 
     def learn(self, texts: Sequence[str], held_out: Sequence[str] = ()) -> Tokenizer:
         """Learn merges from `texts`. The characters of `held_out` join the alphabet."""
@@ -72,7 +72,8 @@ class Pieces:
         unseen = set("".join("".join(held_out).split())) - set("".join(counts))
         counts.update(unseen)
         alphabet = len({*"".join(counts), "▁"}) + len(SPECIAL_TOKENS)
-        size = self.size or max(DEFAULT_PIECES, 2 * alphabet)
+        usual = max(size for words, size in _PIECES.items() if words <= counts.total())
+        size = self.size or max(usual, 2 * alphabet)
         if size < alphabet:
             raise UsageError(
                 f"A SentencePiece vocabulary of {size} cannot hold this corpus's characters. "

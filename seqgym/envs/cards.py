@@ -7,6 +7,7 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
+from seqgym.data.reading.memory import held
 from seqgym.errors import UsageError, unknown
 from seqgym.storage import catalogue, read_toml
 
@@ -31,6 +32,8 @@ def register(id_or_card: str | os.PathLike, /, **keywords: Any) -> str:
         card = read_card(Path(id_or_card))
     card |= keywords
     card |= absolute_paths(card)
+    if "data" in card:
+        card["data"] = held(card["data"])
     env_id, description = card.pop("id"), card.pop("description", "")
     try:
         parse_env_id(env_id)

@@ -7,8 +7,8 @@ from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
 from seqgym.data.examples import SplitName
-from seqgym.data.lines import read_lines
 from seqgym.data.pretrained import SLOT
+from seqgym.data.reading.lines import read_text
 from seqgym.data.tagging import Tags, WordShapes
 from seqgym.data.task import CORPORA, CorpusSource
 from seqgym.data.vocabularies import Vocabulary, Words, parse_vocabulary, writes_tags
@@ -57,7 +57,7 @@ class Keywords:
             object.__setattr__(self, "costs", checked_costs(self.costs))
         elif self.costs is not None:
             path = Path(self.costs).expanduser()
-            object.__setattr__(self, "costs", parse_costs("\n".join(read_lines(path)), path))
+            object.__setattr__(self, "costs", parse_costs("\n".join(read_text(path).lines), path))
 
     def scoring(self) -> Metric:
         return make_metric(

@@ -8,7 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgym.data.examples import Example
-from seqgym.data.task import CorpusSource, Task, load_task
+from seqgym.data.task import CorpusSource, Task, load_corpus, load_task
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.envs.faults import FunctionScorer
 from seqgym.envs.keywords import Keywords, RewardTiming
 from seqgym.errors import UsageError, unknown
 from seqgym.metrics.base import Metric, PrefixScorer
@@ -37,13 +39,21 @@ class Rules:
 
     @cached_property
     def scorer(self) -> PrefixScorer:
-        # A user's function need not be hashable, and has no tables worth sharing.
-        make = _scorer if isinstance(self.metric, FunctionMetric) else _shared_scorer
-        return make(self.task, self.split, self.metric)
+        if isinstance(self.metric, FunctionMetric):
+            return FunctionScorer(
+                self.metric, self.examples, self.split, self.task.target_tokenizer
+            )
+        return _shared_scorer(self.task, self.split, self.metric)
 
 
-def load_rules(keywords: Keywords, source: CorpusSource) -> Rules:
-    task = load_task(source, *keywords.vocabularies(), keywords.max_length)
+def load_rules(
+    keywords: Keywords, source: CorpusSource, saved: tuple[Tokenizer, Tokenizer] | None = None
+) -> Rules:
+    """A run's `saved` tokenizers take the place of those that would be learnt."""
+    if saved and keywords.max_length:
+        task = Task(load_corpus(source), *saved, keywords.max_length)
+    else:
+        task = load_task(source, *keywords.vocabularies(), keywords.max_length)
     costs = None if keywords.costs is None else _cost_matrix(cast(Costs, keywords.costs), task)
     return Rules(task, keywords.split, keywords.scoring(), keywords.reward, costs)
 
@@ -60,9 +70,7 @@ def _cost_matrix(costs: Costs, task: Task) -> NDArray[np.float32]:
     return matrix
 
 
-def _scorer(task: Task, split: str, metric: Metric) -> PrefixScorer:
+@lru_cache(maxsize=8)
+def _shared_scorer(task: Task, split: str, metric: Metric) -> PrefixScorer:
     references = [example.references for example in task.split(split)]
     return metric.prefix_scorer(references, task.target_tokenizer)
-
-
-_shared_scorer = lru_cache(maxsize=8)(_scorer)

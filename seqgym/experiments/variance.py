@@ -6,12 +6,14 @@ from pathlib import Path
 from typing import NamedTuple
 
 from seqgym.agents.base import Agent
+from seqgym.envs.faults import naming_the_example
 from seqgym.errors import UsageError
 from seqgym.experiments import gradients
 from seqgym.experiments.enumeration import Enumeration, is_enumerable
 from seqgym.experiments.gradients import CountingWorld, Moments
 from seqgym.experiments.options import VarianceOptions
 from seqgym.experiments.variance_report import Row, VarianceReport
+from seqgym.storage import writing_to
 from seqgym.training import folder as files
 from seqgym.training.display import Display
 from seqgym.training.options import StartOptions, TrainOptions
@@ -28,6 +30,7 @@ class _Entry(NamedTuple):
     samples: int
 
 
+@naming_the_example()
 def measure_variance(options: VarianceOptions) -> VarianceReport:
     out = None if options.out is None else Path(options.out).expanduser()
     if out:
@@ -51,7 +54,8 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
     config |= {key: getattr(options, key) for key in ("episodes", "estimates", "critic_updates")}
     config["init"] = config["init"] and config["init"] | {"checkpoint": options.weights}
     report = VarianceReport(rows, config, folder)
-    report.save()
+    with writing_to(folder, "Choose another --out."):
+        report.save()
     for line in str(report).splitlines():
         display.say(line)
     return report

@@ -15,6 +15,7 @@ from rich.cells import cell_len, set_cell_size
 
 from seqgym.printing import visible
 from seqgym.storage import FORMAT, write_atomically
+from seqgym.training.logs import save_figure
 
 Row = dict[str, Any]
 FIGURES, PLOT = "variance.json", "variance.png"
@@ -112,7 +113,7 @@ class VarianceReport:
     def save(self) -> None:
         content = {"format": FORMAT, "rows": self.rows, "config": self.config}
         write_atomically(self.folder / FIGURES, json.dumps(content, indent=2, default=str) + "\n")
-        self._plot().savefig(self.folder / PLOT, dpi=130)
+        save_figure(self._plot(), self.folder / PLOT, dpi=130)
 
     def _plot(self) -> Figure:
         titles = {"variance": "variance", "noise_to_signal": "noise / signal", "bias": "bias"}

@@ -85,5 +85,8 @@ class PrefixScorer:
         scores = np.empty(len(rows))
         for place, row in enumerate(rows):
             text = self._tokenizer.decode(prefixes[row, : lengths[row]].tolist())
-            scores[place] = self._metric.score(text, self._references[examples[row]])
+            scores[place] = self._score(text, examples[row])
         return scores
+
+    def _score(self, text: str, index: int) -> float:
+        return self._metric.score(text, self._references[index])

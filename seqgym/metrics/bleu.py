@@ -52,13 +52,13 @@ class Bleu(SacreMetric):
             raise UsageError(f"sacrebleu cannot load tokenize={self.tokenize}: {reason}") from error
 
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
-        self._warn_if_unsegmented(references)
+        self.warn_if_unsegmented(references)
         if self.tokenize in TOKENIZERS and tokenizer.surfaces:
             return CompiledBleu(self, references, tokenizer)
         self.score("", [""])  # A tokenizer that cannot load fails now, not at the first reward.
         return super().prefix_scorer(references, tokenizer)
 
-    def _warn_if_unsegmented(self, references: References) -> None:
+    def warn_if_unsegmented(self, references: References) -> None:
         sample = " ".join(texts[0] for texts in references[:: max(1, len(references) // 200)])
         characters = len(_UNSEGMENTED.findall(sample))
         is_unsegmented = characters > max(len(sample) / 3, 3 * len(sample.split()))

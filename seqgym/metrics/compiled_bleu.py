@@ -24,6 +24,7 @@ _SMOOTHING = {
     "add-k": kernel.ADD_K,
     "none": kernel.NO_SMOOTHING,
 }
+_PART = 10_000  # Texts are converted so many at a time, which bounds the copies.
 _SIGMA = "Σ"  # The one character whose lower case depends on its neighbours.
 
 
@@ -116,15 +117,19 @@ def _rewrite(text: str) -> str:
 
 def _symbols(texts: Sequence[str], metric: "Bleu") -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """The kernel's symbols for `texts`, end to end, and where each text ends."""
-    joined = "".join(texts)
-    alphabet = set(joined)
+    parts = ["".join(texts[start : start + _PART]) for start in range(0, len(texts), _PART)]
+    alphabet = set().union(*parts)
     tokenize = sacrebleu.BLEU(tokenize=metric.tokenize).tokenizer
     table = np.zeros(max(map(ord, alphabet), default=0) + 1, np.int32)
     for char in alphabet:
         kind = kernel.INEXACT if metric.lowercase and char == _SIGMA else _kind(char, tokenize)
         table[ord(char)] = ord(char) << kernel.KIND_BITS | kind
-    code_points = np.frombuffer(joined.encode("utf-32-le", "surrogatepass"), "<u4")
-    return table[code_points], np.cumsum([len(text) for text in texts], dtype=np.int64)
+    symbols, start = np.empty(sum(map(len, parts)), np.int32), 0
+    for part in parts:
+        code_points = np.frombuffer(part.encode("utf-32-le", "surrogatepass"), "<u4")
+        symbols[start : start + len(part)] = table[code_points]
+        start += len(part)
+    return symbols, np.cumsum([len(text) for text in texts], dtype=np.int64)
 
 
 def _kind(char: str, tokenize: Callable[[str], str]) -> int:

@@ -15,9 +15,11 @@ from seqgym.metrics.distances import CostedHamming, Edit, Exact, Hamming
 from seqgym.metrics.from_nltk import Meteor, Nist
 from seqgym.metrics.sacre import Chrf, Ter
 from seqgym.metrics.sums import WeightedSum
+from seqgym.printing import shortened
 from seqgym.settings import build, checked, choose, parse_spec
 
 MetricFunction = Callable[[str, Sequence[str]], float]
+_LARGEST = 3.4e38
 
 METRICS: dict[str, type[Metric]] = {
     "bleu": Bleu,
@@ -57,19 +59,22 @@ class FunctionMetric(Metric):
     def score(self, hypothesis: str, references: Sequence[str]) -> float:
         value = self.function(hypothesis, references)
         try:
-            is_number = math.isfinite(value)
-        except TypeError:
+            is_number = math.fabs(value) <= _LARGEST
+        except (OverflowError, TypeError, ValueError):
             is_number = False
         if not is_number:
             raise UsageError(
-                f"The metric {self.label} returned {value!r} for the output {hypothesis!r} and "
-                f"the references {references!r}. It must return a finite number."
+                f"The metric {self.label} returned {shortened(repr(value))}. "
+                "It must return a finite number, which 32 bits can hold."
             )
         return float(value)
 
     def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
         scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
-        return CorpusScore(statistics.fmean(scores), f"mean of {self.label}")
+        return self.as_corpus_score(statistics.fmean(scores))
+
+    def as_corpus_score(self, mean: float) -> CorpusScore:
+        return CorpusScore(mean, f"mean of {self.label}")
 
 
 def make_metric(

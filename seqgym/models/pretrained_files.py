@@ -1,12 +1,14 @@
 """Loading a Hugging Face model, adding LoRA to it, and writing it out again."""
 
 import copy
+import errno
 import hashlib
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from safetensors import SafetensorError
 from torch import Tensor
 
 from seqgym import huggingface
@@ -88,8 +90,11 @@ def weights_hash(weights: Iterable[Tensor]) -> str:
 
 
 def save_network(network: Any, folder: Path) -> None:
-    with huggingface.quietly():
-        network.save_pretrained(folder)
+    try:
+        with huggingface.quietly():
+            network.save_pretrained(folder)
+    except SafetensorError as error:  # Which is how that library reports a full disk.
+        raise OSError(errno.EIO, str(error)) from error
 
 
 def export(model: PretrainedModel, max_length: int, folder: Path) -> None:

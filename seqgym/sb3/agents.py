@@ -21,8 +21,9 @@ from seqgym.sb3.buffer import EpisodeBuffer
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import SequenceVecEnv
 from seqgym.settings import Bounds, Count, NonNegative, Positive, Share
+from seqgym.training.culprits import not_finite
 from seqgym.training.foreign import ForeignAgent
-from seqgym.training.learner import Log, not_finite
+from seqgym.training.learner import Log
 from seqgym.training.schedule import Schedule
 from seqgym.training.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 

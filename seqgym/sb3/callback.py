@@ -57,7 +57,7 @@ class BleuCallback(BaseCallback):
         else:
             batches = np.array_split(np.arange(len(examples)), -(-len(examples) // _ROWS))
             outputs = [text for batch in batches for text in _play(self.model, self._rules, batch)]
-        scores = corpus_scores(outputs, examples, self._rules.metric)
+        scores = corpus_scores(outputs, examples, self._split, self._rules.metric)
         self.history.append({"timesteps": self.num_timesteps, **scores})
         for name, value in scores.items():
             if isinstance(value, float):

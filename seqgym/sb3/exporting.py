@@ -17,9 +17,9 @@ from seqgym.sb3.origins import Origin, tokenizers_of
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import environment_of
 from seqgym.settings import build
+from seqgym.storage import writing_to
 from seqgym.training import folder as files
 from seqgym.training.display import Display
-from seqgym.training.logs import RunLog
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import make_plan
 from seqgym.training.run import Run
@@ -80,8 +80,12 @@ def export(
     agent |= {key: value for key in _RECORDED if isinstance(value := vars(model).get(key), Real)}
     bench.config["agent"] = agent
     bench.config["versions"]["stable-baselines3"] = version("stable-baselines3")
-    with files.claim(folder, "", bench.config, False), closing(RunLog(folder)) as log:
-        runner = Runner(bench, folder, log, Display(plan, bench.validate.criterion, quiet=True))
+    display = Display(plan, bench.validate.criterion, quiet=True)
+    with (
+        files.claim(folder, "", bench.config, False),
+        writing_to(folder, "Export to another folder."),
+        closing(Runner(bench, folder, display)) as runner,
+    ):
         runner.adopt(snapshot(policy.reader.model), model._n_updates)
     return Run(folder, device=str(model.device))
 

@@ -9,6 +9,7 @@ from typing import Any
 
 import torch
 
+from seqgym.data.reading.memory import InMemory
 from seqgym.envs.keywords import all_keywords
 from seqgym.metrics.registry import FunctionMetric
 from seqgym.models.base import Model
@@ -28,6 +29,8 @@ def describe(plan: Plan, model: Model) -> dict[str, Any]:
     env = {"id": plan.env_id, **all_keywords(plan.keywords, plan.source)}
     if isinstance(metric, FunctionMetric):
         env |= {"metric": None, "metric_function": metric.label}
+    if isinstance(env.get("data"), InMemory):  # The hashes stand for it.
+        env["data"] = None
     hashes, libraries = {}, list(_LIBRARIES)
     if isinstance(model, PretrainedModel):  # A name or a folder may come to hold other weights.
         hashes["pretrained"] = weights_hash(model.parameters())

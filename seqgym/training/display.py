@@ -12,17 +12,26 @@ from rich.console import Console
 from rich.table import Table
 
 from seqgym.data.examples import SPLITS, Example
-from seqgym.printing import visible
+from seqgym.printing import shortened, visible
 from seqgym.training.plan import WARM_START, Phase, Plan
 from seqgym.training.trainer import Record
 
 _SHOWN_OUTPUTS = 4
 
 
+def say(text: str, quiet: bool) -> None:
+    """For what is said before there is a plan."""
+    _console(quiet).print(visible(text), soft_wrap=True)
+
+
+def _console(quiet: bool) -> Console:
+    return Console(quiet=quiet, markup=False, emoji=False, highlight=False)
+
+
 class Display:
     def __init__(self, plan: Plan, criterion: str, quiet: bool) -> None:
         self._plan, self._metric = plan, criterion
-        self._console = Console(quiet=quiet, markup=False, emoji=False, highlight=False)
+        self._console = _console(quiet)
 
     def say(self, text: str) -> None:
         self._console.print(visible(text), soft_wrap=True)
@@ -35,7 +44,7 @@ class Display:
             f"{plan.env_id}: {train:,} training examples ({labelled:,} labelled), "
             f"{valid:,} valid, {test:,} test"
         )
-        self.say(f"The first: {_short(first.source)} -> {_short(first.references[0])}")
+        self.say(f"The first: {shortened(first.source)} -> {shortened(first.references[0])}")
         self.say(f"{plan.architecture.name} of {weights:,} weights on {plan.device}, in {folder}")
         if self._metric != plan.rules.metric.name:
             self.say("The references are too short for corpus BLEU, so the mean reward decides.")
@@ -85,13 +94,13 @@ class Display:
         table = Table("", box=box.SIMPLE_HEAD)
         table.add_column("update", justify="right")
         for metric, split in cells:
-            table.add_column(f"{split} {metric}", justify="right")
+            table.add_column(visible(f"{split} {metric}"), justify="right")
         warm, final = result["warm_start"], result["final"]
         for name in filter(result.__contains__, ["warm_start", "same_search", "final", "last"]):
             row = result[name]
             figures = [f"{row[split][metric]:.2f}" for metric, split in cells]
             label = f"  with {row['search']}" if name == "same_search" else name.replace("_", " ")
-            table.add_row(label, str(row["update"]), *figures)
+            table.add_row(visible(label), visible(str(row["update"])), *figures)
         gains = [f"{final[split][metric] - warm[split][metric]:+.2f}" for metric, split in cells]
         table.add_row("final - warm start", "", *gains, style="bold")
         self._console.print(table)
@@ -110,9 +119,5 @@ class Display:
             table.add_column(heading, overflow="fold")
         for example, *texts in rows[:_SHOWN_OUTPUTS]:
             cells = [example.source, example.references[0], *texts]
-            table.add_row(*(visible(_short(text)) for text in cells))
+            table.add_row(*(visible(shortened(text)) for text in cells))
         self._console.print(table)
-
-
-def _short(text: str) -> str:
-    return text if len(text) <= 200 else f"{text[:200]}..."

@@ -10,8 +10,10 @@ from seqgym.data.examples import Example, sources_of
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import decode_texts
+from seqgym.envs.faults import score_example
 from seqgym.metrics.base import Metric
 from seqgym.metrics.bleu import Bleu
+from seqgym.metrics.registry import FunctionMetric
 
 
 @dataclass(frozen=True)
@@ -26,22 +28,29 @@ def evaluate(
     policy: Policy,
     source_tokenizer: Tokenizer,
     examples: Sequence[Example],
+    split: str,
     metric: Metric,
     beam: int | None = None,
 ) -> Evaluation:
     hypotheses = decode_texts(policy, source_tokenizer, sources_of(examples), beam)
-    return Evaluation(hypotheses, corpus_scores(hypotheses, examples, metric))
+    return Evaluation(hypotheses, corpus_scores(hypotheses, examples, split, metric))
 
 
 def corpus_scores(
-    hypotheses: Sequence[str], examples: Sequence[Example], metric: Metric
+    hypotheses: Sequence[str], examples: Sequence[Example], split: str, metric: Metric
 ) -> dict[str, Any]:
     references = [example.references for example in examples]
+    reward = statistics.fmean(
+        score_example(metric, output, example, index, split)
+        for index, (output, example) in enumerate(zip(hypotheses, examples, strict=True))
+    )
     scores: dict[str, Any] = {}
     for reported in [metric] if isinstance(metric, Bleu) else [Bleu(), metric]:
-        score = reported.corpus_score(hypotheses, references)
+        if isinstance(reported, FunctionMetric):  # It may be slow, so it is not called again.
+            score = reported.as_corpus_score(reward)
+        else:
+            score = reported.corpus_score(hypotheses, references)
         scores |= {reported.name: score.value, f"{reported.name}_signature": score.signature}
-    reward = statistics.fmean(map(metric.score, hypotheses, references))
     return scores | {"reward": reward, "examples": len(examples)}
 
 
@@ -55,9 +64,15 @@ class Validator:
         metric: Metric,
     ) -> None:
         self._evaluate = partial(
-            evaluate, source_tokenizer=source_tokenizer, examples=examples, metric=metric
+            evaluate,
+            source_tokenizer=source_tokenizer,
+            examples=examples,
+            split="valid",
+            metric=metric,
         )
         references = [example.references for example in examples]
+        if not any(isinstance(part, Bleu) for part in metric.parts):  # BLEU is reported anyway.
+            Bleu().warn_if_unsegmented(references)
         # With no reference of four words, right answers get a corpus BLEU of 0 and wordy ones more.
         best = [texts[0] for texts in references]
         is_blind = any(

@@ -2,8 +2,10 @@
 
 import itertools
 import re
+import shlex
 import time
 import tomllib
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -12,12 +14,16 @@ from typing import Any
 import tomli_w
 from filelock import FileLock, Timeout
 
+from seqgym.data.examples import SPLITS
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.data.vocabularies import tokenizer_from_json
 from seqgym.errors import UsageError
-from seqgym.storage import FORMAT, read_toml, write_atomically
+from seqgym.storage import FORMAT, read_toml, remove_partials, write_atomically
 
 CONFIG = "config.toml"
 RESULT = "result.json"
 CHECKPOINT = "checkpoint.safetensors"
+PREVIOUS_CHECKPOINT = "checkpoint.previous.safetensors"
 HYPOTHESES = "test_hypotheses.txt"
 METRICS = "metrics.jsonl"
 CURVES = "curves.png"
@@ -26,7 +32,8 @@ TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
 WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
 
 _LOCK = ".lock"
-_MAY_CHANGE = ("machine.", "versions.", "env.data", "init.folder")  # Hashes stand for the last two.
+_PLACES = ("env.data", "init.folder")  # They may change, as hashes stand for what is there.
+_SURROUNDINGS = ("machine.", "versions.")
 
 
 def check_free(folder: Path, resume: bool | None = None, called: str = "--out") -> None:
@@ -46,10 +53,14 @@ def check_free(folder: Path, resume: bool | None = None, called: str = "--out") 
 
 @contextmanager
 def claim(
-    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool
+    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool, is_own: bool = False
 ) -> Iterator[Path]:
-    """Hold the folder, by default a new one under `runs/`, as this process's alone."""
+    """Hold the folder, by default a new one under `runs/`, as this process's alone.
+
+    `is_own` says that `config` came from the folder, so a key that it lacks there is a newer one.
+    """
     text = tomli_w.dumps({"format": FORMAT, **_without_none(config)})
+    text = text.encode(errors="replace").decode()  # A path need not be valid Unicode.
     with ExitStack() as held:
         try:
             folder = folder or _new_folder(label)
@@ -58,8 +69,9 @@ def claim(
                 folder.mkdir(parents=True, exist_ok=True)
                 held.enter_context(FileLock(folder / _LOCK, timeout=0))
                 check_free(folder, resume)
+                remove_partials(folder)
             if (folder / CONFIG).is_file():
-                _check_unchanged(folder, tomllib.loads(text))
+                _check_unchanged(folder, tomllib.loads(text), is_own)
             else:
                 write_atomically(folder / CONFIG, text)
         except Timeout:
@@ -87,10 +99,23 @@ def _unwritable(folder: Path | None, error: OSError) -> UsageError:
     )
 
 
+def how_to_resume(folder: Path) -> str:
+    return f"To go on: seqgym train --resume --out {shlex.quote(str(folder))}"
+
+
 def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {CONFIG}.")
     return read_toml(folder / CONFIG, "run configuration")
+
+
+def read_tokenizers(folder: Path, config: Mapping[str, Any]) -> tuple[Tokenizer, Tokenizer]:
+    """Raises OSError or ValueError if they are not the ones that the run was trained with."""
+    source, target = (tokenizer_from_json((folder / name).read_bytes()) for name in TOKENIZERS)
+    for name, tokenizer in zip(TOKENIZERS, (source, target), strict=True):
+        if tokenizer.hash != config.get("hashes", {}).get(name.removesuffix(".json")):
+            raise ValueError(f"{name} is not the tokenizer that {CONFIG} records")
+    return source, target
 
 
 def _new_folder(label: str) -> Path:
@@ -111,19 +136,37 @@ def _is_empty(folder: Path) -> bool:
     return all(path.name == _LOCK or path.match(".*.partial") for path in folder.iterdir())
 
 
-def _check_unchanged(folder: Path, config: Mapping[str, Any]) -> None:
+def _check_unchanged(folder: Path, config: Mapping[str, Any], is_own: bool) -> None:
     old, new = dict(_flatten(read_config(folder))), dict(_flatten(config))
-    changes = [
-        f"{key} was {old.get(key, 'unset')} and is now {new.get(key, 'unset')}"
-        for key in old | new
-        if old.get(key) != new.get(key) and key != "format" and not key.startswith(_MAY_CHANGE)
-    ]
-    if changes:
-        more = f"; and {len(changes) - 6} more" if len(changes) > 6 else ""
+    keys = old | {key: None for key in new if not is_own or key == "env.metric_function"}
+    changes = {
+        key: _change(key, old.get(key, "unset"), new.get(key, "unset"))
+        for key in keys
+        if old.get(key) != new.get(key) and key not in ("format", *_PLACES)
+    }
+    settings = [key for key in changes if not key.startswith(_SURROUNDINGS)]
+    if settings:
+        settings.sort(key=lambda key: not key.startswith("hashes."))  # The rest may follow.
+        named = "; ".join(changes[key] for key in settings[:6])
+        named += f"; and {len(settings) - 6} more" if len(settings) > 6 else ""
         raise UsageError(
-            f"Cannot resume {folder} with other settings or data: {'; '.join(changes[:6])}{more}. "
-            "Repeat the first command with --resume, or start a new run with --init."
+            f"Cannot resume {folder} with other settings or data: {named}. With its data as it "
+            "was, --resume and --out alone go on with the run's own settings."
         )
+    if changes and not (folder / RESULT).is_file():
+        warnings.warn(
+            f"Since the run began, {'; '.join(changes.values())}. It goes on, but its weights may "
+            "differ from an unbroken run's. OMP_NUM_THREADS sets the number of threads.",
+            stacklevel=2,
+        )
+
+
+def _change(key: str, old: Any, new: Any) -> str:
+    table, _, name = key.partition(".")
+    if table == "hashes":
+        what = f"{name} data" if name in SPLITS else name.replace("_", " ")
+        return f"the {what} has changed ({key})"
+    return f"{key} was {old} and is now {new}"
 
 
 def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:

@@ -12,6 +12,7 @@ from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.splitting import pieces
 from seqgym.agents.statistics import Pooled
 from seqgym.errors import UsageError
+from seqgym.training.culprits import find_culprit, not_finite
 from seqgym.training.schedule import Schedule
 from seqgym.training.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 
@@ -47,9 +48,22 @@ class Learner:
             group["lr"] = group["peak"] * self.schedule.rate_factor(update)
         with torch.no_grad():
             experience = agent.collect(batch)
-            return [self._episode_log(experience), *map(self._step, steps_of(agent, experience))]
+            log = self._episode_log(experience)
+            return [log, *(self._step(step, batch) for step in steps_of(agent, experience))]
 
-    def _step(self, experience: Any) -> Log:
+    def _step(self, experience: Any, batch: Batch) -> Log:
+        log, is_finite = self._gradient(experience)
+        if not is_finite:
+            rules = self.agent.world.rules
+            culprit = find_culprit(experience, batch, rules, lambda one: self._gradient(one)[1])
+            raise not_finite(self.agent.update, culprit)
+        self._optimizer.step()
+        if isinstance(experience, Rollout) and experience.age:
+            log["replay_age"] = log["loss"].new_tensor(experience.age)
+        return log
+
+    def _gradient(self, experience: Any) -> tuple[Log, bool]:
+        """Set each parameter's clipped gradient. Returns the log, and whether all is finite."""
         self._optimizer.zero_grad()
         log = backward(self.agent, experience, self.schedule.accumulate)
         norms = [
@@ -58,12 +72,7 @@ class Learner:
             else log["loss"].new_zeros(())
             for group in self._groups
         ]
-        if not (log["loss"] + sum(norms)).isfinite():
-            raise not_finite(self.agent.update)
-        self._optimizer.step()
-        if isinstance(experience, Rollout) and experience.age:
-            log["replay_age"] = log["loss"].new_tensor(experience.age)
-        return log | {"gradient_norm": norms[0]}
+        return log | {"gradient_norm": norms[0]}, bool((log["loss"] + sum(norms)).isfinite())
 
     def _episode_log(self, experience: Any) -> Log:
         if self.agent.imitates or not isinstance(experience, Rollout):
@@ -87,13 +96,6 @@ class Learner:
         self._model.load_state_dict(under_prefix("model", tensors))
         self.agent.load_state_dict(under_prefix("agent", tensors))
         load_moments(self._optimizer, tensors)
-
-
-def not_finite(update: int) -> UsageError:
-    return UsageError(
-        f"The loss or its gradient is not finite at update {update}. "
-        "Lower learning_rate, or scale the rewards down."
-    )
 
 
 def steps_of(agent: Agent, experience: Any) -> Iterator[Any]:

@@ -1,30 +1,37 @@
 """What a user may ask of a training run. No torch is imported here, so `--help` is quick."""
 
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Literal
 
+from seqgym.data.reading.memory import held
+from seqgym.data.user_data import ReadingOptions
 from seqgym.settings import Count, Natural
 
 DEFAULT_ENV = "seqgym/Pronounce-v0"
 DATA_ENV = "seqgym/Text-v0"
+TREEBANK_ENV = "seqgym/PosTagging-v0"
+DEFAULT_AGENT = "reinforce"
 
 Weights = Literal["final", "last", "warm_start"]
 
 
 @dataclass(frozen=True)
-class StartOptions:
-    """The environment, and the model that agents start from."""
-
+class _Place:
     env: str | os.PathLike | None = None
     """An id or a card. By default Pronounce-v0; with --data, Text-v0; with --init, that run's."""
-    data: str | os.PathLike | None = None
+    data: str | os.PathLike | Iterable | None = None
     """Your own pairs: a file, or a folder of train, valid and test files."""
-    source: str | int | None = None
-    """The column, or the file suffix, of the sources."""
-    target: str | int | tuple[str, ...] | None = None
-    """The column, or the file suffix, of the references; several with commas between them."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "data", held(self.data))
+
+
+@dataclass(frozen=True)
+class StartOptions(ReadingOptions, _Place):
+    """The environment, and the model that agents start from."""
+
     model: str | None = None
     """transformer, lstm, conv, crf or hf:NAME_OR_PATH, then any keys, as in lstm:width=256."""
     prompt: str | None = None
@@ -49,8 +56,8 @@ class StartOptions:
     """Evaluate on the first N examples of each split."""
     init: str | os.PathLike | None = None
     """A run folder whose final weights take the place of the warm start."""
-    seed: Natural = 0
-    """Decides the first weights, the order of the examples and every sample."""
+    seed: Natural | None = None
+    """Decides the first weights, the order of the examples and every sample. By default 0."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for CUDA when it is there."""
     quiet: bool = False
@@ -64,11 +71,12 @@ class TrainOptions(StartOptions):
     What is not given comes from the environment's card and the agent's recipe.
     """
 
-    agent: str | os.PathLike | type = "reinforce"
-    """NAME, NAME:key=value,key=value, a recipe file, or the dotted path of your own class."""
+    agent: str | os.PathLike | type | None = None
+    """NAME, NAME:key=value,key=value, a recipe file, or the dotted path of your own class.
+    By default reinforce."""
     updates: Count | None = None
     """Updates of the agent."""
     out: str | os.PathLike | None = None
     """The run folder, which must be new or empty. By default a new one under runs/."""
     resume: bool = False
-    """Continue the run in --out from its last checkpoint. Give the same options again."""
+    """Continue the run in --out from its last checkpoint, with the settings that it has."""

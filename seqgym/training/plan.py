@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, fields, replace
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,6 +10,7 @@ from gymnasium.envs.registration import parse_env_id
 
 from seqgym.agents.registry import AGENTS
 from seqgym.data.task import CorpusSource
+from seqgym.data.user_data import ReadingOptions, UserData
 from seqgym.data.vocabularies import writes_tags
 from seqgym.envs import cards
 from seqgym.envs.keywords import Keywords, RewardTiming, parse_keywords
@@ -19,14 +21,16 @@ from seqgym.models.registry import Architecture, parse_model
 from seqgym.settings import build_each, parse_keys
 from seqgym.training.devices import choose_device
 from seqgym.training.foreign import ForeignAgent, Kind
-from seqgym.training.options import DATA_ENV, DEFAULT_ENV, TrainOptions
-from seqgym.training.recipes import WARM_START_AGENT, Recipe, load_recipe, overlay
+from seqgym.training.options import DATA_ENV, DEFAULT_AGENT, DEFAULT_ENV, TREEBANK_ENV, TrainOptions
+from seqgym.training.recipes import WARM_START_AGENT, load_recipe, overlay
 from seqgym.training.run import Run
 from seqgym.training.schedule import Schedule
+from seqgym.training.sizing import sized_recipe, without_outliers
 
 WARM_START, AGENT = "warm_start", "agent"
 _ENV_OPTIONS = (
-    *("data", "source", "target", "metric", "tokenizer", "prompt", "max_length", "labelled"),
+    *("data", "metric", "tokenizer", "prompt", "max_length", "labelled"),
+    *(field.name for field in fields(ReadingOptions)),
 )
 
 
@@ -80,28 +84,18 @@ def make_plan(options: TrainOptions, init_weights: str = "final") -> Plan:
         raise UsageError(f"--init takes a run folder. Write --model {options.init}.")
     init = None if options.init is None else Run(options.init, init_weights, device="cpu")
     env_id, values = _environment(options, init)
-    models = [init.architecture.to_table()] if init else []
-    models += [parse_model(options.model)] if options.model else []
     is_tagging = writes_tags(values.get("tokenizer"))
-    recipe, spec_keys = load_recipe(options.agent, env_id, models, is_tagging)
-    _merge(spec_keys, "reward", options.reward, "--reward")
-    _merge(spec_keys, "reward", _as_keys(options.env_options).get("reward"), "--env-options")
-    _merge(spec_keys, "updates", options.updates, "--updates")
-    overlay(recipe.keys, spec_keys)
-    agent, reward = _agent(recipe)
-    architecture = Architecture.from_table(
-        recipe.model, init.architecture.original if init else None
-    )
+    choose = partial(_choose, options, init, env_id, is_tagging)
+    architecture, warm_start, agent, reward = choose()
     values |= _tokenizer(values, architecture, options)
     keywords, source = parse_keywords(values | ({"reward": reward} if reward else {}))
 
-    if init:
-        recipe.warm_start["updates"] = 0
-    warm_start = _warm_start(recipe.warm_start, options)
-
-    rules = load_rules(keywords, source)
-    for split in ("valid", "test"):
-        rules.task.split(split)
+    rules = fitted_rules(load_rules(keywords, source), keywords, source)
+    if isinstance(source, UserData) and not is_tagging:
+        sized = sized_recipe(rules.task, keywords.labelled)
+        architecture, warm_start, agent, reward = choose(sized)
+        keywords = replace(keywords, reward=reward or keywords.reward)
+        rules = replace(rules, reward=keywords.reward)
     if init:
         _check_init(init, architecture, rules)
     return Plan(
@@ -113,37 +107,69 @@ def make_plan(options: TrainOptions, init_weights: str = "final") -> Plan:
         init=init,
         warm_start=warm_start and _fitted(warm_start, rules, keywords),
         agent=_fitted(agent, rules, keywords),
-        seed=options.seed,
+        seed=options.seed or 0,
         device=device,
         eval_examples=options.eval_examples,
     )
 
 
-def _agent(recipe: Recipe) -> tuple[Phase, RewardTiming | None]:
-    kind = recipe.kind
+def fitted_rules(rules: Rules, keywords: Keywords, source: CorpusSource) -> Rules:
+    """The environment's rules as a run plays them."""
+    for split in ("valid", "test"):
+        rules.task.split(split)
+    if not isinstance(source, UserData) or rules.task.target_tokenizer.writes_tags:
+        return rules
+    return replace(rules, task=without_outliers(rules.task, keywords.max_length))
+
+
+def _choose(
+    options: TrainOptions,
+    init: Run | None,
+    env_id: str,
+    is_tagging: bool,
+    sized: Mapping[str, Any] | None = None,
+) -> tuple[Architecture, Phase | None, Phase, RewardTiming | None]:
+    """All that the recipes decide: the model, the warm start, the agent and when it is paid."""
+    models = [init.architecture.to_table()] if init else []
+    models += [parse_model(options.model)] if options.model else []
+    spec = DEFAULT_AGENT if options.agent is None else options.agent
+    recipe, spec_keys = load_recipe(spec, env_id, models, is_tagging, sized)
+    _merge(spec_keys, "reward", options.reward, "--reward")
+    _merge(spec_keys, "reward", _as_keys(options.env_options).get("reward"), "--env-options")
+    _merge(spec_keys, "updates", options.updates, "--updates")
+    overlay(recipe.keys, spec_keys)
+    agent, reward = checked_phase(AGENT, recipe.agent, recipe.kind, recipe.keys)
+    original = init.architecture.original if init else None
+    architecture = Architecture.from_table(recipe.model, original)
+    if init:
+        recipe.warm_start["updates"] = 0
+    return architecture, _warm_start(recipe.warm_start, options), agent, reward
+
+
+def checked_phase(
+    name: str, agent: str, kind: Kind, keys: Mapping[str, Any]
+) -> tuple[Phase, RewardTiming | None]:
     own = {field.name for field in fields(kind.Settings)}
     taken = own & {"name", "reward", *(field.name for field in fields(Schedule))}
     if taken and not issubclass(kind, ForeignAgent):  # Its batch_size has its library's meaning.
         raise UsageError(
-            f"Rename {' and '.join(sorted(taken))} in the Settings of {recipe.agent}: "
+            f"Rename {' and '.join(sorted(taken))} in the Settings of {agent}: "
             "every agent has such a key already, with a meaning of its own."
         )
     for key, reason in kind.lacks.items():
-        if key in recipe.keys and key not in own:
-            raise UsageError(f"{recipe.agent} has no key {key}: {reason}.")
+        if key in keys and key not in own:
+            raise UsageError(f"{agent} has no key {key}: {reason}.")
     classes = [kind.Settings, Schedule, _Reward]
-    settings, schedule, timing = build_each(classes, recipe.keys, recipe.agent)
-    return Phase(AGENT, recipe.agent, kind, settings, schedule), timing.reward
+    settings, schedule, timing = build_each(classes, keys, agent)
+    return Phase(name, agent, kind, settings, schedule), timing.reward
 
 
 def _environment(options: TrainOptions, init: Run | None) -> tuple[str, dict[str, Any]]:
-    env_id, values = cards.find(options.env or (DATA_ENV if options.data else DEFAULT_ENV))
+    env_id, values = cards.find(options.env or _default_env(options))
     names_none = options.env is None and options.data is None
     names_the_same = init and init.environment[0] == env_id and not cards.is_card(options.env or "")
     if init and (names_none or names_the_same):
         env_id, values = init.environment[0], init.keywords_under(options.metric)
-        if "hamming" in str(options.metric):
-            values = init.environment[1]  # With its costs, which still apply.
         # When to pay was the choice of that run's agent, so it goes back to the id's default.
         values.pop("reward", None)
         defaults = cards.find(env_id)[1] if env_id in cards.descriptions else {}
@@ -155,6 +181,13 @@ def _environment(options: TrainOptions, init: Run | None) -> tuple[str, dict[str
     if values.get("split", "train") != "train":
         raise UsageError("Training plays the train split only: leave out the keyword split.")
     return env_id, values | cards.absolute_paths(values)
+
+
+def _default_env(options: TrainOptions) -> str:
+    if options.data is None:
+        return DEFAULT_ENV
+    data = UserData(data=options.data, source=options.source, target=options.target)
+    return TREEBANK_ENV if data.is_treebank() else DATA_ENV
 
 
 def _tokenizer(

@@ -17,7 +17,7 @@ from seqgym.training.foreign import NAMES, Kind, find_kind
 from seqgym.training.schedule import Schedule
 
 WARM_START_AGENT = "mle"
-_TRAITS = ("tagging", "pretrained")
+_TRAITS = ("tagging", "own_data", "pretrained")
 
 
 @dataclass
@@ -33,15 +33,17 @@ class Recipe:
     warm_start: dict[str, Any] = field(default_factory=dict)
 
     def add(self, table: Mapping[str, Any], env_id: str) -> None:
-        """Lay a recipe file's keys over these: in general, for tags, the environment, the model."""
+        """Lay a recipe file's keys over these: in general, for the data, the id, then the model."""
         keys = dict(table)
         by_env = checked("env", keys.pop("env", {}), Mapping)
-        tagging, pretrained = (checked(name, keys.pop(name, {}), Mapping) for name in _TRAITS)
+        by_trait = {name: checked(name, keys.pop(name, {}), Mapping) for name in _TRAITS}
+        by_trait = {name: by_trait[name] for name in self.traits if by_trait[name]}
+        pretrained = by_trait.pop("pretrained", None)
         self.choose_model(checked("model", keys.pop("model", {}), Mapping))
         overlay(self.warm_start, checked("warm_start", keys.pop("warm_start", {}), Mapping))
         overlay(self.keys, keys)
-        if tagging and "tagging" in self.traits:
-            self.add(tagging, env_id)
+        for for_trait in by_trait.values():
+            self.add(for_trait, env_id)
         known = [env_id, *descriptions]
         for name, for_env in by_env.items():
             if env_id in (name, f"seqgym/{name}"):
@@ -50,7 +52,7 @@ class Recipe:
                 # Not an error: it may be a card's id, which is known only when that card is used.
                 problem = unknown("environment", name, known)
                 warnings.warn(f"A table of the recipe is not used. {problem}", stacklevel=2)
-        if pretrained and "pretrained" in self.traits:
+        if pretrained:
             self.add(pretrained, env_id)
 
     def choose_model(self, table: Mapping[str, Any]) -> None:
@@ -71,31 +73,38 @@ def load_recipe(
     env_id: str,
     models: Sequence[Mapping[str, Any]] = (),
     is_tagging: bool = False,
+    sized: Mapping[str, Any] | None = None,
 ) -> tuple[Recipe, dict[str, str]]:
     """The recipe that an agent spec names, with `models` chosen last, and the spec's own keys.
 
-    The model and the warm start come from `mle`'s recipe, so that all agents start alike. Then
-    comes the agent's recipe, then the user's file.
+    The model and the warm start come from `mle`'s recipe, so that all agents start alike, and
+    from `sized` for a user's corpus. Then comes the agent's recipe, then the user's file.
     """
     name, users, keys = (spec, {}, {}) if isinstance(spec, type) else _parse(os.fspath(spec))
     # Which model it is decides which tables count, and is known only when all have been read.
-    recipe = _layered(
-        Recipe(*find_kind(name), ["tagging"] if is_tagging else []), env_id, users, models
-    )
+    traits = ["tagging"] if is_tagging else ["own_data"] if sized else []
+    recipe = _layered(Recipe(*find_kind(name), traits), env_id, users, models, sized)
     if is_pretrained(recipe.model["name"]):
         recipe = _layered(Recipe(recipe.agent, recipe.kind, ["pretrained"]), env_id, users, models)
     return recipe, keys
 
 
 def _layered(
-    recipe: Recipe, env_id: str, users: Mapping[str, Any], models: Sequence[Mapping[str, Any]]
+    recipe: Recipe,
+    env_id: str,
+    users: Mapping[str, Any],
+    models: Sequence[Mapping[str, Any]],
+    sized: Mapping[str, Any] | None = None,
 ) -> Recipe:
+    name = recipe.agent
+    if name not in NAMES:  # A user's class borrows a schedule.
+        name = WARM_START_AGENT if recipe.kind.imitates else "reinforce"
     recipe.add(_shipped(WARM_START_AGENT), env_id)
-    recipe.keys.clear()
-    if recipe.agent in NAMES:
-        recipe.add(_shipped(recipe.agent), env_id)
-    else:  # A user's class borrows a schedule.
-        recipe.add(_shipped(WARM_START_AGENT if recipe.kind.imitates else "reinforce"), env_id)
+    recipe.add(sized or {}, env_id)
+    if name != WARM_START_AGENT:
+        recipe.keys.clear()
+        recipe.add(_shipped(name), env_id)
+    if name != recipe.agent:
         schedule = {field.name for field in fields(Schedule)}
         recipe.keys = {key: value for key, value in recipe.keys.items() if key in schedule}
     recipe.add(users, env_id)

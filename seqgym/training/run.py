@@ -12,10 +12,10 @@ import torch
 
 from seqgym.data.examples import SPLITS, SplitName, clean
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.data.vocabularies import tokenizer_from_json
 from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import GlobalScores, Policy
 from seqgym.decoding.text import decode_texts
+from seqgym.envs.faults import naming_the_example
 from seqgym.envs.keywords import parse_keywords
 from seqgym.errors import MissingExtraError, UsageError
 from seqgym.metrics.registry import MetricFunction
@@ -42,15 +42,13 @@ class Run:
         self._weights = self.folder / choose("weights", weights, files.WEIGHTS)
         if not (self.folder / files.RESULT).is_file():
             raise UsageError(
-                f"The run in {self.folder} has not finished. Repeat its command with --resume."
+                f"The run in {self.folder} has not finished. {files.how_to_resume(self.folder)}"
             )
         target = choose_device(device)
         try:
             self.result: dict[str, Any] = json.loads((self.folder / files.RESULT).read_bytes())
             """The content of `result.json`."""
-            self.tokenizers: tuple[Tokenizer, ...] = tuple(
-                tokenizer_from_json((self.folder / name).read_bytes()) for name in files.TOKENIZERS
-            )
+            self.tokenizers = files.read_tokenizers(self.folder, self.config)
             self.architecture = Architecture.from_table(
                 self.config["model"], self.folder / files.PRETRAINED
             )
@@ -81,7 +79,7 @@ class Run:
         return keywords.pop("id"), keywords
 
     def keywords_under(self, metric: object) -> dict[str, Any]:
-        """The environment's, if `metric` is to replace its own, of which `costs` are a part.
+        """The environment's, if `metric` is to replace its own. `costs` stay with `hamming`.
 
         A function is not saved with the run, and BLEU must not quietly stand in for it.
         """
@@ -91,7 +89,8 @@ class Run:
                 "Give it again with metric=, or name another, as in --metric bleu."
             )
         keywords = self.environment[1]
-        return {k: v for k, v in keywords.items() if metric is None or k != "costs"}
+        has_costs = metric is None or (isinstance(metric, str) and "hamming" in metric)
+        return {key: value for key, value in keywords.items() if has_costs or key != "costs"}
 
     def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
         if self.tokenizers != (source, target):
@@ -137,11 +136,12 @@ class Run:
         beam: int | None = None,
         eval_examples: int | Literal["all"] | None = None,
         metric: str | MetricFunction | None = None,
-        data: str | os.PathLike | None = None,
+        data: str | os.PathLike | Iterable | None = None,
     ) -> dict[str, Any]:
         """The scores of a split, laid out as in `result.json`.
 
-        `beam`, `eval_examples` and `metric` are by default the run's. `data` is where that now is.
+        `beam`, `eval_examples` and `metric` are by default the run's. `data` is where that now is,
+        or the rows again if they were in memory.
         """
         split, beam = checked("split", split, SplitName), checked("beam", beam, Count | None)
         limit = self.config.get("eval_examples") if eval_examples is None else eval_examples
@@ -156,7 +156,9 @@ class Run:
                     "Restore the data, or use `seqgym decode` for new text."
                 )
         examples = corpus.splits[split][: None if limit == "all" else limit]
-        return evaluate(self.policy, self.tokenizers[0], examples, keywords.scoring(), beam).scores
+        with naming_the_example():
+            scoring = keywords.scoring()
+            return evaluate(self.policy, self.tokenizers[0], examples, split, scoring, beam).scores
 
     def export(self, folder: str | os.PathLike) -> Path:
         """Write the model and its tokenizer to a new folder, which `from_pretrained` loads."""

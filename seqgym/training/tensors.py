@@ -1,11 +1,13 @@
-"""Tensors and JSON notes in one safetensors file. Nothing here runs a pickle."""
+"""Tensors, JSON notes and their checksum in one safetensors file. Nothing here runs a pickle."""
 
+import hashlib
 import json
 from collections import defaultdict
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save
 from torch import Tensor, nn
@@ -23,17 +25,31 @@ def snapshot(module: nn.Module) -> Tensors:
 
 def serialize(tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> bytes:
     on_cpu = {name: value.cpu().contiguous() for name, value in tensors.items()}
-    return save(on_cpu, metadata={"seqgym": json.dumps(notes)} if notes else None)
+    text = json.dumps(notes or {})
+    # One key, as the library writes several in an order that changes from run to run.
+    return save(on_cpu, metadata={"seqgym": f"{_checksum(on_cpu, text)} {text}"})
 
 
 def read_tensors(path: Path) -> tuple[Tensors, dict[str, Any]]:
     """The tensors and the notes of a file."""
     try:
         with safe_open(path, framework="pt") as file:
-            names, notes = file.keys(), (file.metadata() or {}).get("seqgym", "{}")
-            return {name: file.get_tensor(name).clone() for name in names}, json.loads(notes)
+            names = file.keys()
+            checksum, _, text = (file.metadata() or {}).get("seqgym", "").partition(" ")
+            tensors = {name: file.get_tensor(name).clone() for name in names}
+        if checksum != _checksum(tensors, text):
+            raise ValueError("its checksum is wrong")
+        return tensors, json.loads(text)
     except (OSError, SafetensorError, ValueError) as error:
         raise UsageError(f"{path} is missing or damaged ({error}).") from None
+
+
+def _checksum(tensors: Mapping[str, Tensor], notes: str) -> str:
+    state = hashlib.sha256(notes.encode())
+    for name, tensor in sorted(tensors.items()):
+        state.update(json.dumps([name, *tensor.shape]).encode())
+        state.update(tensor.detach().reshape(-1).view(torch.uint8).numpy().data)
+    return state.hexdigest()
 
 
 def with_prefix(prefix: str, tensors: Mapping[str, Tensor]) -> Tensors:

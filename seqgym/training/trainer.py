@@ -42,10 +42,11 @@ class Trainer:
         self.best: Tensors = {}
         """The weights with the best validation score, of those that this phase has changed."""
         self.best_update = 0
+        self.was_restored = False
         self._best_merit: tuple[float, ...] = ()
 
     def run(self, after_update: Callable[[Record | None], None]) -> None:
-        """Make the remaining updates. After one that is evaluated, `state` may be saved."""
+        """Make the remaining updates. After one that gives a record, `state` may be saved."""
         world, schedule, learn = self.agent.world, self.schedule, self._learning()
         start = time.perf_counter() - (self.records[-1]["seconds"] if self.records else 0)
         logs: list[Log] = []
@@ -90,7 +91,7 @@ class Trainer:
         self._learner.restore(tensors)
         self.best, self.best_update = under_prefix("best", tensors), notes["best_update"]
         self.update, self.records = notes["update"], notes["records"]
-        self._best_merit = tuple(notes["best_merit"])
+        self._best_merit, self.was_restored = tuple(notes["best_merit"]), True
 
 
 def _means(logs: list[Log]) -> Record:

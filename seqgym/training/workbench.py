@@ -82,8 +82,11 @@ class Workbench:
         return None
 
     def keep_warm_start(self, trainer: Trainer) -> WarmStart:
-        """The outcome of a finished warm start, which is put in the cache."""
+        """The outcome of a finished warm start, which is put in the cache.
+
+        A resumed one is not: it may have begun with other code, or on another machine.
+        """
         warm = WarmStart(trainer.best, {"update": trainer.best_update, "log": trainer.records})
-        if self._cached:
+        if self._cached and not trainer.was_restored:
             write_to_cache(self._cached, serialize(*warm))
         return warm

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 import sacrebleu
 
-from seqgym.data.lines import read_lines
+from seqgym.data.reading.lines import read_text
 from seqgym.data.tokenizers import CharTokenizer, WordTokenizer
 from seqgym.data.vocabularies import parse_vocabulary
 from seqgym.metrics.base import PrefixScorer
@@ -189,7 +189,7 @@ def test_a_restarted_row_forgets_its_past(text, request):
 def test_real_system_outputs(pair, tokenize):
     stem, language = shared_data("wmt22") / f"generaltest2022.{pair}", pair[-2:]
     first, second, texts = (
-        read_lines(stem.with_name(f"{stem.name}.{name}.{language}"))[::8]
+        read_text(stem.with_name(f"{stem.name}.{name}.{language}")).lines[::8]
         for name in ("ref.A", "ref.B", "hyp.Online-W")
     )
     tokenizer = parse_vocabulary("sentencepiece").learn(first)

@@ -10,7 +10,7 @@ import pytest
 import sacrebleu
 
 from seqgym import UsageError
-from seqgym.data.lines import read_lines
+from seqgym.data.reading.lines import read_text
 from seqgym.data.tokenizers import CharTokenizer
 from seqgym.metrics.registry import METRICS, make_metric
 from tests.support import shared_data
@@ -101,7 +101,7 @@ def test_wmt22_corpus_scores(pair, metric):
     assert len(entries) == 3
 
     def lines(name):
-        return read_lines(folder / f"generaltest2022.{pair}.{name}.{pair[-2:]}")
+        return read_text(folder / f"generaltest2022.{pair}.{name}.{pair[-2:]}").lines
 
     one, both = list(zip(lines("ref.A"))), list(zip(lines("ref.A"), lines("ref.B"), strict=True))
     for entry in entries:

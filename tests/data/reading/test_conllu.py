@@ -4,9 +4,9 @@ import gymnasium as gym
 import pytest
 
 from seqgym import UsageError
-from seqgym.data.conllu import Treebank, read_conllu
 from seqgym.data.examples import Example
 from seqgym.data.tagging import WordShapes
+from seqgym.data.treebank import Treebank
 from seqgym.data.vocabularies import tokenizer_from_json
 from tests.support import conllu, shared_data
 
@@ -44,7 +44,7 @@ def test_ranges_empty_nodes_comments_and_spaces(tmp_path, change):
         ("upos", ["PRON AUX PART SYM NUM", "NOUN PUNCT"]),
         ("xpos", ["PRP VBP RB NN CD", "NN NFP"]),
     ]:
-        assert read_conllu(path, tags) == [
+        assert list(Treebank(path, tags).read().splits["all"]) == [
             Example(w, (t,)) for w, t in zip(WORDS, labels, strict=True)
         ]
 
@@ -63,7 +63,7 @@ def test_ranges_empty_nodes_comments_and_spaces(tmp_path, change):
 def test_a_damaged_file_is_refused_with_its_line(tmp_path, text, message):
     (tmp_path / "a.conllu").write_text(text, encoding="utf-8")
     with pytest.raises(UsageError, match=message):
-        read_conllu(tmp_path / "a.conllu", "upos")
+        Treebank(tmp_path / "a.conllu").read()
 
 
 def test_a_folder_as_universal_dependencies_names_it(tmp_path):
@@ -81,9 +81,8 @@ def test_a_folder_as_universal_dependencies_names_it(tmp_path):
 @pytest.mark.parametrize(
     ("names", "message"),
     [
-        (["dev.conllu"], "no file whose name ends in train.conllu"),
+        (["dev.conllu"], "no training file"),
         (["a-train.conllu", "b-train.conllu"], "keep one"),
-        (["train.conllu", "latest.conllu"], "which split .*latest"),
     ],
 )
 def test_an_unclear_folder(tmp_path, names, message):

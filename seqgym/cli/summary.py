@@ -1,0 +1,64 @@
+"""What `seqgym data` prints of a corpus."""
+
+import json
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import combinations
+
+import numpy as np
+
+from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
+from seqgym.metrics.bleu import Bleu
+from seqgym.printing import shortened, with_json_escapes
+
+_SAMPLES = 3
+
+
+def as_jsonl(examples: Iterable[Example]) -> Iterator[str]:
+    for example in examples:
+        yield with_json_escapes(json.dumps(example._asdict(), ensure_ascii=False))
+
+
+def summary(corpus: Corpus, split: str) -> Iterator[str]:
+    """Lines that still hold the user's control characters. `split` gives the samples."""
+    Bleu().warn_if_unsegmented([example.references for example in corpus.splits["all"]])
+    yield "Read"
+    for reading in corpus.readings.values():
+        dropped = sum(map(len, reading.dropped.values()))
+        yield f"  {reading.origin}: {len(reading.examples):,} kept, {dropped:,} dropped"
+        yield f"    as {reading.form}"
+        yield from (f"    dropped {drop}" for drop in reading.drops())
+    yield from ("", "Splits (lengths in words: median / 99th percentile / longest)")
+    for name in SPLITS:
+        yield f"  {name:5} {_counts(corpus.splits[name])}" + (
+            "" if name in corpus.readings else "; cut from the training file"
+        )
+    yield from ("", "Overlap")
+    for earlier, later in combinations(SPLITS, 2):
+        yield f"  {later} with {earlier}: {_overlap(corpus.splits[later], corpus.splits[earlier])}"
+    examples = corpus.splits[split]
+    yield from ("", "Samples" if split == "all" else f"Samples of {split}")
+    for example in examples[:: max(1, len(examples) // _SAMPLES)][:_SAMPLES]:
+        yield f"  source     {shortened(example.source)}"
+        yield from (f"  reference  {shortened(text)}" for text in example.references[:4])
+
+
+def _counts(examples: Sequence[Example]) -> str:
+    if not examples:
+        return "0 examples"
+    sources, references = sources_of(examples), references_of(examples)
+    return (
+        f"{len(examples):,} examples, {len(set(sources)):,} distinct sources of "
+        f"{_lengths(sources)}, {len(references):,} references of {_lengths(references)}"
+    )
+
+
+def _lengths(texts: Sequence[str]) -> str:
+    words = np.fromiter((len(text.split()) for text in texts), np.int64)
+    return " / ".join(f"{n:,}" for n in np.percentile(words, [50, 99, 100], method="nearest"))
+
+
+def _overlap(examples: Sequence[Example], others: Sequence[Example]) -> str:
+    sources, references = set(sources_of(others)), set(references_of(others))
+    by_source = sum(example.source in sources for example in examples)
+    by_reference = sum(not references.isdisjoint(example.references) for example in examples)
+    return f"{by_source:,} examples share a source, {by_reference:,} a reference"

@@ -1,0 +1,74 @@
+"""Choosing the sources that a training file gives up for validation and test."""
+
+import hashlib
+from collections.abc import Collection, Iterable, Mapping, Sequence
+
+MOST_HELD_OUT = 2000
+
+Pairs = Iterable[tuple[str, Sequence[str]]]
+
+
+def hold_out(
+    train: Pairs, splits: Sequence[str], taken: Collection[str], join_paraphrases: bool
+) -> dict[str, str]:
+    """The split of each source that leaves `train`. Those `taken` by another file do not.
+
+    Each split gets a tenth of the distinct sources, at most 2,000, in the order of their hashes.
+    So no source is in two of the parts, and the order of the lines does not matter.
+    """
+    sources = sorted({source for source, _ in train}, key=_hash)
+    if len(sources) <= len(splits):
+        return {}
+    size = min(MOST_HELD_OUT, max(1, len(sources) // 10))
+    if join_paraphrases and (groups := _paraphrases(train, len(sources))):
+        moved = _deal(sources, groups, splits, size, taken)
+        if len(moved) >= 0.9 * size * len(splits):
+            return moved
+    return _deal(sources, {}, splits, size, taken)
+
+
+def _deal(
+    sources: list[str],
+    groups: Mapping[str, Collection[str]],
+    splits: Sequence[str],
+    size: int,
+    taken: Collection[str],
+) -> dict[str, str]:
+    moved: dict[str, str] = {}
+    waiting = iter(sources)
+    for split in splits:
+        full = len(moved) + size
+        for source in waiting:
+            group = groups.get(source, (source,))
+            fits = source not in moved and len(group) <= min(full - len(moved), 1 + size // 4)
+            if fits and not any(member in taken for member in group):
+                moved |= dict.fromkeys(group, split)
+                if len(moved) == full:
+                    break
+    return moved
+
+
+def _paraphrases(train: Pairs, sources: int) -> dict[str, set[str]]:
+    """For each source that shares a reference with another, all that are linked to it so.
+
+    Where references are few they are labels, which every split must have.
+    """
+    first: dict[str, str] = {}
+    links = [
+        (source, other)
+        for source, references in train
+        for reference in references
+        if (other := first.setdefault(reference, source)) != source
+    ]
+    if not links or 2 * len(first) < sources:
+        return {}
+    from scipy.cluster.hierarchy import DisjointSet  # Slow to import.
+
+    linked = DisjointSet(source for link in links for source in link)
+    for link in links:
+        linked.merge(*link)
+    return {source: group for group in linked.subsets() for source in group}
+
+
+def _hash(source: str) -> bytes:
+    return hashlib.sha256(source.encode()).digest()

@@ -1,0 +1,142 @@
+"""From the lines of a TSV or CSV file to rows of cells: its separator and its quoting."""
+
+import csv
+import re
+import warnings
+from collections import Counter
+from collections.abc import Iterator
+from itertools import dropwhile, islice
+from typing import Literal, NamedTuple
+
+from seqgym.data.reading.lines import LONGEST_LINE, Text
+from seqgym.errors import UsageError
+
+Quotes = Literal["text", "csv"]
+Rows = list[tuple[int, list[str]]]
+"""The line on which each row begins, and its cells. Blank rows are left out."""
+
+SEPARATORS = {"tab": "\t", "comma": ",", "semicolon": ";", "pipe": "|"}
+_DECLARATION = re.compile(r'"?sep=(.)"?\1*', re.IGNORECASE)  # Excel's.
+_SAMPLE = 1000
+
+
+class Cells(NamedTuple):
+    rows: Rows
+    separator: str
+    form: str
+    """How they were read, in words."""
+
+
+def split_cells(text: Text, suffix: str, separator: str | None, quotes: Quotes | None) -> Cells:
+    """`suffix` is the file's. Whichever of the two options is None is told from the content."""
+    separator = {**SEPARATORS, r"\t": "\t"}.get(separator or "", separator)
+    if text.lines and (declared := _DECLARATION.fullmatch(text.lines[0])):
+        text, separator = text._replace(lines=["", *text.lines[1:]]), separator or declared[1]
+    separator = separator or _separator(text, suffix)
+    if quotes is None and separator in (",", ";"):
+        quotes = "csv"
+    elif quotes is None:
+        quotes = "csv" if len(separator) == 1 and _is_quoted(text, separator) else "text"
+    rows = _unquoted(text, separator) if quotes == "csv" else _plain(text, separator)
+    name = next((n for n, s in SEPARATORS.items() if s == separator), repr(separator))
+    return Cells(list(rows), name, f"separator={name}, quotes={quotes}")
+
+
+def _separator(text: Text, suffix: str) -> str:
+    """The one that cuts the most lines into the same number of cells."""
+    sample = list(islice(filter(str.strip, text.lines), _SAMPLE))
+    if suffix != ".csv" and 2 * sum("\t" in line for line in sample) >= len(sample):
+        return "\t"
+    bare = _quoted_cell("".join(SEPARATORS.values())).sub("x", "\n".join(sample)).split("\n")
+    fitting = {}
+    for name, separator in SEPARATORS.items():
+        counts = [line.count(separator) for line in bare]
+        if not any(counts):
+            continue
+        _, agreeing = Counter(filter(None, counts)).most_common(1)[0]
+        under_titles = max(len(list(dropwhile(lambda count: not count, counts))), len(counts) / 4)
+        is_expected = suffix == (".tsv" if name == "tab" else ".csv")
+        if agreeing >= (0.5 if is_expected else 0.9) * under_titles:
+            fitting[name] = agreeing
+    best = [name for name, lines in fitting.items() if lines == max(fitting.values())]
+    if "tab" in best or len(best) == 1:
+        return SEPARATORS[best[0]]
+    if best:
+        raise UsageError(
+            f"The columns of {text.name} could be separated by a {' or a '.join(best)}. "
+            f"Say which, as in separator={best[0]} (--separator)."
+        )
+    raise UsageError(
+        f"Cannot tell what {text.name} is: no tab, comma or semicolon cuts its lines into columns. "
+        "Name another with separator= (--separator). If it is one side of parallel text, such as "
+        "corpus.de beside corpus.en, give source=de and target=en (--source and --target)."
+    )
+
+
+def _quoted_cell(separators: str) -> re.Pattern[str]:
+    inside = rf"[^\n{re.escape(separators)}]"
+    return re.compile(rf'(?<!{inside}) *+"([^"]*+(?:""[^"]*+)*+)" *+(?!{inside})')
+
+
+def _is_quoted(text: Text, separator: str) -> bool:
+    """Sentences hold bare quotes, so quotes are text unless the whole file shows a writer's hand.
+
+    A writer wraps every cell that has a quote in it, and doubles the inner ones.
+    """
+    pattern, lines = _quoted_cell(separator), "\n".join(x for x in text.lines if '"' in x)
+    quoted, rest = pattern.findall(lines), pattern.sub("", lines)
+    has_doubled = any('""' in cell for cell in quoted)
+    if not quoted or ('"' in rest and not has_doubled):
+        return False
+    if '"' not in rest:
+        others = [line for line in text.lines if '"' not in line and line.strip()]
+        wraps_all = len(others) < len(quoted) / 2 and len(others) < 4
+        wraps_all &= not any(map(str.isalpha, rest))
+        wraps_commas = len(quoted) > 2 and all("," in cell for cell in quoted)  # As Excel does.
+        wraps_commas &= not any("," in line for line in [rest, *others])
+        if any(separator in cell or "\n" in cell for cell in quoted):
+            mended = _misfits(_plain(text, separator)) - _misfits(_unquoted(text, separator))
+            if mended > 0 or (has_doubled and not mended):
+                return True
+        elif has_doubled or wraps_all or wraps_commas:
+            return True
+    warnings.warn(
+        f"{len(quoted)} of the cells in {text.name} seem wrapped in quotes, which are read as "
+        "text. If a spreadsheet added them, give quotes=csv (--quotes); if not, quotes=text.",
+        stacklevel=2,
+    )
+    return False
+
+
+def _misfits(rows: Iterator[tuple[int, list[str]]]) -> int:
+    widths = Counter(len(cells) for _, cells in rows)
+    return widths.total() - max((n for width, n in widths.items() if width > 1), default=0)
+
+
+def _plain(text: Text, separator: str) -> Iterator[tuple[int, list[str]]]:
+    for number, line in enumerate(text.lines, 1):
+        if any(map(str.strip, cells := line.split(separator))):
+            yield number, cells
+
+
+def _unquoted(text: Text, separator: str) -> Iterator[tuple[int, list[str]]]:
+    if len(separator) > 1 or separator in '"\r\n ':
+        raise UsageError(f"quotes=csv cannot be read with the separator {separator!r}.")
+    # The csv module would end a row at a lone \r, and refuse a space after a closing quote.
+    cell = _quoted_cell(separator)
+    lines = (cell.sub(r'"\1"', line) if '" ' in line else line for line in text.lines)
+    escaped = (line.replace("\r", "\0") + "\n" for line in lines)
+    reader = csv.reader(escaped, delimiter=separator, skipinitialspace=True, strict=True)
+    limit, start = csv.field_size_limit(LONGEST_LINE), 1
+    try:
+        for cells in reader:
+            if any(map(str.strip, cells := [cell.replace("\0", "\r") for cell in cells])):
+                yield start, cells
+            start = reader.line_num + 1
+    except csv.Error as error:
+        raise UsageError(
+            f"The quotes in line {start} of {text.name} are not those of CSV ({error}). Mend that "
+            "line, or give quotes=text (--quotes) if the file's quotes are all part of the text."
+        ) from None
+    finally:
+        csv.field_size_limit(limit)

@@ -1,0 +1,124 @@
+"""Which columns, or keys, hold the source and the references."""
+
+import re
+from collections.abc import Sequence
+from typing import Literal
+
+from seqgym.data.examples import clean
+from seqgym.errors import UsageError, unknown
+
+Role = Literal["source", "target", "language", "other"]
+
+_WORDS: dict[Role, str] = {
+    "source": "source sources src input inputs prompt question instruction context article "
+    "document original text sentence",
+    "target": "target targets tgt trg output outputs reference references ref refs answer "
+    "completion response summary translation",
+    "language": "ar arabic cs czech de deu ger german deutsch en eng english englisch es spa "
+    "spanish español fi finnish fr fra french français hi hindi it ita italian ja jpn japanese "
+    "ko korean nl dutch pl polish pt por portuguese ro romanian ru rus russian sv swedish tr "
+    "turkish uk ukrainian zh cmn chinese",
+    "other": "id idx index nr note notes comment comments date url license attribution",
+}
+_ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
+_NAME = re.compile(r"[^\W\d]\w*(?:[-. ]\w+){0,2}(?: ?\(\w+\))?")
+_WORD = re.compile(r"[^\W\d_]+")
+_NAME_THEM = "source= and target= (--source and --target)"
+
+
+def fold(name: str) -> str:
+    """Column names match whatever their case and spacing."""
+    return " ".join(clean(name).casefold().split())
+
+
+def is_name(cell: str) -> bool:
+    """Whether it could be the name of a column, as opposed to a sentence."""
+    return len(cell) < 60 and bool(_NAME.fullmatch(fold(cell)))
+
+
+def role_of(name: str, loosely: bool = False) -> Role | None:
+    """What a usual name stands for, as `ref2` does; `loosely`, also one such as `source text`."""
+    words = _WORD.findall(fold(name)) if is_name(name) else []
+    if len(words) > 1 and not loosely:
+        return None
+    plain = [word for word in words if word not in ("text", "sentence")] or words
+    roles = {_ROLES[word] for word in plain if word in _ROLES}
+    if roles & {"other"} or {"lang", "language"} & set(words):  # As in `source_id`.
+        return "other"
+    return next((role for role in _WORDS if role in roles), None)
+
+
+class Columns:
+    """Chooses the source and target columns in each file of one corpus."""
+
+    def __init__(self, source: str | None, targets: Sequence[str]) -> None:
+        if bool(source) != bool(targets):
+            raise UsageError(f"Give both {_NAME_THEM}, or neither.")
+        self.wanted = [source, *targets] if source else []
+        """The user's names: the source, then the targets."""
+        self._first_names: list[str] = []
+        self._found: set[str] = set()
+        self._absent: dict[str, UsageError] = {}
+
+    def are_numbers(self, width: int) -> bool:
+        numbers = [str(place + 1) for place in range(width)]
+        return bool(self.wanted) and all(name in numbers for name in self.wanted[:2])
+
+    def named(self, origin: str, names: Sequence[str], kind: str = "column") -> list[int]:
+        """Where in `names` the user's source is, and then those of the targets that are there."""
+        places = []
+        for number, wanted in enumerate(self.wanted):
+            matches = [place for place, name in enumerate(names) if fold(name) == fold(wanted)]
+            if len(matches) > 1:
+                raise UsageError(f"{origin} has {len(matches)} {kind}s named {wanted!r}: keep one.")
+            if matches:
+                self._found.add(wanted)
+            elif number < 2 or wanted not in self._absent:
+                choices = [name[:40] for name in names[:30] if name]
+                error = UsageError(f"In {origin}: {unknown(kind, wanted, choices)}")
+                if number < 2:
+                    raise error
+                self._absent[wanted] = error
+            places += matches
+        return places
+
+    def require_all_found(self) -> None:
+        """A split may lack the further references, but one that none has is a mistake."""
+        for name, error in self._absent.items():
+            if name not in self._found:
+                raise error
+
+    def guessed(self, origin: str, names: Sequence[str], kind: str = "column") -> list[int]:
+        """The places, if the user named none. A nameless column is ""."""
+        folded = list(map(fold, names))
+        places = _by_role(folded)
+        if self._first_names and all(folded.count(n) == 1 for n in self._first_names[:2]):
+            first = [folded.index(name) for name in self._first_names if name in folded]
+            return places if places[:2] == first[:2] else first
+        if not places:
+            listed = f" ({', '.join(name[:40] for name in names[:12])})" if any(names) else ""
+            raise UsageError(
+                f"{origin} has {len(names)} {kind}{'s' * (len(names) != 1)}{listed}. Say which "
+                f"two to read with {_NAME_THEM}{'' if listed else ', as numbers from 1'}."
+            )
+        if not self._first_names and all(folded[place] for place in places):
+            self._first_names = [folded[place] for place in places]
+        return places
+
+
+def _by_role(names: list[str]) -> list[int]:
+    """Two columns are read in order unless the names say otherwise. More need telling names."""
+    roles = [role_of(name, loosely=True) for name in names]
+    sources, targets, languages = (
+        [place for place, role in enumerate(roles) if role == wanted]
+        for wanted in ("source", "target", "language")
+    )
+    rest = [place for place, name in enumerate(names) if name and roles[place] != "other"]
+    if len(names) == 2 or len(rest) == 2:
+        first, second = (0, 1) if len(names) == 2 else rest
+        says_so = roles[first] == "target" or roles[second] == "source"
+        return [second, first] if says_so and roles[first] != roles[second] else [first, second]
+    if len(sources) == 1 and targets and not languages:
+        stems = {names[place].rstrip("0123456789_- ") for place in targets}  # As ref1 and ref2.
+        return sources + targets if len(stems) == 1 else []
+    return languages if len(languages) == 2 and not targets else []

@@ -1,0 +1,114 @@
+"""Examples from records with named fields: JSON Lines, and what a program holds in memory."""
+
+import json
+import math
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import accumulate, chain
+from numbers import Real
+from typing import Any
+
+from seqgym.data.examples import Reading
+from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.lines import LONGEST_LINE, Text
+from seqgym.data.reading.rows import Row, to_reading
+from seqgym.errors import UsageError
+
+Record = Mapping[str, Any]
+DEEPEST = 100
+"""How far JSON may nest."""
+
+_STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class _Number(str):
+    """As the file spells it, so that 1.50 does not become 1.5."""
+
+
+_JSON = json.JSONDecoder(parse_float=_Number, parse_int=_Number)
+
+
+def read_jsonl(text: Text, columns: Columns) -> Reading:
+    """One object per line."""
+    lines = ((number, line) for number, line in enumerate(text.lines, 1) if line.strip())
+    records = ((n, _json_object(line, f"Line {n} of {text.name}")) for n, line in lines)
+    return read_records(records, text.name, f"JSON Lines, {text.encoding}", columns, "Line")
+
+
+def read_records(
+    records: Iterator[tuple[int, Record]], origin: str, form: str, columns: Columns, unit: str
+) -> Reading:
+    """Each is flat, or has a `translation` object. A target is a string or a list of them."""
+    flat = ((number, _flattened(record, columns)) for number, record in records)
+    if not (first := next(flat, None)):
+        raise UsageError(f"{origin} holds no examples.")
+    names = list(first[1])
+    if not columns.wanted:
+        source, *targets = (names[place] for place in columns.guessed(origin, names, "key"))
+        columns = Columns(source, targets)
+    form += f", {columns.wanted[0]} -> {', '.join(columns.wanted[1:])}"
+    return to_reading(_rows(chain([first], flat), origin, columns, unit), origin, form)
+
+
+def _rows(
+    records: Iterable[tuple[int, Record]], origin: str, columns: Columns, unit: str
+) -> Iterator[Row]:
+    names: list[str] | None = None
+    for number, record in records:
+        if list(record) != names:
+            names, where = list(record), f"{unit.lower()} {number} of {origin}"
+            keys = [names[place] for place in columns.named(where, names, "key")]
+        key, references = keys[0], []
+        try:
+            source = _text(record[key])
+            for key in keys[1:]:
+                references += _texts(record[key])
+        except UsageError as error:
+            raise UsageError(f"{unit} {number} of {origin}: {key!r} {error}.") from None
+        yield number, source, references
+
+
+def _flattened(record: Record, columns: Columns) -> Record:
+    languages = record.get("translation")
+    if not isinstance(languages, Mapping):
+        return record
+    others = {key: value for key, value in record.items() if key != "translation"}
+    return {**others, **languages} if columns.wanted else languages
+
+
+def _json_object(line: str, where: str) -> Record:
+    if line.count("[") + line.count("{") > DEEPEST:
+        brackets = re.findall(r"[][{}]", _STRING.sub("", line))
+        if max(accumulate(1 if each in "[{" else -1 for each in brackets), default=0) > DEEPEST:
+            raise UsageError(f"{where} nests more than {DEEPEST} deep, which is the limit.")
+    advice = "Write one object per line, as pandas does with orient='records', lines=True."
+    try:
+        record = _JSON.decode(line)
+    except json.JSONDecodeError as error:
+        raise UsageError(f"{where} is not a JSON object ({error.msg}). {advice}") from None
+    if not isinstance(record, dict):
+        raise UsageError(f"{where} is not a JSON object. {advice}")
+    return record
+
+
+def _texts(value: Any) -> list[str]:
+    if not isinstance(value, list | tuple):
+        return [_text(value)]
+    if any(isinstance(item, _Number | int) for item in value):
+        raise UsageError("must be a string or a list of strings, not a list of numbers")
+    return list(map(_text, value))
+
+
+def _text(value: Any) -> str:
+    if isinstance(value, str):
+        if len(value) > LONGEST_LINE:
+            raise UsageError(f"has more than {LONGEST_LINE:,} characters, which is the limit")
+        if "\0" in value or (not value.isascii() and _SURROGATE.search(value)):
+            raise UsageError("holds a NUL or half of a surrogate pair, which is not text")
+        return str(value)
+    if value is None or (isinstance(value, float) and math.isnan(value)):
+        return ""
+    if isinstance(value, Real) and not isinstance(value, bool):
+        return str(value)
+    raise UsageError(f"must be a string, not {type(value).__name__}")

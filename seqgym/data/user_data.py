@@ -1,0 +1,106 @@
+"""A user's own corpus, in files or in memory."""
+
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqgym.data.examples import Corpus, Reading
+from seqgym.data.reading.cells import Quotes, split_cells
+from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.conllu import is_conllu, read_conllu
+from seqgym.data.reading.layout import SUFFIXES, find_files, suffix_of
+from seqgym.data.reading.lines import Text, read_text, stamp_of
+from seqgym.data.reading.memory import InMemory
+from seqgym.data.reading.parallel import read_parallel
+from seqgym.data.reading.records import read_jsonl
+from seqgym.data.reading.tables import read_table
+from seqgym.errors import UsageError
+from seqgym.settings import Natural
+
+
+@dataclass(frozen=True)
+class ReadingOptions:
+    """How to read the user's pairs. What is not given is told from their content."""
+
+    source: str | int | None = None
+    """The sources' column (a name, or a number from 1), key or file suffix."""
+    target: str | int | tuple[str, ...] | None = None
+    """The same for the references; several with commas between them."""
+    encoding: str | None = None
+    """Of the files, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
+    separator: str | None = None
+    """Between the cells of a table: tab, comma, semicolon, pipe, or the characters themselves."""
+    header: Natural | bool | None = None
+    """The line of a table that names its columns; 0 if none does."""
+    quotes: Quotes | None = None
+    """Whether a table's quotes are text, or wrap its cells as in CSV."""
+
+
+@dataclass(frozen=True)
+class UserData(ReadingOptions):
+    data: str | os.PathLike | Iterable | None = None
+    """A file, a folder of `train`, `valid` and `test` files, or rows in memory."""
+
+    def __post_init__(self) -> None:
+        if isinstance(self.data, str | os.PathLike):
+            object.__setattr__(self, "data", str(Path(self.data).expanduser().absolute()))
+        elif self.data is not None:
+            object.__setattr__(self, "data", InMemory.of(self.data))
+
+    def stamp(self) -> tuple[str, ...]:
+        if isinstance(self.data, InMemory):
+            return ()
+        groups = find_files(self._path, self._columns()).values()
+        return tuple(stamp_of(path) for group in groups for path in group)
+
+    def read(self) -> Corpus:
+        columns = self._columns()
+        if isinstance(self.data, InMemory):
+            readings = self.data.read(columns)
+        else:
+            files = find_files(self._path, columns, warn=True)
+            readings = {split: self._read(paths, columns) for split, paths in files.items()}
+        columns.require_all_found()
+        return Corpus.from_readings(readings, join_paraphrases=True)
+
+    def is_treebank(self) -> bool:
+        """Whether the training file is named as CoNLL-U."""
+        if not isinstance(self.data, str):
+            return False
+        return suffix_of(find_files(self._path, self._columns())["train"][0]) in SUFFIXES["conllu"]
+
+    @property
+    def _path(self) -> Path:
+        if not isinstance(self.data, str):
+            raise UsageError("This environment needs data= (--data): a file or a folder of pairs.")
+        return Path(self.data)
+
+    def _columns(self) -> Columns:
+        targets = self.target if self.target is not None else ()
+        if isinstance(targets, str | int):
+            targets = tuple(name.strip() for name in str(targets).split(","))
+        return Columns(None if self.source is None else str(self.source), targets)
+
+    def _read(self, paths: list[Path], columns: Columns) -> Reading:
+        if len(paths) > 1:
+            return read_parallel(paths, self.encoding)
+        text, suffix = read_text(paths[0], self.encoding), suffix_of(paths[0])
+        kind = next((k for k, known in SUFFIXES.items() if suffix in known), None)
+        kind = kind or ("table" if self.separator else _kind_by_content(text))
+        if kind == "jsonl":
+            return read_jsonl(text, columns)
+        if kind == "conllu":
+            return read_conllu(text, "upos")
+        cells = split_cells(text, suffix, self.separator, self.quotes)
+        text.lines.clear()  # The cells are a second copy of the file.
+        return read_table(text, cells, columns, self.header)
+
+
+def _kind_by_content(text: Text) -> str:
+    first = next(filter(None, map(str.strip, text.lines)), "")
+    if "\t" not in first and (
+        first in ("{", "[") or "".join(first[:20].split())[:2] in ('{"', "[{")
+    ):
+        return "jsonl"
+    return "conllu" if is_conllu(text) else "table"

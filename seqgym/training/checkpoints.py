@@ -1,0 +1,71 @@
+"""A run's checkpoint: when it is saved, and going back to the one before if it is damaged."""
+
+import time
+import warnings
+from pathlib import Path
+
+from seqgym.errors import UsageError
+from seqgym.storage import write_atomically
+from seqgym.training import folder as files
+from seqgym.training.culprits import not_finite
+from seqgym.training.plan import AGENT, WARM_START
+from seqgym.training.tensors import read_tensors, serialize
+from seqgym.training.trainer import Trainer
+
+SECONDS_BETWEEN = 60
+_MOST_TIME_SAVING = 0.05  # A large model is saved less often.
+
+
+class Checkpoints:
+    def __init__(self, folder: Path) -> None:
+        self._paths = folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT
+        self._tensors, self._notes = self._read()
+        self._due = time.monotonic() + SECONDS_BETWEEN
+
+    def _read(self) -> tuple[dict, dict]:
+        errors: list[UsageError] = []
+        for path in filter(Path.exists, self._paths):
+            try:
+                saved = read_tensors(path)
+            except UsageError as error:
+                errors.append(error)
+                continue
+            for damage in errors:
+                warnings.warn(f"{damage} Going on from the one before it.", stacklevel=2)
+                path.replace(self._paths[0])
+            return saved
+        if errors:
+            them = "it" if len(errors) == 1 else f"it and {self._paths[1].name}"
+            raise UsageError(f"{errors[0]} Delete {them} to train that phase again.")
+        return {}, {}
+
+    def restore(self, phase: str, trainer: Trainer) -> bool:
+        """Whether the checkpoint was of that phase."""
+        if self._notes.get("phase") != phase:
+            return False
+        try:
+            trainer.restore(self._tensors, self._notes)
+        except (KeyError, RuntimeError, ValueError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise UsageError(f"{self._paths[0]} does not fit this run: {reason}") from error
+        self._tensors, self._notes = {}, {}
+        return True
+
+    @property
+    def is_due(self) -> bool:
+        return time.monotonic() >= self._due
+
+    def save(self, phase: str, trainer: Trainer) -> None:
+        if phase == WARM_START and self._notes.get("phase") == AGENT:
+            return  # Lost weights are being trained again, and the agent's progress must stay.
+        start = time.monotonic()
+        tensors, notes = trainer.state()
+        if not all(weight.isfinite().all() for weight in trainer.agent.policy.model.parameters()):
+            raise not_finite(trainer.update)
+        content = serialize(tensors, {"phase": phase, **notes})
+        write_atomically(self._paths[0], content, keep_old_as=self._paths[1])
+        end = time.monotonic()
+        self._due = end + max(SECONDS_BETWEEN, (end - start) / _MOST_TIME_SAVING)
+
+    def drop_previous(self) -> None:
+        self._paths[1].unlink(missing_ok=True)

@@ -1,0 +1,99 @@
+"""The plan of an unfinished run, from its own folder. It does not depend on today's defaults."""
+
+from contextlib import suppress
+from dataclasses import fields, replace
+from pathlib import Path
+from typing import Any
+
+from seqgym.envs import cards
+from seqgym.envs.keywords import parse_keywords
+from seqgym.envs.rules import load_rules
+from seqgym.errors import UsageError
+from seqgym.models.registry import Architecture
+from seqgym.settings import Count, Natural, checked
+from seqgym.training import folder as files
+from seqgym.training.devices import choose_device
+from seqgym.training.foreign import NAMES, find_kind
+from seqgym.training.options import TrainOptions
+from seqgym.training.plan import AGENT, WARM_START, Phase, Plan, checked_phase, fitted_rules
+from seqgym.training.run import Run
+
+_NOT_SETTINGS = ("out", "resume", "device", "quiet", "data", "init")
+
+
+def gives_no_settings(options: TrainOptions) -> bool:
+    """True if the options say only where things are, and hand over code that no folder holds."""
+    given = {each.name for each in fields(options) if getattr(options, each.name) is not None}
+    given -= {"metric"} if callable(options.metric) else set()
+    given -= {"agent"} if _is_own_class(options.agent) else set()
+    return given <= set(_NOT_SETTINGS)
+
+
+def saved_plan(folder: Path, options: TrainOptions) -> Plan:
+    config = files.read_config(folder)
+    try:
+        values = dict(config["env"])
+        env_id, function = values.pop("id"), values.pop("metric_function", None)
+        agent = _phase(AGENT, config["agent"], options.agent)
+        has_warm_start = config["warm_start"]["updates"]
+        warm_start = _phase(WARM_START, config["warm_start"]) if has_warm_start else None
+        init = _init(options.init or config["init"]["folder"]) if "init" in config else None
+        original = init.architecture.original if init else folder / files.PRETRAINED
+        is_copied = original is not None and original.is_dir()
+        architecture = Architecture.from_table(config["model"], original if is_copied else None)
+        seed = checked("seed", config["seed"], Natural)
+        eval_examples = checked("eval_examples", config.get("eval_examples"), Count | None)
+    except (AttributeError, KeyError, TypeError) as error:
+        raise UsageError(f"{folder / files.CONFIG} is damaged ({error!r}).") from error
+    if options.init and not init:
+        raise UsageError(f"The run in {folder} did not start from another: leave out --init.")
+    if function and options.metric is None:
+        raise UsageError(
+            f"The metric of {folder} was the Python function {function}, which is not saved with "
+            "it. Give it again: seqgym.train(out=..., resume=True, metric=...)."
+        )
+    given = {"data": options.data, "metric": options.metric}
+    values |= {key: value for key, value in given.items() if value is not None}
+    keywords, source = parse_keywords(values | cards.absolute_paths(values))
+
+    tokenizers = None
+    with suppress(OSError, ValueError):  # If they are not written yet, they are learnt again.
+        tokenizers = files.read_tokenizers(folder, config)
+    rules = fitted_rules(load_rules(keywords, source, tokenizers), keywords, source)
+    return Plan(
+        env_id=env_id,
+        keywords=replace(keywords, max_length=rules.task.max_length),
+        source=source,
+        rules=rules,
+        architecture=architecture,
+        init=init,
+        warm_start=warm_start,
+        agent=agent,
+        seed=seed,
+        device=choose_device(options.device),
+        eval_examples=eval_examples,
+    )
+
+
+def _phase(name: str, table: dict[str, Any], own_class: Any = None) -> Phase:
+    """Importing a module runs it, so only the user, and never the folder, may name one."""
+    keys = dict(table)
+    agent = keys.pop("name")
+    if agent not in NAMES and own_class is None:
+        raise UsageError(
+            f"The run's agent {agent!r} is not one of seqgym's, and a run folder never gets to "
+            f"import code. If you trust that class, add --agent {agent}."
+        )
+    return checked_phase(name, *find_kind(own_class or agent), keys)[0]
+
+
+def _init(folder: Any) -> Run:
+    if not Path(folder).expanduser().exists():
+        raise UsageError(f"The run started from {folder}. Say where that is now, with --init.")
+    return Run(folder, device="cpu")
+
+
+def _is_own_class(agent: object) -> bool:
+    if not isinstance(agent, str):
+        return isinstance(agent, type)
+    return "." in agent and ":" not in agent and not agent.endswith(".toml")

@@ -1,0 +1,124 @@
+import gzip
+
+import pytest
+
+from seqgym import UsageError
+from seqgym.data.examples import SPLITS, Example
+from tests.data.reading.samples import DE_EN, JSONL, PAIRS, TSV
+from tests.support import conllu
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+def sources(corpus):
+    return ["".join(example.source for example in corpus.splits[split]) for split in SPLITS]
+
+
+@pytest.mark.parametrize("valid", ["valid", "val", "dev", "validation", "Dev"])
+def test_a_folder_keeps_its_splits(corpus, valid):
+    files = {"train.tsv": "a\t1\nb\t2\n", f"{valid}.csv": "c,3\n", "test.json": '{"s":"d","t":"4"}'}
+    others = {"train.py": "", "test_model.py": "", "._train.tsv": "", "~$train.csv": ""}
+    found = corpus(files | others, data="")
+    assert sources(found) == ["ab", "c", "d"]
+    assert [example.source for example in found.splits["all"]] == list("abcd")
+
+
+@pytest.mark.parametrize(
+    ("pattern", "sides", "options"),
+    [
+        ("{split}.{side}", ("de", "en"), DE_EN),
+        ("{split}.{side}.gz", ("de", "en"), DE_EN),
+        ("{split}.de-en.{side}", ("de", "en"), DE_EN),
+        ("news_{split}.{side}.txt", ("de", "en"), DE_EN),
+        ("{side}-{split}.txt", ("src", "tgt"), {}),
+        ("{split}.{side}", ("source", "target"), {}),
+    ],
+)
+def test_names_of_parallel_files(corpus, pattern, sides, options):
+    pack = gzip.compress if pattern.endswith(".gz") else bytes
+    files = {
+        pattern.format(split=split, side=side): pack(text.encode())
+        for split, source in zip(SPLITS, "abc", strict=True)
+        for side, text in zip(sides, (source, "x"), strict=True)
+    }
+    assert sources(corpus(files, data="", **options)) == ["a", "b", "c"]
+
+
+@pytest.mark.parametrize("data", ["c", "c.de", "c.en", ""])
+def test_one_pair_of_files_by_its_stem_either_name_or_its_folder(read, data):
+    assert read({"c.de": "a\n", "c.en": "b\n"}, data=data, **DE_EN) == [Example("a", ("b",))]
+
+
+def test_a_table_whose_name_ends_like_a_side_is_still_a_table(read):
+    files = {"pairs_de.txt": "de\ten\n" + TSV, "pairs_notes.txt": ""}
+    assert read(files, **DE_EN) == PAIRS
+
+
+def test_conllu_is_told_by_its_content(read):
+    text = "# sent_id = 1\n" + conllu([[("We", "PRON", "-"), ("run", "VERB", "-")]])
+    assert read({"a.txt": text}) == [Example("We run", ("PRON VERB",))]
+
+
+def test_later_files_follow_the_training_files_direction(read):
+    files = {
+        "train.tsv": "de\ten\nHund\tdog\n",
+        "valid.jsonl": '{"en": "cow", "de": "Kuh"}',
+        "test.tsv": "EN\tde\ncat\tKatze\n",
+    }
+    assert [example.source for example in read(files, data="")] == ["Hund", "Kuh", "Katze"]
+
+
+def test_a_test_file_under_another_name_is_reported(corpus, tmp_path):
+    files = {"train.tsv": "a\t1", "dev.tsv": "b\t2", "news14.tsv": "c\t3", "notes.md": ""}
+    with pytest.warns(UserWarning, match=r"no test file.*not read: news14\.tsv\."):
+        corpus(files, data="")
+    (tmp_path / "news14.tsv").rename(tmp_path / "test2014.tsv")
+    with pytest.warns(UserWarning, match=r"test split is read from .*test2014\.tsv"):
+        assert sources(corpus({}, data="")) == ["a", "b", "c"]
+
+
+def test_several_references_and_a_missing_one(read):
+    expected = [Example("a", ("x", "y")), Example("b", ("z",))]
+    assert read({"a.tsv": "s\tr1\tr2\na\tx\ty\nb\tz\t\n"}, source="s", target="r1,r2") == expected
+    assert read({"a.csv": "source,ref1,ref2\na,x,y\nb,z,\n"}) == expected
+    assert read({"a.jsonl": '{"s": "a", "r": ["x", "y"]}\n{"s": "b", "r": ["z", ""]}'}) == expected
+    files = {"c.de": "a\nb\n", "c.en": "x\nz\n", "c.en2": "y\n\n"}
+    assert read(files, data="c", source="de", target=("en", "en2")) == expected
+
+
+def test_only_the_test_split_may_have_a_second_reference(read):
+    files = {"train.de": "a", "train.en": "x", "test.de": "b", "test.en": "y", "test.en2": "z"}
+    assert read(files, data="", source="de", target="en,en2") == [("a", ("x",)), ("b", ("y", "z"))]
+
+
+def test_a_blank_side_drops_the_pair_and_is_reported(read):
+    files = {"train.de": "eins\n\ndrei\n", "train.en": "one\ntwo\nthree\n"}
+    with pytest.warns(UserWarning, match="dropped 1 row for a blank source, at 2"):
+        assert [e.references[0] for e in read(files, data="", **DE_EN)] == ["one", "three"]
+
+
+def test_blank_lines_at_the_end_of_one_file_shift_nothing(read):
+    files = {"train.de": "eins\n\n \n", "train.en": "one"}
+    assert read(files, data="", **DE_EN) == [Example("eins", ("one",))]
+    with pytest.raises(UsageError, match=r"2 lines .* has 1"):
+        read(files | {"train.de": "\neins"}, data="", **DE_EN)
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "message"),
+    [
+        ({"a.tsv": TSV}, {"data": "b.tsv"}, "no file or folder"),
+        ({"test.tsv": TSV}, {}, "no training file"),
+        ({"a.tsv": TSV, "b.tsv": TSV}, {}, "keep one"),
+        ({"train.de": "a\nb\n", "train.en": "a\n"}, DE_EN, "2 lines .* has 1"),
+        ({"train.de": "a", "train.en": "a"}, {}, "suffixes are: de, en"),
+        ({"train.de": "a", "train.eng": "a"}, DE_EN, "Did you mean 'eng'"),
+        ({"train.de": "a", "train.en": "a", "dev.de": "b"}, DE_EN, "valid .* suffix 'en'"),
+        ({"train.de": "a", "train.en": "a"}, {"source": "de", "target": "en,x"}, "suffix 'x'"),
+        ({"train.tsv": TSV, "train.jsonl": JSONL}, {}, "keep one"),
+        ({"train.tsv": TSV, "dev.tsv": TSV, "valid.tsv": TSV}, {}, "keep one"),
+    ],
+)
+def test_an_unclear_folder_is_refused_with_the_cause(read, files, options, message):
+    with pytest.raises(UsageError, match=message):
+        read(files, **{"data": ""} | options)

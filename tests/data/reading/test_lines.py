@@ -1,0 +1,81 @@
+import gzip
+import io
+
+import pytest
+
+from seqgym import UsageError
+from seqgym.data.examples import Example
+from seqgym.data.reading.lines import LONGEST_LINE, decode
+from tests.data.reading.samples import DE_EN, PAIRS, TSV
+
+pytestmark = pytest.mark.filterwarnings("error")
+
+
+@pytest.mark.parametrize("packed", [bytes, gzip.compress])
+@pytest.mark.parametrize("end", ["\n", "\r\n", "\r", "\r\r\n"])
+@pytest.mark.parametrize(
+    "encoding", ["utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"]
+)
+def test_encodings_line_ends_and_gzip_under_any_name(read, encoding, end, packed):
+    assert read({"a.tsv": packed(TSV.replace("\n", end).encode(encoding))}) == PAIRS
+
+
+def test_windows_1252_is_read_with_a_warning_that_the_option_ends(read):
+    # The bytes of the last two characters happen to be valid UTF-8.
+    files = {"a.tsv": "„Größe“ für 5 €\tA size!\nEr ist groß…\tHe is tall.".encode("cp1252")}
+    expected = [Example("„Größe“ für 5 €", ("A size!",)), Example("Er ist groß…", ("He is tall.",))]
+    with pytest.warns(UserWarning, match="Windows-1252, which gives '„Größe“'.*encoding="):
+        assert read(files) == expected
+    assert read(files, encoding="cp1252") == expected
+
+
+@pytest.mark.parametrize(
+    ("text", "encoding"),
+    [("Привет, мир!", "cp1251"), ("Καλημέρα σου!", "cp1253"), ("今日は晴れです。", "shift-jis")],
+)
+def test_another_code_page_is_not_mistaken_for_it(read, text, encoding):
+    files = {"a.tsv": f"Hello!\t{text}\n".encode(encoding)}
+    with pytest.raises(UsageError, match=r"Line 1 .* not UTF-8.*--encoding"):
+        read(files)
+    assert read(files, encoding=encoding) == [Example("Hello!", (text,))]
+
+
+def test_a_mark_overrules_the_option_and_is_not_text_where_files_were_joined(read):
+    assert read({"a.tsv": TSV.encode("utf-8-sig") * 2}, encoding="cp1251") == PAIRS * 2
+
+
+def test_only_line_feeds_end_a_line(read):
+    sentence = "a\u2028b\x0bc\x0cd\x85e\x1cf\rg\th"
+    files = {"train.de": f"{sentence}\nzwei\n", "train.en": "one\ntwo\n"}
+    assert read(files, data="", **DE_EN) == [Example(sentence, ("one",)), Example("zwei", ("two",))]
+
+
+def test_a_line_may_be_as_long_as_the_limit():
+    line = "ü" * LONGEST_LINE
+    assert decode(io.BytesIO(f"\ufeff{line}\r\nb".encode()), "a").lines == [line, "b"]
+
+
+def test_a_longer_line_is_refused_without_reading_it_all():
+    bomb = io.BytesIO(gzip.compress(b"a" * 20 * LONGEST_LINE) * 500)
+    with pytest.raises(UsageError, match="Line 1 of a has more than 1,000,000 characters"):
+        decode(bomb, "a")
+    assert bomb.tell() < len(bomb.getvalue()) / 20
+
+
+@pytest.mark.parametrize(
+    ("content", "options", "message"),
+    [
+        (TSV.encode() + "ü\tc".encode("cp1252"), {}, "Line 3 .* not UTF-8, though other"),
+        (TSV.encode("cp1252"), {"encoding": "utf-8"}, "Line 1 .* not utf-8"),
+        (TSV.encode(), {"encoding": "klingon"}, "Unknown encoding 'klingon'"),
+        (TSV.encode(), {"encoding": "zip"}, "Unknown encoding 'zip'"),
+        (TSV.encode("utf-16")[:-1], {}, "not utf-16, or is cut short"),
+        ("你好\tHi".encode("utf-16-le"), {}, "NUL.*encoding=utf-16-le"),
+        (gzip.compress(TSV.encode())[:-9], {}, "Cannot read"),
+        (b"PK\x03\x04....", {}, "Excel workbook"),
+    ],
+    ids=lambda value: value if isinstance(value, str) else "",
+)
+def test_bytes_that_are_not_its_text_are_refused(read, content, options, message):
+    with pytest.raises(UsageError, match=message):
+        read({"a.tsv": content}, **options)

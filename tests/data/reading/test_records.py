@@ -1,0 +1,138 @@
+import copy
+import json
+
+import gymnasium as gym
+import numpy as np
+import pytest
+
+import seqgym
+from seqgym import UsageError
+from seqgym.data.examples import Example
+from seqgym.data.user_data import UserData
+from tests.data.reading.samples import DE_EN, JSONL, PAIRS
+
+pytestmark = pytest.mark.filterwarnings("error::UserWarning")
+TUPLES = [(e.source, e.references[0]) for e in PAIRS]
+DICTS = [{"de": source, "en": target} for source, target in TUPLES]
+NESTED = [{"id": number, "translation": pair} for number, pair in enumerate(DICTS)]
+
+
+def lines(records):
+    return "".join(json.dumps(record) + "\n" for record in records)
+
+
+def held(data, split="all", **options):
+    return list(UserData(data=data, **options).read().splits[split])
+
+
+@pytest.mark.parametrize("options", [{}, DE_EN])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.json", "a.txt"])
+@pytest.mark.parametrize(
+    "content",
+    [
+        JSONL,
+        "\n" + JSONL.replace("{", '{"id": 1, '),
+        lines(NESTED),
+        lines([DICTS[0], {"EN": DICTS[1]["en"], "x": [{}], " de": DICTS[1]["de"]}]),
+    ],
+    ids=["flat", "id", "translation", "uneven"],
+)
+def test_forms_of_json_lines(read, name, content, options):
+    assert read({name: content}, **options) == PAIRS
+
+
+def test_a_number_is_the_text_that_the_file_has(read):
+    assert read({"a.jsonl": '{"target": 1.50, "source": 7}'}) == [Example("7", ("1.50",))]
+
+
+def test_nesting_is_limited_but_brackets_in_text_are_not(read):
+    def nested(depth):
+        extra = "[" * depth + "]" * depth
+        return {"a.jsonl": f'{{"de": "\\"{"[" * 500}", "en": "b", "x": {extra}}}'}
+
+    assert read(nested(99)) == [Example('"' + "[" * 500, ("b",))]
+    for depth in (100, 400_000):
+        with pytest.raises(UsageError, match="nests more than 100 deep"):
+            read(nested(depth))
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "message"),
+    [
+        ("a.jsonl", "\n", "no examples"),
+        ("a.jsonl", JSONL + "{oops", "Line 3 .* not a JSON object"),
+        ("a.json", json.dumps(DICTS), "one object per line"),
+        ("a.json", json.dumps(DICTS, indent=2), "one object per line"),
+        ("a.jsonl", JSONL + '{"de": "x", "fr": "y"}', "line 3 .* Unknown key 'en'"),
+        ("a.jsonl", '{"a": "x"}', "1 key"),
+        ("a.jsonl", '{"a": "x", "b": {"c": "y"}}', "'b' must be a string"),
+        ("a.jsonl", '{"a": ["x"], "b": "y"}', "'a' must be a string"),
+        ("a.jsonl", '{"a": "x", "b": [5, 17]}', "not a list of numbers"),
+        ("a.jsonl", '{"a": "x", "b": "\\ud800"}', "surrogate"),
+    ],
+)
+def test_what_is_not_json_lines_of_text_is_refused(read, name, content, message):
+    with pytest.raises(UsageError, match=message):
+        read({name: content})
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: TUPLES,
+        lambda: [[source, [target]] for source, target in TUPLES],
+        lambda: iter(TUPLES),
+        lambda: np.array(TUPLES),
+        lambda: PAIRS,
+        lambda: DICTS,
+        lambda: NESTED,
+        lambda: {"validation": TUPLES[1:], "train": DICTS[:1]},
+    ],
+)
+def test_forms_in_memory(make):
+    assert held(make()) == PAIRS
+
+
+def test_a_dataset_and_its_splits():
+    datasets = pytest.importorskip("datasets")
+    rows = datasets.Dataset.from_list(NESTED)
+    env = gym.make("seqgym/Text-v0", data=rows, split="all", source="en", target="de")
+    assert env.unwrapped.task.split("all") == tuple((t, (s,)) for s, t in TUPLES)
+    both = datasets.DatasetDict(train=rows.select([0]), validation=rows.select([1]))
+    assert [held(both, split) for split in ("train", "valid")] == [PAIRS[:1], PAIRS[1:]]
+
+
+def test_environments_share_equal_rows_and_do_not_see_later_changes():
+    rows = [[f"s{number}", [f"t{number}"]] for number in range(20)]
+    name = seqgym.register("mine/Rows-v0", data=iter(rows), tokenizer="word")
+    assert seqgym.register(name, data=copy.deepcopy(rows), tokenizer="word") == name
+    first = gym.make("seqgym/Text-v0", data=rows, tokenizer="word").unwrapped.task
+    rows[0][1][0] = "changed"
+    assert gym.make(name).unwrapped.task is gym.make(name).unwrapped.task is first
+    changed = gym.make("seqgym/Text-v0", data=rows, tokenizer="word").unwrapped.task
+    assert [task.split("all")[0].references for task in (first, changed)] == [("t0",), ("changed",)]
+
+
+def test_a_missing_value_drops_its_row():
+    with pytest.warns(UserWarning, match="dropped 2 rows for a blank reference, at 1, 2"):
+        assert held([("a", None), ("b", float("nan")), *TUPLES]) == PAIRS
+
+
+@pytest.mark.parametrize(
+    ("data", "message"),
+    [
+        ([], "no examples"),
+        (["ab", "cd"], "Row 1 .* is a str"),
+        ([("a", "b", "c")], "3 keys"),
+        ([("a", "b"), ("c",)], "row 2 "),
+        ([("a", "b"), ("c", "d", "e")], "Row 2 .* 3 values"),
+        ([("a", b"b")], "must be a string, not bytes"),
+        ({"de": ["a"], "en": ["b"]}, "Unknown split 'de'"),
+        ({"test": TUPLES}, "no train split"),
+        ({"train": "train.tsv"}, "list of pairs, not str"),
+        (5, "data must be text or a path or a list of pairs"),
+    ],
+)
+def test_what_is_not_pairs_is_refused(data, message):
+    with pytest.raises(UsageError, match=message):
+        gym.make("seqgym/Text-v0", data=data)

@@ -1,0 +1,51 @@
+import random
+from itertools import combinations
+
+import pytest
+
+from seqgym.data.examples import SPLITS
+from seqgym.data.user_data import UserData
+
+
+def parts(data):
+    splits = UserData(data=data).read().splits
+    return [set(splits[name]) for name in SPLITS]
+
+
+def test_one_file_is_split_by_source_whatever_its_order():
+    pairs = [(f"s{number % 100}", f"t{number}") for number in range(300)]
+    first = parts(pairs)
+    assert [len(part) for part in first] == [240, 30, 30]
+    assert [len({e.source for e in part}) for part in first] == [80, 10, 10]
+    random.Random(0).shuffle(pairs)
+    assert parts(pairs) == first
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_no_side_of_a_pair_is_in_two_splits(seed):
+    draws = random.Random(seed)
+    pairs = [(f"s{draws.randrange(700)}", f"t{draws.randrange(700)}") for _ in range(500)]
+    split = parts(pairs)
+    assert set().union(*split) == {(source, (target,)) for source, target in pairs}
+    assert min(map(len, split)) > 30
+    for first, second in combinations(split, 2):
+        for side in (0, 1):
+            assert {e[side] for e in first}.isdisjoint(e[side] for e in second)
+    assert parts(pairs[::-1]) == split
+
+
+def test_labels_are_in_every_split():
+    split = parts([(f"s{number}", f"label{number % 50}") for number in range(5000)])
+    assert [len({e.references for e in part}) for part in split] == [50, 50, 50]
+
+
+def test_a_corpus_that_is_one_chain_is_still_split():
+    pairs = [(f"s{number // 2}", f"t{(number + 1) // 2}") for number in range(200)]
+    assert [len(part) for part in parts(pairs)] == [160, 20, 20]
+
+
+def test_a_source_of_the_test_file_is_not_cut_for_validation():
+    train = [(f"s{number}", f"t{number}") for number in range(50)]
+    _, valid, test = parts({"train": train, "test": train[:45]})
+    assert len(valid) == 5
+    assert valid.isdisjoint(test)
