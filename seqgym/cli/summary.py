@@ -32,7 +32,7 @@ def summary(corpus: Corpus, split: str) -> Iterator[str]:
         yield f"  {name:5} {_counts(corpus.splits[name])}" + (
             "" if name in corpus.readings else "; cut from the training file"
         )
-    yield from ("", "Overlap")
+    yield from ("", "Overlap (in examples)")
     for earlier, later in combinations(SPLITS, 2):
         yield f"  {later} with {earlier}: {_overlap(corpus.splits[later], corpus.splits[earlier])}"
     examples = corpus.splits[split]
@@ -61,4 +61,4 @@ def _overlap(examples: Sequence[Example], others: Sequence[Example]) -> str:
     sources, references = set(sources_of(others)), set(references_of(others))
     by_source = sum(example.source in sources for example in examples)
     by_reference = sum(not references.isdisjoint(example.references) for example in examples)
-    return f"{by_source:,} examples share a source, {by_reference:,} a reference"
+    return f"{by_source:,} share a source, {by_reference:,} a reference"

@@ -164,8 +164,8 @@ def _check_unchanged(folder: Path, config: Mapping[str, Any], is_own: bool) -> N
 def _change(key: str, old: Any, new: Any) -> str:
     table, _, name = key.partition(".")
     if table == "hashes":
-        what = f"{name} data" if name in SPLITS else name.replace("_", " ")
-        return f"the {what} has changed ({key})"
+        what = f"{name} data" if name in SPLITS else name.replace("pretrained", "pretrained model")
+        return f"the {what.replace('_', ' ')} has changed ({key})"
     return f"{key} was {old} and is now {new}"
 
 

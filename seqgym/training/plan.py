@@ -170,6 +170,8 @@ def _environment(options: TrainOptions, init: Run | None) -> tuple[str, dict[str
     names_the_same = init and init.environment[0] == env_id and not cards.is_card(options.env or "")
     if init and (names_none or names_the_same):
         env_id, values = init.environment[0], init.keywords_under(options.metric)
+        if isinstance(options.metric, str) and "hamming" in options.metric:
+            values = init.environment[1]  # With its costs, which still apply.
         # When to pay was the choice of that run's agent, so it goes back to the id's default.
         values.pop("reward", None)
         defaults = cards.find(env_id)[1] if env_id in cards.descriptions else {}

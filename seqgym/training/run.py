@@ -79,7 +79,7 @@ class Run:
         return keywords.pop("id"), keywords
 
     def keywords_under(self, metric: object) -> dict[str, Any]:
-        """The environment's, if `metric` is to replace its own. `costs` stay with `hamming`.
+        """The environment's, if `metric` is to replace its own, of which `costs` are a part.
 
         A function is not saved with the run, and BLEU must not quietly stand in for it.
         """
@@ -89,8 +89,7 @@ class Run:
                 "Give it again with metric=, or name another, as in --metric bleu."
             )
         keywords = self.environment[1]
-        has_costs = metric is None or (isinstance(metric, str) and "hamming" in metric)
-        return {key: value for key, value in keywords.items() if has_costs or key != "costs"}
+        return {k: v for k, v in keywords.items() if metric is None or k != "costs"}
 
     def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
         if self.tokenizers != (source, target):

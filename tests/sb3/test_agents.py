@@ -93,7 +93,7 @@ def test_a_checkpoint_holds_the_networks_and_the_optimizer(name):
 def test_it_resumes_from_its_last_checkpoint(tmp_path, capsys):
     options = QUICK | {"agent": f"sb3-ppo:{KEYS}", "out": tmp_path}
     train_until_interrupted(4, **options)
-    run = seqgym.train(**options | {"quiet": False}, resume=True)
+    run = seqgym.train(out=tmp_path, resume=True, device="cpu")
     assert "Resuming after update 2" in capsys.readouterr().out
     assert [record["update"] for record in records(run)] == [0, 2, 4]
 

@@ -1,5 +1,6 @@
 """Whole runs with Hugging Face models: training, moving the folder, and exporting."""
 
+import json
 import shutil
 
 import pytest
@@ -107,7 +108,7 @@ def test_resume_and_init_with_lora(tmp_path, pretrained):
     }
     unbroken = seqgym.train(**options, out=tmp_path / "a")
     train_until_interrupted(2, **options, out=tmp_path / "b")
-    resumed = seqgym.train(**options, out=tmp_path / "b", resume=True)
+    resumed = seqgym.train(out=tmp_path / "b", resume=True, quiet=True, device="cpu")
     torch.testing.assert_close(weights(resumed, "last"), weights(unbroken, "last"), atol=0, rtol=0)
 
     after = seqgym.train(
@@ -121,7 +122,7 @@ def test_other_weights_under_the_same_name_are_noticed(tmp_path):
     options = SHORT | {"model": save_model("gpt2", tmp_path / "model"), "agent": f"mle:{KEYS}"}
     seqgym.train(**options, out=tmp_path / "run")
     save_model("gpt2", tmp_path / "model", initializer_range=0.1)
-    with pytest.raises(UsageError, match=r"hashes\.pretrained was"):
+    with pytest.raises(UsageError, match=r"pretrained model has changed \(hashes\.pretrained"):
         seqgym.train(**options, out=tmp_path / "run", resume=True)
 
 
@@ -138,3 +139,25 @@ def test_a_pretrained_model_is_its_own_warm_start_and_gets_a_low_rate(pretrained
 def test_our_own_model_is_not_exported(finished_run, tmp_path):
     with pytest.raises(UsageError, match="--model hf:"):
         finished_run.export(tmp_path / "out")
+
+
+@pytest.mark.slow
+def test_a_run_folder_runs_no_code_and_no_pickle_of_its_own(tmp_path, pretrained):
+    run = seqgym.train(**SHORT, model=pretrained("gpt2"), agent=f"mle:{KEYS}", out=tmp_path / "run")
+    folder, mark = run.folder / "pretrained", tmp_path / "ran"
+    (folder / "theirs.py").write_text(f"open({str(mark)!r}, 'w').close()")
+    config = json.loads((folder / "config.json").read_text())
+    config["auto_map"] = {"AutoConfig": "theirs.Config", "AutoModelForCausalLM": "theirs.Model"}
+    (folder / "config.json").write_text(json.dumps(config))
+    assert seqgym.load(run.folder).decode(SOURCES) == run.decode(SOURCES)
+
+    (folder / "config.json").write_text(json.dumps(config | {"model_type": "theirs"}))
+    with pytest.raises(UsageError, match="custom code"):
+        seqgym.load(run.folder)
+
+    (folder / "config.json").write_text(json.dumps(config))
+    (folder / "model.safetensors").unlink()
+    torch.save(run.model.network.state_dict(), folder / "pytorch_model.bin")
+    with pytest.raises(UsageError, match="safetensors"):
+        seqgym.load(run.folder)
+    assert not mark.exists()

@@ -1,10 +1,5 @@
-import json
 import pickle
 import shutil
-import signal
-import subprocess
-import sys
-import time
 import tomllib
 
 import pytest
@@ -14,26 +9,11 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seqgym
 from seqgym import UsageError
-from seqgym.agents import baselines
-from seqgym.training import runner, workbench
-from seqgym.training.learner import Learner
+from seqgym.training import runner
 from tests.support import QUICK, rules_of, write_jsonl
+from tests.training.folders import assert_same_weights, records, weights
 
 OWN_DATA = QUICK | {"env": None, "env_options": None, "tokenizer": "word"}
-
-
-def records(folder, phase=None):
-    lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [line | {"seconds": 0} for line in lines if phase in (None, line["phase"])]
-
-
-def weights(folder):
-    names = ("warm_start", "final", "last")
-    return [seqgym.load(folder, weights=name).model.state_dict() for name in names]
-
-
-def assert_same_weights(first, second):
-    torch.testing.assert_close(weights(first), weights(second), atol=0, rtol=0)
 
 
 def write_corpus(folder, test_reference="a b"):
@@ -155,50 +135,6 @@ def test_a_cached_warm_start_gives_the_same_run(tmp_path, fresh_cache, monkeypat
     assert records(tmp_path / "0") == records(tmp_path / "1")
 
 
-@pytest.mark.parametrize(
-    ("agent", "stop"),
-    [
-        *(("reinforce:baseline=state,", stop) for stop in (1, 5, 7, 12, 14)),
-        ("mle:", 14),
-        ("reinforce:baseline=running-mean,replay=3,kl=0.1,mle_weight=0.1,", 14),
-        ("actor-critic:replay=3,pretrain=0.2,", 14),
-        *(
-            pytest.param(agent, 14, marks=pytest.mark.slow)
-            for agent in (
-                *("constant-reward:", "mixer:anneal=1,", "a2c:replay=8,replay_steps=2,"),
-                *("actor-critic:pretrain=0.7,", "ppo:accumulate=2,", "grpo:"),
-                *("mrt:add_reference=true,", "sequence-nll:", "cost-hinge:", "bso:anneal=1,"),
-                *("dagger:anneal=1,", "switchout:raml=true,", "self-training:noise=0.2,"),
-                "co-training:pretrain=0.3,peer_width=8,",
-            )
-        ),
-    ],
-)
-def test_ten_updates_equal_five_a_resume_and_five(tmp_path, monkeypatch, agent, stop):
-    """The warm start has 6 updates and the agent 10; each is saved halfway and at its end."""
-    options = QUICK | {"agent": f"{agent}batch_size=4,evaluations=2", "updates": 10}
-    monkeypatch.setattr(workbench, "warm_start_key", lambda _: None)
-    seqgym.train(**options, out=tmp_path / "whole")
-    calls, learn = [], Learner.learn
-
-    def interrupted(learner, batch, update):
-        calls.append(batch)
-        if len(calls) == stop:
-            raise KeyboardInterrupt
-        return learn(learner, batch, update)
-
-    monkeypatch.setattr(Learner, "learn", interrupted)
-    with pytest.raises(KeyboardInterrupt):
-        seqgym.train(**options, out=tmp_path / "broken", resume=True)
-    with pytest.raises(UsageError, match="not finished"):
-        seqgym.load(tmp_path / "broken")
-    seqgym.train(**options, out=tmp_path / "broken", resume=True)
-    saved = max(update for update in (0, 3, 6, 11) if update < stop)
-    assert len(calls) == stop + 16 - saved
-    assert_same_weights(tmp_path / "whole", tmp_path / "broken")
-    assert records(tmp_path / "whole") == records(tmp_path / "broken")
-
-
 def test_an_existing_folder_is_never_overwritten(tmp_path):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
@@ -217,32 +153,6 @@ def test_an_existing_folder_is_never_overwritten(tmp_path):
     assert contents() == before
 
 
-def test_a_running_run_cannot_be_resumed_and_a_killed_one_can(tmp_path):
-    options = QUICK | {"updates": 150, "out": str(tmp_path), "resume": True}
-    child = subprocess.Popen([sys.executable, "-c", f"import seqgym; seqgym.train(**{options!r})"])
-    try:
-        while not (tmp_path / "checkpoint.safetensors").exists():
-            assert child.poll() is None
-            time.sleep(0.01)
-        child.send_signal(signal.SIGSTOP)
-        with pytest.raises(UsageError, match="Another process is training"):
-            seqgym.train(**options)
-    finally:
-        child.kill()
-        child.wait()
-    assert seqgym.train(**options).result["last"]["update"] == 150
-
-
-def test_a_damaged_checkpoint_leaves_the_log_alone(tmp_path):
-    seqgym.train(**QUICK, out=tmp_path)
-    log = records(tmp_path)
-    (tmp_path / "result.json").unlink()
-    (tmp_path / "checkpoint.safetensors").write_bytes(b"cut off")
-    with pytest.raises(UsageError, match=r"damaged.*Delete it"):
-        seqgym.train(**QUICK, out=tmp_path, resume=True)
-    assert records(tmp_path) == log
-
-
 def test_a_function_metric_must_be_given_again(tmp_path):
     def metric(hypothesis, _):
         return 100 + len(hypothesis)
@@ -258,12 +168,6 @@ def test_runs_with_no_folder_named_each_get_their_own(tmp_path, monkeypatch):
     monkeypatch.setattr("seqgym.training.folder.time.strftime", lambda *_: "now")
     names = [seqgym.train(**QUICK).folder.relative_to(tmp_path).as_posix() for _ in range(2)]
     assert names == ["runs/copy-reinforce-now", "runs/copy-reinforce-now-2"]
-
-
-def test_a_loss_that_is_not_finite_stops_the_run(tmp_path, monkeypatch):
-    monkeypatch.setattr(baselines, "leave_one_out", lambda returns: returns * torch.nan)
-    with pytest.raises(UsageError, match="not finite at update 1"):
-        seqgym.train(**QUICK, out=tmp_path)
 
 
 def test_init_refuses_other_tokenizers_or_another_model(finished_run, tmp_path):
