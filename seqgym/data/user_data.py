@@ -10,7 +10,7 @@ from seqgym.data.reading.cells import Quotes, split_cells
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.conllu import is_conllu, read_conllu
 from seqgym.data.reading.layout import SUFFIXES, find_files, suffix_of
-from seqgym.data.reading.lines import Text, read_text, stamp_of
+from seqgym.data.reading.lines import Text, peek, read_text, stamp_of
 from seqgym.data.reading.memory import InMemory
 from seqgym.data.reading.parallel import read_parallel
 from seqgym.data.reading.records import read_jsonl
@@ -25,7 +25,7 @@ class ReadingOptions:
 
     source: str | int | None = None
     """The sources' column (a name, or a number from 1), key or file suffix."""
-    target: str | int | tuple[str, ...] | None = None
+    target: str | int | tuple[str | int, ...] | None = None
     """The same for the references; several with commas between them."""
     encoding: str | None = None
     """Of the files, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
@@ -65,10 +65,11 @@ class UserData(ReadingOptions):
         return Corpus.from_readings(readings, join_paraphrases=True)
 
     def is_treebank(self) -> bool:
-        """Whether the training file is named as CoNLL-U."""
+        """Whether the training file is CoNLL-U."""
         if not isinstance(self.data, str):
             return False
-        return suffix_of(find_files(self._path, self._columns())["train"][0]) in SUFFIXES["conllu"]
+        path, *others = find_files(self._path, self._columns())["train"]
+        return not others and self._kind(path, peek(path)) == "conllu"
 
     @property
     def _path(self) -> Path:
@@ -80,21 +81,24 @@ class UserData(ReadingOptions):
         targets = self.target if self.target is not None else ()
         if isinstance(targets, str | int):
             targets = tuple(name.strip() for name in str(targets).split(","))
-        return Columns(None if self.source is None else str(self.source), targets)
+        return Columns(None if self.source is None else str(self.source), [*map(str, targets)])
 
     def _read(self, paths: list[Path], columns: Columns) -> Reading:
         if len(paths) > 1:
             return read_parallel(paths, self.encoding)
-        text, suffix = read_text(paths[0], self.encoding), suffix_of(paths[0])
-        kind = next((k for k, known in SUFFIXES.items() if suffix in known), None)
-        kind = kind or ("table" if self.separator else _kind_by_content(text))
+        text = read_text(paths[0], self.encoding)
+        kind = self._kind(paths[0], text)
         if kind == "jsonl":
             return read_jsonl(text, columns)
         if kind == "conllu":
             return read_conllu(text, "upos")
-        cells = split_cells(text, suffix, self.separator, self.quotes)
+        cells = split_cells(text, suffix_of(paths[0]), self.separator, self.quotes)
         text.lines.clear()  # The cells are a second copy of the file.
         return read_table(text, cells, columns, self.header)
+
+    def _kind(self, path: Path, text: Text) -> str:
+        kind = next((k for k, known in SUFFIXES.items() if suffix_of(path) in known), None)
+        return kind or ("table" if self.separator else _kind_by_content(text))
 
 
 def _kind_by_content(text: Text) -> str:

@@ -1,6 +1,7 @@
 """Which columns, or keys, hold the source and the references."""
 
 import re
+import warnings
 from collections.abc import Sequence
 from typing import Literal
 
@@ -8,6 +9,8 @@ from seqgym.data.examples import clean
 from seqgym.errors import UsageError, unknown
 
 Role = Literal["source", "target", "language", "other"]
+_Guess = tuple[list[int], bool]
+"""The places of the source and the references, if any; and whether that needs no warning."""
 
 _WORDS: dict[Role, str] = {
     "source": "source sources src input inputs prompt question instruction context article "
@@ -18,10 +21,12 @@ _WORDS: dict[Role, str] = {
     "spanish español fi finnish fr fra french français hi hindi it ita italian ja jpn japanese "
     "ko korean nl dutch pl polish pt por portuguese ro romanian ru rus russian sv swedish tr "
     "turkish uk ukrainian zh cmn chinese",
-    "other": "id idx index nr note notes comment comments date url license attribution",
+    "other": "id idx index nr note notes comment comments date url license attribution score",
 }
 _ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
-_NAME = re.compile(r"[^\W\d]\w*(?:[-. ]\w+){0,2}(?: ?\(\w+\))?")
+_COUNTERS = ("id", "idx", "index", "nr")
+_VAGUE = ("text", "sentence")
+_NAME = re.compile(r"(?:# ?)?[^\W\d]\w*(?:[-./ ]\w+){0,2}(?: ?\(\w+\))?:?")
 _WORD = re.compile(r"[^\W\d_]+")
 _NAME_THEM = "source= and target= (--source and --target)"
 
@@ -41,11 +46,16 @@ def role_of(name: str, loosely: bool = False) -> Role | None:
     words = _WORD.findall(fold(name)) if is_name(name) else []
     if len(words) > 1 and not loosely:
         return None
-    plain = [word for word in words if word not in ("text", "sentence")] or words
+    plain = [word for word in words if word not in _VAGUE] or words
     roles = {_ROLES[word] for word in plain if word in _ROLES}
     if roles & {"other"} or {"lang", "language"} & set(words):  # As in `source_id`.
         return "other"
     return next((role for role in _WORDS if role in roles), None)
+
+
+def stem_of(name: str) -> str:
+    """What `ref1` and `ref2` share."""
+    return fold(name).rstrip("0123456789_- ")
 
 
 class Columns:
@@ -56,7 +66,8 @@ class Columns:
             raise UsageError(f"Give both {_NAME_THEM}, or neither.")
         self.wanted = [source, *targets] if source else []
         """The user's names: the source, then the targets."""
-        self._first_names: list[str] = []
+        self._first: tuple[list[str], list[int]] | None = None
+        """The names in the first file that had any, and the places that were chosen there."""
         self._found: set[str] = set()
         self._absent: dict[str, UsageError] = {}
 
@@ -91,22 +102,42 @@ class Columns:
     def guessed(self, origin: str, names: Sequence[str], kind: str = "column") -> list[int]:
         """The places, if the user named none. A nameless column is ""."""
         folded = list(map(fold, names))
-        places = _by_role(folded)
-        if self._first_names and all(folded.count(n) == 1 for n in self._first_names[:2]):
-            first = [folded.index(name) for name in self._first_names if name in folded]
-            return places if places[:2] == first[:2] else first
+        places, is_sure = self._as_in_the_first(folded) or _by_role(folded)
         if not places:
             listed = f" ({', '.join(name[:40] for name in names[:12])})" if any(names) else ""
             raise UsageError(
                 f"{origin} has {len(names)} {kind}{'s' * (len(names) != 1)}{listed}. Say which "
                 f"two to read with {_NAME_THEM}{'' if listed else ', as numbers from 1'}."
             )
-        if not self._first_names and all(folded[place] for place in places):
-            self._first_names = [folded[place] for place in places]
+        if not is_sure:
+            source, *targets = (names[place].strip()[:40] or str(place + 1) for place in places)
+            warnings.warn(
+                f"The {kind}s of {origin} are read as {source} -> {', '.join(targets)}, which is a "
+                f"guess. Say which are meant with {_NAME_THEM}.",
+                stacklevel=2,
+            )
+        if not self._first and all(folded[place] for place in places):
+            self._first = folded, places
         return places
 
+    def _as_in_the_first(self, names: list[str]) -> _Guess | None:
+        """None if the first file says nothing about these names."""
+        if not self._first:
+            return None
+        all_first, places = self._first
+        if not any(names):
+            return (places, places == [0, 1]) if len(names) == len(all_first) else None
+        first, (own, _) = [all_first[place] for place in places], _by_role(names)
+        shared = [names.index(name) for name in first if names.count(name) == 1]
+        if all(names.count(name) == 1 for name in first[:2]):
+            return own if own[:2] == shared[:2] else shared, True
+        others = (role_of(names[place], loosely=True) for place in own if place not in shared)
+        if shared and not set(others) <= {"source", "target"}:  # As a test set with no answers.
+            return [], False
+        return None
 
-def _by_role(names: list[str]) -> list[int]:
+
+def _by_role(names: list[str]) -> _Guess:
     """Two columns are read in order unless the names say otherwise. More need telling names."""
     roles = [role_of(name, loosely=True) for name in names]
     sources, targets, languages = (
@@ -114,11 +145,18 @@ def _by_role(names: list[str]) -> list[int]:
         for wanted in ("source", "target", "language")
     )
     rest = [place for place, name in enumerate(names) if name and roles[place] != "other"]
+    if len(names) == 2 and set(names) & set(_COUNTERS) and not languages:  # Else id is Indonesian.
+        return [], False
     if len(names) == 2 or len(rest) == 2:
         first, second = (0, 1) if len(names) == 2 else rest
+        is_sure = bool(roles[first] and roles[second]) or all(
+            name in ("", *_COUNTERS) for p, name in enumerate(names) if p not in (first, second)
+        )
+        if roles[first] is None and names[second] in _VAGUE:
+            return [first, second], False
         says_so = roles[first] == "target" or roles[second] == "source"
-        return [second, first] if says_so and roles[first] != roles[second] else [first, second]
-    if len(sources) == 1 and targets and not languages:
-        stems = {names[place].rstrip("0123456789_- ") for place in targets}  # As ref1 and ref2.
-        return sources + targets if len(stems) == 1 else []
-    return languages if len(languages) == 2 and not targets else []
+        is_reversed = says_so and roles[first] != roles[second]
+        return [second, first] if is_reversed else [first, second], is_sure
+    if len(sources) == 1 and len({stem_of(names[place]) for place in targets}) == 1:
+        return [] if languages else sources + targets, len(rest) == 1 + len(targets)
+    return languages if len(languages) == 2 and not targets else [], True

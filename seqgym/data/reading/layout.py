@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seqgym.data.examples import SPLIT_NAMES, SPLITS
-from seqgym.data.reading.columns import Columns, role_of
+from seqgym.data.reading.columns import Columns, role_of, stem_of
 from seqgym.errors import UsageError
 
 SUFFIXES = {
@@ -65,11 +65,14 @@ def _files_in(folder: Path, columns: Columns, warn: bool) -> dict[str, list[Path
     labels = {by_split["train"][file] for file in train}
     kinds = {*_KNOWN, *map(suffix_of, train), *(f".{name.lower()}" for name in columns.wanted)}
     files, notes = {"train": train}, []
+    is_by_role = len(train) > 1 and not columns.wanted
     for split in SPLITS[1:]:
         usable = {
             file: label
             for file, label in by_split[split].items()
-            if suffix_of(file) in kinds or label in (*labels, "txt", "json")
+            if suffix_of(file) in kinds
+            or label in (*labels, "txt", "json")
+            or (is_by_role and role_of(_ending(label)) in ("source", "target"))
         }
         if not usable:
             continue
@@ -79,16 +82,25 @@ def _files_in(folder: Path, columns: Columns, warn: bool) -> dict[str, list[Path
             alike if is_whole else usable, columns, f"{split} in {folder}", labels
         )
         first = files[split][0]
+        if len(train) > len(files[split]) == 1 and suffix_of(first) not in (*_KNOWN, ".json"):
+            raise UsageError(
+                f"{first} has no file of the other side beside it. Add that, or move this one away "
+                f"to have the {split} split cut from the training files."
+            )
         if usable[first] not in (*labels, suffix_of(first)[1:]):
             notes.append(f"The {split} split is read from {first}, whose name is the nearest.")
-    read = {file for group in files.values() for file in group}
-    unread = [file.name for file in listed if suffix_of(file) in kinds and file not in read]
+    read = {file.name.removesuffix(".gz") for group in files.values() for file in group}
+    unread = [
+        f.name for f in listed if suffix_of(f) in kinds and f.name.removesuffix(".gz") not in read
+    ]
     if unread and (missing := [split for split in SPLITS if split not in files]):
         notes.append(
             f"{folder} has no {' or '.join(missing)} file, so those examples are cut from the "
             f"training file. These files are not read: {', '.join(unread[:6])}. To use one, "
             f"name it like {missing[-1]}{suffix_of(train[0])}."
         )
+    elif of_splits := [name for name in unread if _SPLIT_WORD.search(name.lower())]:
+        notes.append(f"These files of {folder} are not read: {', '.join(of_splits[:6])}.")
     for note in notes if warn else []:
         warnings.warn(note, stacklevel=2)
     return files
@@ -122,9 +134,9 @@ def _choose(
 
 def _sides_by_role(files: _Labelled) -> list[str]:
     """As for `train.src` and `train.tgt`, or `test.src`, `test.ref0` and `test.ref1`."""
-    ends = sorted({re.split(r"[-_.]", label)[-1] for label in files.values()})
+    ends = sorted(set(map(_ending, files.values())))
     sources, targets = ([end for end in ends if role_of(end) == r] for r in ("source", "target"))
-    is_clear = len(sources) == 1 and len({end.rstrip("0123456789") for end in targets}) == 1
+    is_clear = len(sources) == 1 and len(set(map(stem_of, targets))) == 1
     return sources + targets if is_clear else []
 
 
@@ -149,6 +161,10 @@ def _only(files: list[Path], what: str) -> Path:
 def _label(rest: str) -> str:
     label = re.sub(r"[-_. ]+(?=[-_.])", "", rest.lower().removesuffix(".gz")).strip("-_. ")
     return label.removesuffix(".txt")
+
+
+def _ending(label: str) -> str:
+    return re.split(r"[-_.]", label)[-1]
 
 
 def _listed(folder: Path) -> list[Path]:

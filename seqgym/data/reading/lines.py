@@ -53,6 +53,17 @@ def read_text(path: Path, encoding: str | None = None) -> Text:
         raise _unreadable(path, error) from None
 
 
+def peek(path: Path) -> Text:
+    """The first lines, roughly decoded: enough to tell a file's kind, and no more."""
+    try:
+        with path.open("rb") as file:
+            head = (gzip.GzipFile(fileobj=file) if _head(file)[:2] == _GZIP else file).read(1 << 16)
+    except (OSError, EOFError, zlib.error) as error:
+        raise _unreadable(path, error) from None
+    encoding = json.detect_encoding(head)
+    return Text(str(path), re.split("\r\n?|\n", head.decode(encoding, "replace")), encoding)
+
+
 def decode(file: IO[bytes], name: str, encoding: str | None = None) -> Text:
     """The text of a stream, which may be gzipped. A byte-order mark overrules `encoding`."""
     stream: Any = file if file.seekable() else io.BytesIO(file.read())

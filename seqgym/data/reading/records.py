@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from seqgym.data.examples import Reading
-from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.columns import Columns, fold, role_of, stem_of
 from seqgym.data.reading.lines import LONGEST_LINE, Text
 from seqgym.data.reading.rows import Row, to_reading
 from seqgym.errors import UsageError
@@ -43,22 +43,28 @@ def read_records(
     flat = ((number, _flattened(record, columns)) for number, record in records)
     if not (first := next(flat, None)):
         raise UsageError(f"{origin} holds no examples.")
-    names = list(first[1])
+    guessed_from = [] if columns.wanted else list(first[1])
     if not columns.wanted:
-        source, *targets = (names[place] for place in columns.guessed(origin, names, "key"))
+        source, *targets = (guessed_from[p] for p in columns.guessed(origin, guessed_from, "key"))
         columns = Columns(source, targets)
     form += f", {columns.wanted[0]} -> {', '.join(columns.wanted[1:])}"
-    return to_reading(_rows(chain([first], flat), origin, columns, unit), origin, form)
+    rows = _rows(chain([first], flat), origin, columns, unit, guessed_from)
+    return to_reading(rows, origin, form)
 
 
 def _rows(
-    records: Iterable[tuple[int, Record]], origin: str, columns: Columns, unit: str
+    records: Iterable[tuple[int, Record]],
+    origin: str,
+    columns: Columns,
+    unit: str,
+    guessed_from: list[str],
 ) -> Iterator[Row]:
     names: list[str] | None = None
     for number, record in records:
         if list(record) != names:
             names, where = list(record), f"{unit.lower()} {number} of {origin}"
             keys = [names[place] for place in columns.named(where, names, "key")]
+            keys += _more_references(names, guessed_from, keys[1], where) if guessed_from else []
         key, references = keys[0], []
         try:
             source = _text(record[key])
@@ -67,6 +73,19 @@ def _rows(
         except UsageError as error:
             raise UsageError(f"{unit} {number} of {origin}: {key!r} {error}.") from None
         yield number, source, references
+
+
+def _more_references(names: list[str], first: list[str], target: str, where: str) -> list[str]:
+    """Of the keys that the first record lacks. One that would have changed the guess is refused."""
+    known = set(map(fold, first))
+    new = [n for n in names if fold(n) not in known and role_of(n) in ("source", "target")]
+    for name in new:
+        if stem_of(name) != stem_of(target):
+            raise UsageError(
+                f"The key {name!r} is in {where}, but not in the first. Say which keys to read "
+                "with source= and target= (--source and --target)."
+            )
+    return new
 
 
 def _flattened(record: Record, columns: Columns) -> Record:

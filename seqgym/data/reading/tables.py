@@ -33,12 +33,17 @@ def read_table(text: Text, cells: Cells, columns: Columns, header: int | None) -
         "having one cell": [n for n, row in body if len(row) == 1],
     }
     body = [(n, row) for n, row in body if len(row) > 1 and row != names]
-    for number, row in body:
-        if _filled(row[width:]):
+    if wide := next(((n, row) for n, row in body if _filled(row[width:])), None):
+        problem = (
+            f"Line {wide[0]} of {origin} has {len(wide[1])} cells, and the table has {width} "
+            f"columns. A cell that holds a {cells.separator} must be in quotes (quotes=csv)."
+        )
+        if not columns.are_numbers(width):
             raise UsageError(
-                f"Line {number} of {origin} has {len(row)} cells, and the table has {width} "
-                f"columns. A cell that holds a {cells.separator} must be in quotes (quotes=csv)."
+                f"{problem} If the rest is an extra column, choose by number, as in source=1 and "
+                "target=2 (--source and --target)."
             )
+        warnings.warn(f"{problem} The further cells of such rows are not read.", stacklevel=2)
     source, *targets = places = _places(origin, names, body, columns, width)
     chosen = [names[p].strip() if p < len(names) else f"column {p + 1}" for p in places]
     form = f"a table, {text.encoding}, {cells.form}, header={line}"
@@ -87,11 +92,16 @@ def _header(rows: Rows, origin: str, columns: Columns, width: int) -> int | None
         is_alone = not any(_has_usual_names(other, loosely=True) for other in below)
         if _has_usual_names(row, loosely=is_alone) and (place == top[0] or not is_word_list):
             return place
-    line, first = rows[top[0]]
-    below = [row for _, row in rows[top[0] + 1 : top[0] + 200]]
+    first, *below = (row for _, row in rows[top[0] : top[0] + 200])
+    if _is_counted(first) and not any("".join(row).isdigit() for row in below):
+        return top[0]
+    suspects = [place for place in top if _has_usual_names(rows[place][1], loosely=False)]
     if _could_be_header(first) and 50 * sum(map(_could_be_header, below)) < len(below):
+        suspects.append(top[0])
+    if suspects:
+        line, row = rows[suspects[0]]
         warnings.warn(
-            f"Line {line} of {origin} ({', '.join(first[:4])}) is read as an example. If it names "
+            f"Line {line} of {origin} ({', '.join(row[:4])}) is read as an example. If it names "
             f"the columns, give header={line} (--header); if not, header=0.",
             stacklevel=2,
         )
@@ -104,6 +114,12 @@ def _has_usual_names(row: Sequence[str], loosely: bool) -> bool:
     if loosely:
         names |= {fold(cell) for cell in row if role_of(cell, loosely) and _is_compound(cell)}
     return len(names) > 1
+
+
+def _is_counted(row: Sequence[str]) -> bool:
+    """As pandas heads columns that have no names."""
+    cells = [cell for cell in row if cell]
+    return cells == [str(number) for number in range(len(cells))]
 
 
 def _is_compound(cell: str) -> bool:

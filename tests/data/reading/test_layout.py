@@ -68,6 +68,25 @@ def test_later_files_follow_the_training_files_direction(read):
     assert [example.source for example in read(files, data="")] == ["Hund", "Kuh", "Katze"]
 
 
+def test_a_later_file_with_no_header_is_read_like_the_training_file(read):
+    files = {"train.tsv": "target\tsource\ndog\tHund\n", "test.tsv": "cow\tKuh\n"}
+    with pytest.warns(UserWarning, match=r"test\.tsv are read as 2 -> 1"):
+        assert [example.source for example in read(files, data="")] == ["Hund", "Kuh"]
+
+
+@pytest.mark.parametrize("ends", [("ref0", "ref1"), ("tgt", "tgt2")])
+def test_a_test_split_keeps_references_that_the_training_split_lacks(read, ends):
+    files = {"train.src": "a", "train.tgt": "x", "test.src": "b, c"}
+    files |= {f"test.{end}": end for end in ends}
+    assert read(files, data="") == [("a", ("x",)), ("b, c", ends)]
+
+
+def test_a_second_file_of_a_split_is_reported(corpus):
+    files = {"train.tsv": "a\t1", "train_more.tsv": "z\t1", "dev.tsv": "b\t2", "test.tsv": "c\t3"}
+    with pytest.warns(UserWarning, match=r"not read: train_more\.tsv\."):
+        assert sources(corpus(files, data="")) == ["a", "b", "c"]
+
+
 def test_a_test_file_under_another_name_is_reported(corpus, tmp_path):
     files = {"train.tsv": "a\t1", "dev.tsv": "b\t2", "news14.tsv": "c\t3", "notes.md": ""}
     with pytest.warns(UserWarning, match=r"no test file.*not read: news14\.tsv\."):
@@ -115,6 +134,8 @@ def test_blank_lines_at_the_end_of_one_file_shift_nothing(read):
         ({"train.de": "a", "train.eng": "a"}, DE_EN, "Did you mean 'eng'"),
         ({"train.de": "a", "train.en": "a", "dev.de": "b"}, DE_EN, "valid .* suffix 'en'"),
         ({"train.de": "a", "train.en": "a"}, {"source": "de", "target": "en,x"}, "suffix 'x'"),
+        ({"train.src": "a", "train.tgt": "x", "test.src": "b, c"}, {}, "no file of the other side"),
+        ({"train.csv": "id,de,en\n1,a,b", "test.csv": "id,de\n2,c"}, {}, r"\(id, de\)"),
         ({"train.tsv": TSV, "train.jsonl": JSONL}, {}, "keep one"),
         ({"train.tsv": TSV, "dev.tsv": TSV, "valid.tsv": TSV}, {}, "keep one"),
     ],

@@ -45,6 +45,11 @@ def test_a_number_is_the_text_that_the_file_has(read):
     assert read({"a.jsonl": '{"target": 1.50, "source": 7}'}) == [Example("7", ("1.50",))]
 
 
+def test_a_later_line_may_have_more_references(read):
+    records = [{"source": "a", "ref1": "x"}, {"source": "b", "ref1": "y", "ref2": "z"}]
+    assert read({"a.jsonl": lines(records)}) == [("a", ("x",)), ("b", ("y", "z"))]
+
+
 def test_nesting_is_limited_but_brackets_in_text_are_not(read):
     def nested(depth):
         extra = "[" * depth + "]" * depth
@@ -65,6 +70,7 @@ def test_nesting_is_limited_but_brackets_in_text_are_not(read):
         ("a.json", json.dumps(DICTS, indent=2), "one object per line"),
         ("a.jsonl", JSONL + '{"de": "x", "fr": "y"}', "line 3 .* Unknown key 'en'"),
         ("a.jsonl", '{"a": "x"}', "1 key"),
+        ("a.jsonl", JSONL + '{"de": "x", "input": "y", "en": "z"}', "'input' is in line 3"),
         ("a.jsonl", '{"a": "x", "b": {"c": "y"}}', "'b' must be a string"),
         ("a.jsonl", '{"a": ["x"], "b": "y"}', "'a' must be a string"),
         ("a.jsonl", '{"a": "x", "b": [5, 17]}', "not a list of numbers"),

@@ -16,6 +16,9 @@ FORMS = {
     "roles": ("a.tsv", "source\ttarget\n" + TSV, {}),
     "languages": ("a.tsv", "German\tEnglish\n" + TSV, {}),
     "compound names": ("a.tsv", "Source text\ttarget_text\n" + TSV, {}),
+    "a commented header": ("a.tsv", "# source\ttarget\n" + TSV, {}),
+    "names with colons": ("a.tsv", "Deutsch:\tEnglisch:\n" + TSV, {}),
+    "pandas' numbers": ("a.tsv", "0\t1\n" + TSV, {}),
     "case and spaces": ("a.tsv", " DE \tEn\n" + TSV, DE_EN),
     "an unusual header": ("a.tsv", "Satz\tGloss\n" + TSV, {"source": "satz", "target": "gloss"}),
     "a header by its line": ("a.tsv", "\nSatz 1!\tGloss?\n" + TSV, {"header": 2}),
@@ -97,13 +100,49 @@ def test_a_first_row_that_may_be_a_header_is_kept_and_reported(read):
 @pytest.mark.parametrize(
     "rows",
     [
-        [("cold", "hot"), ("question", "answer"), ("up", "down"), ("in", "out")],
+        [("0", "1"), ("1", "2")],
         [("Hi", "Hi"), ("Answer it", "Text me"), ("Go on", "Weiter")],
         [("1", "2"), ("2", "3")],
     ],
 )
 def test_pairs_that_only_resemble_names_are_all_kept(read, rows):
     assert read({"a.csv": written(rows)}, source=1, target=2) == [(s, (t,)) for s, t in rows]
+
+
+@pytest.mark.parametrize(
+    ("text", "line"),
+    [
+        ("Words\tLesson 1\nsource\ttarget\nHund\tdog\nKuh\tcow\n", 2),
+        ("a\t1\nb\t2\nc\t3\nd\t4\nsource\ttarget\n" + TSV, 5),
+        ("English words/sentences\tFrench words/sentences\n" + TSV, 1),
+    ],
+)
+def test_a_row_that_could_be_a_header_or_a_pair_names_its_line(read, text, line):
+    with pytest.warns(UserWarning, match=f"read as an example.* header={line} "):
+        assert len(read({"a.tsv": text})) == text.count("\n")
+    assert len(read({"a.tsv": text}, header=0)) == text.count("\n")
+
+
+@pytest.mark.parametrize(
+    ("names", "guess"),
+    [
+        ("keywords,sentence", "keywords -> sentence"),
+        ("id,comment,reply,author", "reply -> author"),
+        ("problem,answer,source", "source -> answer"),
+    ],
+)
+def test_a_doubtful_choice_of_columns_is_reported(read, names, guess):
+    with pytest.warns(UserWarning, match=f"{guess}, which is a guess.*source="):
+        found = read({"a.csv": f"{names}\n{names.upper()}\n"}, header=1)
+    assert [f"{e.source} -> {e.references[0]}" for e in found] == [guess.upper()]
+
+
+def test_cells_beyond_the_table_are_passed_over_only_for_columns_by_number(read):
+    files = {"a.tsv": "de\ten\n" + TSV.replace("\n", "\tchecked\n", 1)}
+    with pytest.raises(UsageError, match="source=1 and target=2"):
+        read(files, **DE_EN)
+    with pytest.warns(UserWarning, match="Line 2 .* further cells"):
+        assert read(files, source=1, target=[2]) == PAIRS
 
 
 def test_each_dropped_row_is_counted_with_its_reason(corpus):
@@ -130,6 +169,8 @@ def test_each_dropped_row_is_counted_with_its_reason(corpus):
         ("a.csv", "Ja, gut;Yes\nNein, nie;No\n", {}, "comma or a semicolon.*separator="),
         ("a.tsv", "a\tb\tc\n", {}, "3 columns.*source=.*as numbers"),
         ("a.csv", "instruction,input,output\na,b,c\n", {}, r"3 columns \(instruction, input"),
+        ("a.csv", "id,text\n1,a\n", {}, r"2 columns \(id, text"),
+        ("a.csv", "comment,response,score\na,b,1\n", {}, "3 columns"),
         ("a.csv", "de,en,fr\na,b,c\n", {}, "3 columns"),
         ("a.tsv", "a\tb\nc\td\te\nf\tg\n", {}, "Line 2 .* 3 cells"),
         ("a.csv", "de,en\nJa, gut,Yes\nSo,So\n", DE_EN, "Line 2 .* 3 cells.*comma"),
