@@ -152,7 +152,7 @@ def test_a_run_folder_runs_no_code_and_no_pickle_of_its_own(tmp_path, pretrained
     assert seqgym.load(run.folder).decode(SOURCES) == run.decode(SOURCES)
 
     (folder / "config.json").write_text(json.dumps(config | {"model_type": "theirs"}))
-    with pytest.raises(UsageError, match="custom code"):
+    with pytest.raises(UsageError, match="Cannot load"):
         seqgym.load(run.folder)
 
     (folder / "config.json").write_text(json.dumps(config))
