@@ -16,7 +16,8 @@ from seqgym.errors import UsageError
 def not_finite(update: int, culprit: str = "") -> UsageError:
     return UsageError(
         f"The loss, its gradient or the step is not finite at update {update}{culprit}. "
-        "No saved weight has come from it. Lower learning_rate, or scale the rewards down."
+        "No saved weight has come from it. Start a new run with a lower learning_rate, or with "
+        "smaller rewards."
     )
 
 

@@ -8,6 +8,7 @@ import tomllib
 import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -16,6 +17,7 @@ from filelock import FileLock, Timeout
 
 from seqgym.data.examples import SPLITS
 from seqgym.data.tokenizers import Tokenizer
+from seqgym.data.user_data import ReadingOptions
 from seqgym.data.vocabularies import tokenizer_from_json
 from seqgym.errors import UsageError
 from seqgym.storage import FORMAT, read_toml, remove_partials, write_atomically
@@ -33,6 +35,7 @@ WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start
 
 _LOCK = ".lock"
 _PLACES = ("env.data", "init.folder")  # They may change, as hashes stand for what is there.
+_READING = tuple(f"env.{each.name}" for each in fields(ReadingOptions))  # So may these.
 _SURROUNDINGS = ("machine.", "versions.")
 
 
@@ -144,6 +147,8 @@ def _check_unchanged(folder: Path, config: Mapping[str, Any], is_own: bool) -> N
         for key in keys
         if old.get(key) != new.get(key) and key not in ("format", *_PLACES)
     }
+    if not any(key.startswith("hashes.") for key in changes):
+        changes = {key: change for key, change in changes.items() if key not in _READING}
     settings = [key for key in changes if not key.startswith(_SURROUNDINGS)]
     if settings:
         settings.sort(key=lambda key: not key.startswith("hashes."))  # The rest may follow.

@@ -156,6 +156,21 @@ def test_changed_settings_or_data_are_named_and_moved_data_is_not(tmp_path):
     assert resume(out) == 0
 
 
+def test_data_may_be_saved_in_another_form_but_not_turned_round(tmp_path):
+    interrupt(14, **OWN_DATA, data=write_jsonl(tmp_path / "a.jsonl", PAIRS), out=tmp_path / "run")
+    (tmp_path / "a.txt").write_text("".join(f"{target}|{source}\n" for source, target in PAIRS))
+    options = OWN_DATA | {"data": tmp_path / "a.txt", "separator": "pipe"}
+    with pytest.raises(UsageError, match="the train data has changed"):
+        resume(tmp_path / "run", **options)
+    assert resume(tmp_path / "run", **options, source=2, target=1) == 5
+
+
+def test_a_bare_resume_starts_no_default_run(tmp_path):
+    with pytest.raises(UsageError, match=r"no run in .* whole command"):
+        resume(tmp_path / "mistyped")
+    assert not (tmp_path / "mistyped").exists()
+
+
 def test_another_number_of_threads_is_reported(tmp_path, monkeypatch):
     interrupt(14, **OPTIONS, out=tmp_path)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
