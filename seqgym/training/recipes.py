@@ -13,7 +13,7 @@ from seqgym.errors import UsageError, unknown
 from seqgym.huggingface import is_pretrained
 from seqgym.settings import checked, parse_keys, parse_spec
 from seqgym.storage import catalogue, read_toml
-from seqgym.training.foreign import NAMES, Kind, find_kind
+from seqgym.training.foreign import NAMES, ForeignAgent, Kind, find_kind
 from seqgym.training.schedule import Schedule
 
 WARM_START_AGENT = "mle"
@@ -104,6 +104,10 @@ def _layered(
     if name != WARM_START_AGENT:
         recipe.keys.clear()
         recipe.add(_shipped(name), env_id)
+    if sized and "batch_size" in recipe.keys and not issubclass(recipe.kind, ForeignAgent):
+        # The shipped sizes are for sentences, and would not fit in memory with long texts.
+        most = sized["warm_start"]["batch_size"]
+        recipe.keys["batch_size"] = min(recipe.keys["batch_size"], most)
     if name != recipe.agent:
         schedule = {field.name for field in fields(Schedule)}
         recipe.keys = {key: value for key, value in recipe.keys.items() if key in schedule}

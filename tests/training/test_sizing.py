@@ -73,8 +73,9 @@ def test_evaluation_keeps_what_training_leaves_out(tmp_path):
     assert run.evaluate("train", eval_examples="all", data=data, metric="exact")["examples"] == 301
 
 
-def test_conllu_is_trained_as_tagging(tmp_path):
-    plan = make_plan(TrainOptions(data=write_treebank(tmp_path)))
+@pytest.mark.parametrize("name", ["a.conllu", "a.txt"])
+def test_conllu_is_trained_as_tagging(tmp_path, name):
+    plan = make_plan(TrainOptions(data=write_treebank(tmp_path).rename(tmp_path / name)))
     assert (plan.env_id, plan.architecture.name) == ("seqgym/PosTagging-v0", "crf")
 
 
