@@ -12,15 +12,19 @@ Role = Literal["source", "target", "language", "other"]
 _Guess = tuple[list[int], bool]
 """The places of the source and the references, if any; and whether that needs no warning."""
 
+_LANGUAGES = (
+    "ar arabic, cs czech, de deu ger german deutsch, en eng english englisch, es spa spanish "
+    "español, fi finnish, fr fra french français, hi hindi, it ita italian, ja jpn japanese, ko "
+    "korean, nl dutch, pl polish, pt por portuguese, ro romanian, ru rus russian, sv swedish, tr "
+    "turkish, uk ukrainian, zh cmn chinese"
+)
+_CODES = {name: group.split()[0] for group in _LANGUAGES.split(",") for name in group.split()}
 _WORDS: dict[Role, str] = {
     "source": "source sources src input inputs prompt question instruction context article "
     "document original text sentence",
     "target": "target targets tgt trg output outputs reference references ref refs answer "
     "completion response summary translation",
-    "language": "ar arabic cs czech de deu ger german deutsch en eng english englisch es spa "
-    "spanish español fi finnish fr fra french français hi hindi it ita italian ja jpn japanese "
-    "ko korean nl dutch pl polish pt por portuguese ro romanian ru rus russian sv swedish tr "
-    "turkish uk ukrainian zh cmn chinese",
+    "language": " ".join(_CODES),
     "other": "id idx index nr note notes comment comments date url license attribution score",
 }
 _ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
@@ -56,6 +60,15 @@ def role_of(name: str, loosely: bool = False) -> Role | None:
 def stem_of(name: str) -> str:
     """What `ref1` and `ref2` share."""
     return fold(name).rstrip("0123456789_- ")
+
+
+def warn_of_split_column(origin: str, names: Sequence[str]) -> None:
+    if "split" in map(fold, names):
+        warnings.warn(
+            f"The field 'split' of {origin} is not used. If it says where each example belongs, "
+            "save each split as a file of its own.",
+            stacklevel=2,
+        )
 
 
 class Columns:
@@ -106,8 +119,9 @@ class Columns:
         if not places:
             listed = f" ({', '.join(name[:40] for name in names[:12])})" if any(names) else ""
             raise UsageError(
-                f"{origin} has {len(names)} {kind}{'s' * (len(names) != 1)}{listed}. Say which "
-                f"two to read with {_NAME_THEM}{'' if listed else ', as numbers from 1'}."
+                f"{origin} has {len(names)} {kind}{'s' * (len(names) != 1)}{listed}. It needs one "
+                f"with the sources and one with the references. If it has both, name them with "
+                f"{_NAME_THEM}{'' if listed else ', as numbers from 1'}."
             )
         if not is_sure:
             source, *targets = (names[place].strip()[:40] or str(place + 1) for place in places)
@@ -116,7 +130,7 @@ class Columns:
                 f"guess. Say which are meant with {_NAME_THEM}.",
                 stacklevel=2,
             )
-        if not self._first and all(folded[place] for place in places):
+        if not self._first and all(is_name(folded[place]) for place in places):
             self._first = folded, places
         return places
 
@@ -125,16 +139,25 @@ class Columns:
         if not self._first:
             return None
         all_first, places = self._first
-        if not any(names):
+        if all(not name or name.isdigit() for name in names):
             return (places, places == [0, 1]) if len(names) == len(all_first) else None
-        first, (own, _) = [all_first[place] for place in places], _by_role(names)
+        first, (own, is_sure) = [all_first[place] for place in places], _by_role(names)
+        if not set(first[:2]) <= set(names):
+            first, names = (list(map(_code_of, each)) for each in (first, names))
         shared = [names.index(name) for name in first if names.count(name) == 1]
         if all(names.count(name) == 1 for name in first[:2]):
             return own if own[:2] == shared[:2] else shared, True
         others = (role_of(names[place], loosely=True) for place in own if place not in shared)
-        if shared and not set(others) <= {"source", "target"}:  # As a test set with no answers.
-            return [], False
-        return None
+        if set(others) <= {"source", "target"}:
+            return own, is_sure
+        return [] if shared else own, False  # With one name shared, as a test set with no answers.
+
+
+def _code_of(name: str) -> str:
+    """`de` for `German` or `de_DE`. A name that is no language's stays as it is."""
+    if role_of(name, loosely=True) != "language":
+        return name
+    return next(_CODES[word] for word in _WORD.findall(name) if word in _CODES)
 
 
 def _by_role(names: list[str]) -> _Guess:

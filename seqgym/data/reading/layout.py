@@ -59,7 +59,7 @@ def _files_in(folder: Path, columns: Columns, warn: bool) -> dict[str, list[Path
     if not by_split["train"]:
         raise UsageError(
             f"{folder} has no training file. Add one named like train.tsv, or parallel text such "
-            "as train.de and train.en; or give the path of one file."
+            "as train.de and train.en; or give the path of one file. Subfolders are not read."
         )
     train = _choose(by_split["train"], columns, f"the training files of {folder}")
     labels = {by_split["train"][file] for file in train}
@@ -88,10 +88,15 @@ def _files_in(folder: Path, columns: Columns, warn: bool) -> dict[str, list[Path
                 f"to have the {split} split cut from the training files."
             )
         if usable[first] not in (*labels, suffix_of(first)[1:]):
-            notes.append(f"The {split} split is read from {first}, whose name is the nearest.")
+            notes.append(f"The {split} split is read from {first}.")
     read = {file.name.removesuffix(".gz") for group in files.values() for file in group}
     unread = [
         f.name for f in listed if suffix_of(f) in kinds and f.name.removesuffix(".gz") not in read
+    ]
+    unread += [
+        f"{p.name}/"
+        for p in sorted(folder.iterdir())
+        if p.name.lower() in SPLIT_NAMES and p.is_dir()
     ]
     if unread and (missing := [split for split in SPLITS if split not in files]):
         notes.append(
@@ -154,7 +159,9 @@ def _only(files: list[Path], what: str) -> Path:
     """A file that was unpacked beside its archive is the same file."""
     files = [f for f in files if not (f.suffix == ".gz" and f.with_suffix("") in files)]
     if len(files) > 1:
-        raise UsageError(f"Both {files[0].name} and {files[1].name} could be {what}: keep one.")
+        raise UsageError(
+            f"Both {files[0].name} and {files[1].name} could be {what}: join them, or keep one."
+        )
     return files[0]
 
 

@@ -22,6 +22,7 @@ _OTHER_FORMATS = {
     b"\xd0\xcf\x11\xe0": "an Excel workbook",
     b"PAR1\x15": "a Parquet file",
     b"\xfd7zXZ": "an xz archive",
+    b"BZh91AY&": "a bzip2 archive",
 }
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _UNDECODED = re.compile("[\ud800-\udfff]")
@@ -73,7 +74,9 @@ def decode(file: IO[bytes], name: str, encoding: str | None = None) -> Text:
         head = _head(stream)
         for start, what in _OTHER_FORMATS.items():
             if head.startswith(start):
-                raise UsageError(f"{name} is {what}, not text. Save the pairs as CSV or TSV.")
+                raise UsageError(
+                    f"{name} is {what}, not text. Unpack it, or save it as CSV or TSV."
+                )
         is_guess = encoding is None and not head.startswith(_MARKS)
         if encoding is None or head.startswith(_MARKS):
             encoding = json.detect_encoding(head).removesuffix("-sig")

@@ -11,6 +11,7 @@ from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.records import Record, read_records
 from seqgym.errors import UsageError, unknown
 
+_MOST_VALUES = 50
 _KNOWN: WeakValueDictionary[str, "InMemory"] = WeakValueDictionary()
 
 
@@ -64,7 +65,10 @@ def _by_split(data: Any) -> dict[str, Iterable[Any]]:
     splits: dict[str, Any] = {}
     for name, rows in data.items() if isinstance(data, Mapping) else [("train", data)]:
         if name not in SPLIT_NAMES:
-            raise UsageError(f"In data: {unknown('split', name, SPLIT_NAMES)}")
+            raise UsageError(
+                f"In data: {unknown('split', name, SPLIT_NAMES)} If these are columns, give "
+                "zip(sources, targets)."
+            )
         if SPLIT_NAMES[name] in splits:
             raise UsageError(f"The data has two {SPLIT_NAMES[name]} splits: keep one.")
         if not isinstance(rows, Iterable) or isinstance(rows, str | bytes):
@@ -103,6 +107,11 @@ def _copied(value: Any, depth: int = 3) -> Any:
 def _record(row: Any, number: int, first: Any) -> Record:
     if isinstance(row, dict):
         return row
+    if len(first) > _MOST_VALUES:
+        raise UsageError(
+            f"Row 1 of the data has {len(first):,} values. For a list of sources and a list of "
+            "targets, give zip(sources, targets)."
+        )
     if len(row) > len(first):
         raise UsageError(
             f"Row {number} of the data has {len(row)} values, and the first has {len(first)}. "

@@ -9,7 +9,7 @@ from numbers import Real
 from typing import Any
 
 from seqgym.data.examples import Reading
-from seqgym.data.reading.columns import Columns, fold, role_of, stem_of
+from seqgym.data.reading.columns import Columns, fold, role_of, stem_of, warn_of_split_column
 from seqgym.data.reading.lines import LONGEST_LINE, Text
 from seqgym.data.reading.rows import Row, to_reading
 from seqgym.errors import UsageError
@@ -43,6 +43,7 @@ def read_records(
     flat = ((number, _flattened(record, columns)) for number, record in records)
     if not (first := next(flat, None)):
         raise UsageError(f"{origin} holds no examples.")
+    warn_of_split_column(origin, list(first[1]))
     guessed_from = [] if columns.wanted else list(first[1])
     if not columns.wanted:
         source, *targets = (guessed_from[p] for p in columns.guessed(origin, guessed_from, "key"))
@@ -130,4 +131,5 @@ def _text(value: Any) -> str:
         return ""
     if isinstance(value, Real) and not isinstance(value, bool):
         return str(value)
-    raise UsageError(f"must be a string, not {type(value).__name__}")
+    advice = "; from pandas, save with orient='records', lines=True" * isinstance(value, dict)
+    raise UsageError(f"must be a string, not {type(value).__name__}{advice}")

@@ -5,6 +5,7 @@ from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
 from seqgym.data.examples import Example, Reading, clean
+from seqgym.data.reading.doubts import doubts
 from seqgym.errors import UsageError
 
 Row = tuple[int, str, Sequence[str]]
@@ -27,6 +28,6 @@ def to_reading(
     if not examples:
         raise UsageError(f"{origin} holds no examples: no row has both a source and a reference.")
     reading = Reading(origin, form, tuple(examples), {k: v for k, v in drops.items() if v})
-    for drop in reading.drops():
-        warnings.warn(f"In {origin}: dropped {drop}.", stacklevel=2)
+    for note in [*(f"dropped {drop}." for drop in reading.drops()), *doubts(examples)]:
+        warnings.warn(f"In {origin}: {note}", stacklevel=2)
     return reading

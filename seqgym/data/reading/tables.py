@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from seqgym.data.examples import Reading
 from seqgym.data.reading.cells import Cells, Rows
-from seqgym.data.reading.columns import Columns, fold, is_name, role_of
+from seqgym.data.reading.columns import Columns, fold, is_name, role_of, warn_of_split_column
 from seqgym.data.reading.lines import Text
 from seqgym.data.reading.rows import Row, to_reading
 from seqgym.errors import UsageError
@@ -30,9 +30,11 @@ def read_table(text: Text, cells: Cells, columns: Columns, header: int | None) -
     dropped = {
         "standing above the header (see header=)": [n for n, row in titles if _filled(row) > 1],
         "repeating the header": [n for n, row in body if row == names],
+        "being a rule": [n for n, row in body[:1] if _is_rule(row)],
         "having one cell": [n for n, row in body if len(row) == 1],
     }
-    body = [(n, row) for n, row in body if len(row) > 1 and row != names]
+    gone = {number for numbers in dropped.values() for number in numbers}
+    body = [(n, row) for n, row in body if n not in gone]
     if wide := next(((n, row) for n, row in body if _filled(row[width:])), None):
         problem = (
             f"Line {wide[0]} of {origin} has {len(wide[1])} cells, and the table has {width} "
@@ -44,6 +46,7 @@ def read_table(text: Text, cells: Cells, columns: Columns, header: int | None) -
                 "target=2 (--source and --target)."
             )
         warnings.warn(f"{problem} The further cells of such rows are not read.", stacklevel=2)
+    warn_of_split_column(origin, names)
     source, *targets = places = _places(origin, names, body, columns, width)
     chosen = [names[p].strip() if p < len(names) else f"column {p + 1}" for p in places]
     form = f"a table, {text.encoding}, {cells.form}, header={line}"
@@ -120,6 +123,11 @@ def _is_counted(row: Sequence[str]) -> bool:
     """As pandas heads columns that have no names."""
     cells = [cell for cell in row if cell]
     return cells == [str(number) for number in range(len(cells))]
+
+
+def _is_rule(row: Sequence[str]) -> bool:
+    """As under the header of a Markdown table."""
+    return _filled(row) > 1 and all("---" in cell and not cell.strip("-: ") for cell in row if cell)
 
 
 def _is_compound(cell: str) -> bool:

@@ -68,6 +68,26 @@ def test_later_files_follow_the_training_files_direction(read):
     assert [example.source for example in read(files, data="")] == ["Hund", "Kuh", "Katze"]
 
 
+@pytest.mark.parametrize("names", ["German\tEnglish", "de_DE\ten_US"])
+def test_a_language_is_followed_under_its_other_names(read, names):
+    files = {"train.tsv": "en\tde\ndog\tHund\n", "test.tsv": f"{names}\nKuh\tcow\n"}
+    assert [example.source for example in read(files, data="")] == ["dog", "cow"]
+
+
+def test_other_names_than_the_training_files_are_reported(read):
+    files = {"train.jsonl": '{"a": "1", "b": "2"}', "test.jsonl": '{"x": "3", "y": "4"}'}
+    with pytest.warns(UserWarning, match="x -> y, which is a guess"):
+        read(files, data="")
+
+
+def test_a_split_in_a_subfolder_or_a_column_is_reported(read, tmp_path):
+    with pytest.warns(UserWarning, match="'split' .* is not used"):
+        read({"train.csv": "de,en,split\na,b,test\n"})
+    (tmp_path / "test").mkdir()
+    with pytest.warns(UserWarning, match="not read: test/"):
+        read({"train.csv": "a,b\n"}, data="")
+
+
 def test_a_later_file_with_no_header_is_read_like_the_training_file(read):
     files = {"train.tsv": "target\tsource\ndog\tHund\n", "test.tsv": "cow\tKuh\n"}
     with pytest.warns(UserWarning, match=r"test\.tsv are read as 2 -> 1"):

@@ -119,6 +119,20 @@ def test_environments_share_equal_rows_and_do_not_see_later_changes():
     assert [task.split("all")[0].references for task in (first, changed)] == [("t0",), ("changed",)]
 
 
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        (lambda n: ("a b c", ["x", "y", "z"]), "join them with spaces"),
+        (lambda n: ("a", "['x y', 'z']"), "looks like a list"),
+        (lambda n: (n, "x y"), "count the rows"),
+        (lambda n: ("a", "#N/A" if n == 3 else "x"), "error value .* in 1 of"),
+    ],
+)
+def test_pairs_that_look_like_a_mistake_are_kept_and_reported(row, message):
+    with pytest.warns(UserWarning, match=message):
+        assert len(held([row(n) for n in range(6)])) == 6
+
+
 def test_a_missing_value_drops_its_row():
     with pytest.warns(UserWarning, match="dropped 2 rows for a blank reference, at 1, 2"):
         assert held([("a", None), ("b", float("nan")), *TUPLES]) == PAIRS
@@ -134,6 +148,7 @@ def test_a_missing_value_drops_its_row():
         ([("a", "b"), ("c", "d", "e")], "Row 2 .* 3 values"),
         ([("a", b"b")], "must be a string, not bytes"),
         ({"de": ["a"], "en": ["b"]}, "Unknown split 'de'"),
+        ((["a"] * 60, ["b"] * 60), r"zip\(sources, targets\)"),
         ({"test": TUPLES}, "no train split"),
         ({"train": "train.tsv"}, "list of pairs, not str"),
         (5, "data must be text or a path or a list of pairs"),

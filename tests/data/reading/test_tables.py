@@ -145,6 +145,16 @@ def test_cells_beyond_the_table_are_passed_over_only_for_columns_by_number(read)
         assert read(files, source=1, target=[2]) == PAIRS
 
 
+def test_a_markdown_table_loses_its_rule(read):
+    with pytest.warns(UserWarning, match="1 row for being a rule"):
+        assert read({"a.md": "| de | en |\n|---|:---|\n| a | b |\n"}) == [("a", ("b",))]
+
+
+def test_rows_that_span_lines_are_counted(corpus):
+    reading = corpus({"a.csv": 'de,en\n"c,d\ne",f'}).readings["train"]
+    assert "span lines: 1, the first at 2" in reading.form
+
+
 def test_each_dropped_row_is_counted_with_its_reason(corpus):
     text = "Made by\tus, today.\nde\ten\n\tNo source.\nKein Ziel.\t \n" + TSV + "de\ten\n2 rows\n"
     with pytest.warns(UserWarning, match="dropped 1 row") as warned:
