@@ -20,6 +20,8 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._paths = folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT
         self._tensors, self._notes = self._read()
+        self._config = files.settings_in(folder)
+        files.check_unedited(folder, self._notes.get("config", self._config))
         self._due = time.monotonic() + SECONDS_BETWEEN
 
     def _read(self) -> tuple[dict, dict]:
@@ -62,7 +64,7 @@ class Checkpoints:
         tensors, notes = trainer.state()
         if not all(weight.isfinite().all() for weight in trainer.agent.policy.model.parameters()):
             raise not_finite(trainer.update)
-        content = serialize(tensors, {"phase": phase, **notes})
+        content = serialize(tensors, {"phase": phase, "config": self._config, **notes})
         write_atomically(self._paths[0], content, keep_old_as=self._paths[1])
         end = time.monotonic()
         self._due = end + max(SECONDS_BETWEEN, (end - start) / _MOST_TIME_SAVING)

@@ -6,11 +6,11 @@ import shlex
 import time
 import tomllib
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import fields
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import tomli_w
 from filelock import FileLock, Timeout
@@ -21,6 +21,8 @@ from seqgym.data.user_data import ReadingOptions
 from seqgym.data.vocabularies import tokenizer_from_json
 from seqgym.errors import UsageError
 from seqgym.storage import FORMAT, read_toml, remove_partials, write_atomically
+
+T = TypeVar("T")
 
 CONFIG = "config.toml"
 RESULT = "result.json"
@@ -112,9 +114,38 @@ def read_config(folder: Path) -> dict[str, Any]:
     return read_toml(folder / CONFIG, "run configuration")
 
 
+def settings_in(folder: Path) -> dict[str, Any]:
+    """Those of its configuration that decide the weights, under keys such as `agent.updates`."""
+    free = (*_PLACES, *_READING, *_SURROUNDINGS)
+    return {key: value for key, value in _flatten(read_config(folder)) if not key.startswith(free)}
+
+
+def check_unedited(folder: Path, before: Mapping[str, Any]) -> None:
+    """`before` is what `settings_in` gave when a checkpoint was saved."""
+    now = settings_in(folder)
+    edits = [
+        f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
+        for key in {**before, **now}
+        if before.get(key) != now.get(key)
+    ]
+    if edits:
+        raise UsageError(
+            f"{folder / CONFIG} was edited or damaged after the last checkpoint: {_listed(edits)}. "
+            "Put it back as it was to resume."
+        )
+
+
+def parsed(path: Path, parse: Callable[[bytes], T]) -> T:
+    """Raises OSError or ValueError, either of which names the file."""
+    try:
+        return parse(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from error
+
+
 def read_tokenizers(folder: Path, config: Mapping[str, Any]) -> tuple[Tokenizer, Tokenizer]:
     """Raises OSError or ValueError if they are not the ones that the run was trained with."""
-    source, target = (tokenizer_from_json((folder / name).read_bytes()) for name in TOKENIZERS)
+    source, target = (parsed(folder / name, tokenizer_from_json) for name in TOKENIZERS)
     for name, tokenizer in zip(TOKENIZERS, (source, target), strict=True):
         if tokenizer.hash != config.get("hashes", {}).get(name.removesuffix(".json")):
             raise ValueError(f"{name} is not the tokenizer that {CONFIG} records")
@@ -151,12 +182,12 @@ def _check_unchanged(folder: Path, config: Mapping[str, Any], is_own: bool) -> N
         changes = {key: change for key, change in changes.items() if key not in _READING}
     settings = [key for key in changes if not key.startswith(_SURROUNDINGS)]
     if settings:
-        settings.sort(key=lambda key: not key.startswith("hashes."))  # The rest may follow.
-        named = "; ".join(changes[key] for key in settings[:6])
-        named += f"; and {len(settings) - 6} more" if len(settings) > 6 else ""
+        # Causes come first, as the rest may follow from them.
+        settings.sort(key=lambda key: (key not in _READING, not key.startswith("hashes.")))
+        named = _listed([changes[key] for key in settings])
         raise UsageError(
-            f"Cannot resume {folder} with other settings or data: {named}. With its data as it "
-            "was, --resume and --out alone go on with the run's own settings."
+            f"Cannot resume {folder} with other settings or data: {named}. A flag that is left out "
+            "counts as its default, but --resume and --out alone go on with the run's own settings."
         )
     if changes and not (folder / RESULT).is_file():
         warnings.warn(
@@ -164,6 +195,10 @@ def _check_unchanged(folder: Path, config: Mapping[str, Any], is_own: bool) -> N
             "differ from an unbroken run's. OMP_NUM_THREADS sets the number of threads.",
             stacklevel=2,
         )
+
+
+def _listed(changes: list[str]) -> str:
+    return "; ".join(changes[:6]) + (f"; and {len(changes) - 6} more" if changes[6:] else "")
 
 
 def _change(key: str, old: Any, new: Any) -> str:

@@ -5,6 +5,7 @@ from dataclasses import fields, replace
 from pathlib import Path
 from typing import Any
 
+from seqgym.data.examples import SPLITS
 from seqgym.envs import cards
 from seqgym.envs.keywords import parse_keywords
 from seqgym.envs.rules import load_rules
@@ -14,19 +15,42 @@ from seqgym.settings import Count, Natural, checked
 from seqgym.training import folder as files
 from seqgym.training.devices import choose_device
 from seqgym.training.foreign import NAMES, find_kind
-from seqgym.training.options import TrainOptions
+from seqgym.training.options import DEFAULT_ENV, TrainOptions
 from seqgym.training.plan import AGENT, WARM_START, Phase, Plan, checked_phase, fitted_rules
 from seqgym.training.run import Run
 
 _NOT_SETTINGS = ("out", "resume", "device", "quiet", "data", "init")
 
 
-def gives_no_settings(options: TrainOptions) -> bool:
-    """True if the options say only where things are, and hand over code that no folder holds."""
+def takes_own_settings(folder: Path, options: TrainOptions) -> bool:
+    """True if the options say only where things are, and hand over code that no folder holds.
+
+    Otherwise they are a whole command. One with no environment would mean the default one, which
+    is refused unless the folder shows that it was meant.
+    """
     given = {each.name for each in fields(options) if getattr(options, each.name) is not None}
-    given -= {"metric"} if callable(options.metric) else set()
-    given -= {"agent"} if _is_own_class(options.agent) else set()
-    return given <= set(_NOT_SETTINGS)
+    settings = given - set(_NOT_SETTINGS)
+    settings -= {"metric"} if callable(options.metric) else set()
+    settings -= {"agent"} if _is_own_class(options.agent) else set()
+    names_environment = bool(given & {"env", "data", "init"})
+    if not (folder / files.CONFIG).is_file():
+        if not (settings or names_environment):
+            raise UsageError(
+                f"There is no run in {folder} to resume: if one was stopped, it had not begun to "
+                "train. Start it with its whole command, which names --env or --data."
+            )
+        return False
+    if (
+        settings
+        and not names_environment
+        and files.settings_in(folder).get("env.id") != DEFAULT_ENV
+    ):
+        flags = ", ".join(f"--{name.replace('_', '-')}" for name in sorted(settings))
+        raise UsageError(
+            f"A run is resumed with the settings that it has: leave out {flags}, or repeat the "
+            "whole command. To train a finished run further, start a new one with --init."
+        )
+    return not settings
 
 
 def saved_plan(folder: Path, options: TrainOptions) -> Plan:
@@ -41,6 +65,8 @@ def saved_plan(folder: Path, options: TrainOptions) -> Plan:
         original = init.architecture.original if init else folder / files.PRETRAINED
         is_copied = original is not None and original.is_dir()
         architecture = Architecture.from_table(config["model"], original if is_copied else None)
+        for name in (*SPLITS, "source_tokenizer", "target_tokenizer"):
+            checked(name, config["hashes"][name], str)
         seed = checked("seed", config["seed"], Natural)
         eval_examples = checked("eval_examples", config.get("eval_examples"), Count | None)
     except (AttributeError, KeyError, TypeError) as error:

@@ -46,7 +46,7 @@ class Run:
             )
         target = choose_device(device)
         try:
-            self.result: dict[str, Any] = json.loads((self.folder / files.RESULT).read_bytes())
+            self.result: dict[str, Any] = files.parsed(self.folder / files.RESULT, json.loads)
             """The content of `result.json`."""
             self.tokenizers = files.read_tokenizers(self.folder, self.config)
             self.architecture = Architecture.from_table(

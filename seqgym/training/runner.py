@@ -15,7 +15,7 @@ from seqgym.training.logs import RunLog
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import AGENT, WARM_START, Phase, make_plan
 from seqgym.training.report import Outcome, write_report
-from seqgym.training.resuming import gives_no_settings, saved_plan
+from seqgym.training.resuming import saved_plan, takes_own_settings
 from seqgym.training.run import Run
 from seqgym.training.tensors import Tensors, read_tensors, serialize, snapshot
 from seqgym.training.trainer import Record, Trainer
@@ -29,12 +29,7 @@ def run_training(options: TrainOptions) -> Run:
         files.check_free(out, options.resume)
     elif options.resume:
         raise UsageError("--resume needs --out, the folder of the run to continue.")
-    is_own = bool(out and (out / files.CONFIG).is_file() and gives_no_settings(options))
-    if out and options.resume and not is_own and options == _bare(options):
-        raise UsageError(
-            f"There is no run in {out} to resume: if one was stopped, it had not begun to train. "
-            "Start it with its whole command, which names --env or --data."
-        )
+    is_own = bool(out and options.resume and takes_own_settings(out, options))
     if out and is_own and (out / files.RESULT).is_file() and options.data is None:
         run = Run(out, device=options.device)
         say(f"The run in {out} has finished already.", options.quiet)
@@ -51,10 +46,6 @@ def run_training(options: TrainOptions) -> Run:
         else:
             _carry_out(bench, folder, display)
     return Run(folder, device=options.device)
-
-
-def _bare(options: TrainOptions) -> TrainOptions:
-    return TrainOptions(out=options.out, resume=True, device=options.device, quiet=options.quiet)
 
 
 def _carry_out(bench: Workbench, folder: Path, display: Display) -> None:

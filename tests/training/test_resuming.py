@@ -165,6 +165,22 @@ def test_data_may_be_saved_in_another_form_but_not_turned_round(tmp_path):
     assert resume(tmp_path / "run", **options, source=2, target=1) == 5
 
 
+def test_a_setting_beside_a_bare_resume_or_edited_into_the_folder_is_named(tmp_path):
+    interrupt(14, **OPTIONS, out=tmp_path)
+    with pytest.raises(UsageError, match="leave out --seed, --updates"):
+        resume(tmp_path, updates=10, seed=5)
+    text = (tmp_path / "config.toml").read_text()
+    for edited, message in [
+        (text.replace("samples = 8", "samples = 9"), r"agent\.samples was 8 and is now 9"),
+        (text[: text.index("[hashes]")], r"config\.toml is damaged"),
+    ]:
+        (tmp_path / "config.toml").write_text(edited)
+        with pytest.raises(UsageError, match=message):
+            resume(tmp_path)
+    (tmp_path / "config.toml").write_text(text)
+    assert resume(tmp_path) == 5
+
+
 def test_a_bare_resume_starts_no_default_run(tmp_path):
     with pytest.raises(UsageError, match=r"no run in .* whole command"):
         resume(tmp_path / "mistyped")

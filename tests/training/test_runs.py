@@ -181,7 +181,7 @@ def test_init_refuses_other_tokenizers_or_another_model(finished_run, tmp_path):
 def test_a_damaged_file_gets_a_clear_error(finished_run, tmp_path, name):
     folder = shutil.copytree(finished_run.folder, tmp_path / "copy")
     (folder / name).write_bytes((folder / name).read_bytes()[:30])
-    with pytest.raises(UsageError, match="damaged"):
+    with pytest.raises(UsageError, match=f"damaged.*{name}"):
         seqgym.load(folder)
 
 
