@@ -7,6 +7,7 @@ from pathlib import Path
 from seqgym.errors import UsageError
 from seqgym.storage import write_atomically
 from seqgym.training import folder as files
+from seqgym.training.changes import check_unedited, settings_in
 from seqgym.training.culprits import not_finite
 from seqgym.training.plan import AGENT, WARM_START
 from seqgym.training.tensors import read_tensors, serialize
@@ -20,8 +21,8 @@ class Checkpoints:
     def __init__(self, folder: Path) -> None:
         self._paths = folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT
         self._tensors, self._notes = self._read()
-        self._config = files.settings_in(folder)
-        files.check_unedited(folder, self._notes.get("config", self._config))
+        self._config = settings_in(files.read_config(folder))
+        check_unedited(folder / files.CONFIG, self._notes.get("config", self._config), self._config)
         self._due = time.monotonic() + SECONDS_BETWEEN
 
     def _read(self) -> tuple[dict, dict]:

@@ -8,19 +8,17 @@ import tomllib
 import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import fields
 from pathlib import Path
 from typing import Any, TypeVar
 
 import tomli_w
 from filelock import FileLock, Timeout
 
-from seqgym.data.examples import SPLITS
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.data.user_data import ReadingOptions
 from seqgym.data.vocabularies import tokenizer_from_json
 from seqgym.errors import UsageError
 from seqgym.storage import FORMAT, read_toml, remove_partials, write_atomically
+from seqgym.training.changes import check_unchanged
 
 T = TypeVar("T")
 
@@ -36,9 +34,6 @@ TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
 WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
 
 _LOCK = ".lock"
-_PLACES = ("env.data", "init.folder")  # They may change, as hashes stand for what is there.
-_READING = tuple(f"env.{each.name}" for each in fields(ReadingOptions))  # So may these.
-_SURROUNDINGS = ("machine.", "versions.")
 
 
 def check_free(folder: Path, resume: bool | None = None, called: str = "--out") -> None:
@@ -76,7 +71,9 @@ def claim(
                 check_free(folder, resume)
                 remove_partials(folder)
             if (folder / CONFIG).is_file():
-                _check_unchanged(folder, tomllib.loads(text), is_own)
+                drift = check_unchanged(folder, read_config(folder), tomllib.loads(text), is_own)
+                if drift and not (folder / RESULT).is_file():
+                    warnings.warn(drift, stacklevel=2)
             else:
                 write_atomically(folder / CONFIG, text)
         except Timeout:
@@ -114,27 +111,6 @@ def read_config(folder: Path) -> dict[str, Any]:
     return read_toml(folder / CONFIG, "run configuration")
 
 
-def settings_in(folder: Path) -> dict[str, Any]:
-    """Those of its configuration that decide the weights, under keys such as `agent.updates`."""
-    free = (*_PLACES, *_READING, *_SURROUNDINGS)
-    return {key: value for key, value in _flatten(read_config(folder)) if not key.startswith(free)}
-
-
-def check_unedited(folder: Path, before: Mapping[str, Any]) -> None:
-    """`before` is what `settings_in` gave when a checkpoint was saved."""
-    now = settings_in(folder)
-    edits = [
-        f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
-        for key in {**before, **now}
-        if before.get(key) != now.get(key)
-    ]
-    if edits:
-        raise UsageError(
-            f"{folder / CONFIG} was edited or damaged after the last checkpoint: {_listed(edits)}. "
-            "Put it back as it was to resume."
-        )
-
-
 def parsed(path: Path, parse: Callable[[bytes], T]) -> T:
     """Raises OSError or ValueError, either of which names the file."""
     try:
@@ -168,53 +144,6 @@ def _new_folder(label: str) -> Path:
 def _is_empty(folder: Path) -> bool:
     """A process killed in its first write leaves only its lock and a partial file."""
     return all(path.name == _LOCK or path.match(".*.partial") for path in folder.iterdir())
-
-
-def _check_unchanged(folder: Path, config: Mapping[str, Any], is_own: bool) -> None:
-    old, new = dict(_flatten(read_config(folder))), dict(_flatten(config))
-    keys = old | {key: None for key in new if not is_own or key == "env.metric_function"}
-    changes = {
-        key: _change(key, old.get(key, "unset"), new.get(key, "unset"))
-        for key in keys
-        if old.get(key) != new.get(key) and key not in ("format", *_PLACES)
-    }
-    if not any(key.startswith("hashes.") for key in changes):
-        changes = {key: change for key, change in changes.items() if key not in _READING}
-    settings = [key for key in changes if not key.startswith(_SURROUNDINGS)]
-    if settings:
-        # Causes come first, as the rest may follow from them.
-        settings.sort(key=lambda key: (key not in _READING, not key.startswith("hashes.")))
-        named = _listed([changes[key] for key in settings])
-        raise UsageError(
-            f"Cannot resume {folder} with other settings or data: {named}. A flag that is left out "
-            "counts as its default, but --resume and --out alone go on with the run's own settings."
-        )
-    if changes and not (folder / RESULT).is_file():
-        warnings.warn(
-            f"Since the run began, {'; '.join(changes.values())}. It goes on, but its weights may "
-            "differ from an unbroken run's. OMP_NUM_THREADS sets the number of threads.",
-            stacklevel=2,
-        )
-
-
-def _listed(changes: list[str]) -> str:
-    return "; ".join(changes[:6]) + (f"; and {len(changes) - 6} more" if changes[6:] else "")
-
-
-def _change(key: str, old: Any, new: Any) -> str:
-    table, _, name = key.partition(".")
-    if table == "hashes":
-        what = f"{name} data" if name in SPLITS else name.replace("pretrained", "pretrained model")
-        return f"the {what.replace('_', ' ')} has changed ({key})"
-    return f"{key} was {old} and is now {new}"
-
-
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for key, value in table.items():
-        if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
-        else:
-            yield prefix + key, value
 
 
 def _without_none(table: Mapping[str, Any]) -> dict[str, Any]:

@@ -13,6 +13,7 @@ from seqgym.errors import UsageError
 from seqgym.models.registry import Architecture
 from seqgym.settings import Count, Natural, checked
 from seqgym.training import folder as files
+from seqgym.training.changes import settings_in
 from seqgym.training.devices import choose_device
 from seqgym.training.foreign import NAMES, find_kind
 from seqgym.training.options import DEFAULT_ENV, TrainOptions
@@ -40,11 +41,8 @@ def takes_own_settings(folder: Path, options: TrainOptions) -> bool:
                 "train. Start it with its whole command, which names --env or --data."
             )
         return False
-    if (
-        settings
-        and not names_environment
-        and files.settings_in(folder).get("env.id") != DEFAULT_ENV
-    ):
+    env_id = settings_in(files.read_config(folder)).get("env.id")
+    if settings and not names_environment and env_id != DEFAULT_ENV:
         flags = ", ".join(f"--{name.replace('_', '-')}" for name in sorted(settings))
         raise UsageError(
             f"A run is resumed with the settings that it has: leave out {flags}, or repeat the "

@@ -1,65 +1,23 @@
 """Which columns, or keys, hold the source and the references."""
 
-import re
 import warnings
 from collections.abc import Sequence
-from typing import Literal
 
-from seqgym.data.examples import clean
+from seqgym.data.reading.names import (
+    COUNTERS,
+    VAGUE,
+    fold,
+    is_name,
+    language_code,
+    role_of,
+    stem_of,
+)
 from seqgym.errors import UsageError, unknown
 
-Role = Literal["source", "target", "language", "other"]
 _Guess = tuple[list[int], bool]
 """The places of the source and the references, if any; and whether that needs no warning."""
 
-_LANGUAGES = (
-    "ar arabic, cs czech, de deu ger german deutsch, en eng english englisch, es spa spanish "
-    "español, fi finnish, fr fra french français, hi hindi, it ita italian, ja jpn japanese, ko "
-    "korean, nl dutch, pl polish, pt por portuguese, ro romanian, ru rus russian, sv swedish, tr "
-    "turkish, uk ukrainian, zh cmn chinese"
-)
-_CODES = {name: group.split()[0] for group in _LANGUAGES.split(",") for name in group.split()}
-_WORDS: dict[Role, str] = {
-    "source": "source sources src input inputs prompt question instruction context article "
-    "document original text sentence",
-    "target": "target targets tgt trg output outputs reference references ref refs answer "
-    "completion response summary translation",
-    "language": " ".join(_CODES),
-    "other": "id idx index nr note notes comment comments date url license attribution score",
-}
-_ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
-_COUNTERS = ("id", "idx", "index", "nr")
-_VAGUE = ("text", "sentence")
-_NAME = re.compile(r"(?:# ?)?[^\W\d]\w*(?:[-./ ]\w+){0,2}(?: ?\(\w+\))?:?")
-_WORD = re.compile(r"[^\W\d_]+")
 _NAME_THEM = "source= and target= (--source and --target)"
-
-
-def fold(name: str) -> str:
-    """Column names match whatever their case and spacing."""
-    return " ".join(clean(name).casefold().split())
-
-
-def is_name(cell: str) -> bool:
-    """Whether it could be the name of a column, as opposed to a sentence."""
-    return len(cell) < 60 and bool(_NAME.fullmatch(fold(cell)))
-
-
-def role_of(name: str, loosely: bool = False) -> Role | None:
-    """What a usual name stands for, as `ref2` does; `loosely`, also one such as `source text`."""
-    words = _WORD.findall(fold(name)) if is_name(name) else []
-    if len(words) > 1 and not loosely:
-        return None
-    plain = [word for word in words if word not in _VAGUE] or words
-    roles = {_ROLES[word] for word in plain if word in _ROLES}
-    if roles & {"other"} or {"lang", "language"} & set(words):  # As in `source_id`.
-        return "other"
-    return next((role for role in _WORDS if role in roles), None)
-
-
-def stem_of(name: str) -> str:
-    """What `ref1` and `ref2` share."""
-    return fold(name).rstrip("0123456789_- ")
 
 
 def warn_of_split_column(origin: str, names: Sequence[str]) -> None:
@@ -143,7 +101,7 @@ class Columns:
             return (places, places == [0, 1]) if len(names) == len(all_first) else None
         first, (own, is_sure) = [all_first[place] for place in places], _by_role(names)
         if not set(first[:2]) <= set(names):
-            first, names = (list(map(_code_of, each)) for each in (first, names))
+            first, names = (list(map(language_code, each)) for each in (first, names))
         shared = [names.index(name) for name in first if names.count(name) == 1]
         if all(names.count(name) == 1 for name in first[:2]):
             return own if own[:2] == shared[:2] else shared, True
@@ -151,13 +109,6 @@ class Columns:
         if set(others) <= {"source", "target"}:
             return own, is_sure
         return [] if shared else own, False  # With one name shared, as a test set with no answers.
-
-
-def _code_of(name: str) -> str:
-    """`de` for `German` or `de_DE`. A name that is no language's stays as it is."""
-    if role_of(name, loosely=True) != "language":
-        return name
-    return next(_CODES[word] for word in _WORD.findall(name) if word in _CODES)
 
 
 def _by_role(names: list[str]) -> _Guess:
@@ -168,14 +119,14 @@ def _by_role(names: list[str]) -> _Guess:
         for wanted in ("source", "target", "language")
     )
     rest = [place for place, name in enumerate(names) if name and roles[place] != "other"]
-    if len(names) == 2 and set(names) & set(_COUNTERS) and not languages:  # Else id is Indonesian.
+    if len(names) == 2 and set(names) & set(COUNTERS) and not languages:  # Else id is Indonesian.
         return [], False
     if len(names) == 2 or len(rest) == 2:
         first, second = (0, 1) if len(names) == 2 else rest
         is_sure = bool(roles[first] and roles[second]) or all(
-            name in ("", *_COUNTERS) for p, name in enumerate(names) if p not in (first, second)
+            name in ("", *COUNTERS) for p, name in enumerate(names) if p not in (first, second)
         )
-        if roles[first] is None and names[second] in _VAGUE:
+        if roles[first] is None and names[second] in VAGUE:
             return [first, second], False
         says_so = roles[first] == "target" or roles[second] == "source"
         is_reversed = says_so and roles[first] != roles[second]

@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from seqgym.data.examples import SPLIT_NAMES, SPLITS
-from seqgym.data.reading.columns import Columns, role_of, stem_of
+from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.names import role_of, stem_of
 from seqgym.errors import UsageError
 
 SUFFIXES = {

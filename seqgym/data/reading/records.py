@@ -9,8 +9,9 @@ from numbers import Real
 from typing import Any
 
 from seqgym.data.examples import Reading
-from seqgym.data.reading.columns import Columns, fold, role_of, stem_of, warn_of_split_column
+from seqgym.data.reading.columns import Columns, warn_of_split_column
 from seqgym.data.reading.lines import LONGEST_LINE, Text
+from seqgym.data.reading.names import fold, role_of, stem_of
 from seqgym.data.reading.rows import Row, to_reading
 from seqgym.errors import UsageError
 

@@ -6,8 +6,9 @@ from collections.abc import Sequence
 
 from seqgym.data.examples import Reading
 from seqgym.data.reading.cells import Cells, Rows
-from seqgym.data.reading.columns import Columns, fold, is_name, role_of, warn_of_split_column
+from seqgym.data.reading.columns import Columns, warn_of_split_column
 from seqgym.data.reading.lines import Text
+from seqgym.data.reading.names import fold, is_name, role_of
 from seqgym.data.reading.rows import Row, to_reading
 from seqgym.errors import UsageError
 

@@ -1,0 +1,63 @@
+"""What the usual names of columns, keys and file suffixes stand for."""
+
+import re
+from typing import Literal
+
+from seqgym.data.examples import clean
+
+Role = Literal["source", "target", "language", "other"]
+
+_LANGUAGES = (
+    "ar arabic, cs czech, de deu ger german deutsch, en eng english englisch, es spa spanish "
+    "español, fi finnish, fr fra french français, hi hindi, it ita italian, ja jpn japanese, ko "
+    "korean, nl dutch, pl polish, pt por portuguese, ro romanian, ru rus russian, sv swedish, tr "
+    "turkish, uk ukrainian, zh cmn chinese"
+)
+_CODES = {name: group.split()[0] for group in _LANGUAGES.split(",") for name in group.split()}
+_WORDS: dict[Role, str] = {
+    "source": "source sources src input inputs prompt question instruction context article "
+    "document original text sentence",
+    "target": "target targets tgt trg output outputs reference references ref refs answer "
+    "completion response summary translation",
+    "language": " ".join(_CODES),
+    "other": "id idx index nr note notes comment comments date url license attribution score",
+}
+_ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
+COUNTERS = ("id", "idx", "index", "nr")
+VAGUE = ("text", "sentence")
+_NAME = re.compile(r"(?:# ?)?[^\W\d]\w*(?:[-./ ]\w+){0,2}(?: ?\(\w+\))?:?")
+_WORD = re.compile(r"[^\W\d_]+")
+
+
+def fold(name: str) -> str:
+    """Column names match whatever their case and spacing."""
+    return " ".join(clean(name).casefold().split())
+
+
+def is_name(cell: str) -> bool:
+    """Whether it could be the name of a column, as opposed to a sentence."""
+    return len(cell) < 60 and bool(_NAME.fullmatch(fold(cell)))
+
+
+def role_of(name: str, loosely: bool = False) -> Role | None:
+    """What a usual name stands for, as `ref2` does; `loosely`, also one such as `source text`."""
+    words = _WORD.findall(fold(name)) if is_name(name) else []
+    if len(words) > 1 and not loosely:
+        return None
+    plain = [word for word in words if word not in VAGUE] or words
+    roles = {_ROLES[word] for word in plain if word in _ROLES}
+    if roles & {"other"} or {"lang", "language"} & set(words):  # As in `source_id`.
+        return "other"
+    return next((role for role in _WORDS if role in roles), None)
+
+
+def stem_of(name: str) -> str:
+    """What `ref1` and `ref2` share."""
+    return fold(name).rstrip("0123456789_- ")
+
+
+def language_code(name: str) -> str:
+    """`de` for `German` or `de_DE`. A name that is no language's stays as it is."""
+    if role_of(name, loosely=True) != "language":
+        return name
+    return next(_CODES[word] for word in _WORD.findall(name) if word in _CODES)

@@ -1,0 +1,84 @@
+"""What differs between two configurations of a run, and whether it may still be resumed."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from seqgym.data.examples import SPLITS
+from seqgym.data.user_data import ReadingOptions
+from seqgym.errors import UsageError
+
+_PLACES = ("env.data", "init.folder")  # They may change, as hashes stand for what is there.
+_READING = tuple(f"env.{each.name}" for each in fields(ReadingOptions))  # So may these.
+_SURROUNDINGS = ("machine.", "versions.")
+
+
+def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that decide the weights, under keys such as `agent.updates`."""
+    free = (*_PLACES, *_READING, *_SURROUNDINGS)
+    return {key: value for key, value in _flatten(config) if not key.startswith(free)}
+
+
+def check_unedited(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Both are `settings_in` the file at `path`; the first, when a checkpoint was saved."""
+    edits = [
+        f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
+        for key in {**before, **now}
+        if before.get(key) != now.get(key)
+    ]
+    if edits:
+        raise UsageError(
+            f"{path} was edited or damaged after the last checkpoint: {_listed(edits)}. "
+            "Put it back as it was to resume."
+        )
+
+
+def check_unchanged(
+    folder: Path, saved: Mapping[str, Any], config: Mapping[str, Any], is_own: bool
+) -> str | None:
+    """Refuse other settings or data. Returns a warning if only the machine or a library differs."""
+    old, new = dict(_flatten(saved)), dict(_flatten(config))
+    keys = old | {key: None for key in new if not is_own or key == "env.metric_function"}
+    changes = {
+        key: _change(key, old.get(key, "unset"), new.get(key, "unset"))
+        for key in keys
+        if old.get(key) != new.get(key) and key not in ("format", *_PLACES)
+    }
+    if not any(key.startswith("hashes.") for key in changes):
+        changes = {key: change for key, change in changes.items() if key not in _READING}
+    settings = [key for key in changes if not key.startswith(_SURROUNDINGS)]
+    if settings:
+        # Causes come first, as the rest may follow from them.
+        settings.sort(key=lambda key: (key not in _READING, not key.startswith("hashes.")))
+        named = _listed([changes[key] for key in settings])
+        raise UsageError(
+            f"Cannot resume {folder} with other settings or data: {named}. A flag that is left out "
+            "counts as its default, but --resume and --out alone go on with the run's own settings."
+        )
+    if not changes:
+        return None
+    return (
+        f"Since the run began, {'; '.join(changes.values())}. It goes on, but its weights may "
+        "differ from an unbroken run's. OMP_NUM_THREADS sets the number of threads."
+    )
+
+
+def _listed(changes: list[str]) -> str:
+    return "; ".join(changes[:6]) + (f"; and {len(changes) - 6} more" if changes[6:] else "")
+
+
+def _change(key: str, old: Any, new: Any) -> str:
+    table, _, name = key.partition(".")
+    if table == "hashes":
+        what = f"{name} data" if name in SPLITS else name.replace("pretrained", "pretrained model")
+        return f"the {what.replace('_', ' ')} has changed ({key})"
+    return f"{key} was {old} and is now {new}"
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value
