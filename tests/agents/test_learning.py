@@ -131,6 +131,7 @@ def test_a_model_learns_to_reverse(tmp_path, model):
         "co-training:mle_weight=0,peer_width=16,peer_dropout=0",
     ],
 )
+@pytest.mark.slow
 def test_its_own_outputs_teach_a_model_to_sample_well(spec):
     """The model sees no right answer, so it can learn only what its greedy outputs know."""
     world = world_of("Copy-v0", length=3, vocabulary=3)

@@ -21,7 +21,7 @@ def one_example(tiny):
     """The same task, with a training split that is only the brute force's one source."""
     rules = tiny.world.rules
     corpus = replace(rules.task.corpus, splits={"train": (rules.examples[INDEX],)})
-    rules = replace(rules, task=replace(rules.task, corpus=corpus, _sources={}))
+    rules = replace(rules, task=replace(rules.task, corpus=corpus, _ids={}))
     return type(tiny.world)(rules, np.arange(1), tiny.world.device)
 
 

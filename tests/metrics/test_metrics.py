@@ -91,9 +91,10 @@ def test_corpus_accuracy_counts_words_not_sentences():
     ("pair", "metric"),
     [
         *itertools.product(["de-en", "en-zh"], ["bleu", "chrf"]),
-        pytest.param("de-en", "ter", marks=pytest.mark.slow),
+        ("de-en", "ter"),
     ],
 )
+@pytest.mark.slow
 def test_wmt22_corpus_scores(pair, metric):
     folder = shared_data("wmt22")
     entries = json.loads((folder / "expected.json").read_text())["scores"]
@@ -139,7 +140,7 @@ def test_a_function_is_unscaled():
 
 @pytest.mark.parametrize("value", [math.nan, math.inf, None, "1"])
 def test_a_function_must_return_a_finite_number(value):
-    with pytest.raises(UsageError, match=r"'out'.*finite number"):
+    with pytest.raises(UsageError, match=f"returned {value!r}.*finite number"):
         make_metric(lambda *_: value).score("out", ["a"])
 
 

@@ -129,6 +129,7 @@ def test_with_no_whole_checkpoint_nothing_is_touched(tmp_path):
     assert records(tmp_path) == log
 
 
+@pytest.mark.slow
 def test_a_lost_warm_start_does_not_cost_the_agents_progress(tmp_path, whole):
     interrupt(14, **OPTIONS, out=tmp_path)
     flip_a_bit(tmp_path / "warm_start.safetensors")
@@ -141,6 +142,7 @@ def test_a_lost_warm_start_does_not_cost_the_agents_progress(tmp_path, whole):
     assert_same_run(whole, tmp_path)
 
 
+@pytest.mark.slow
 def test_changed_settings_or_data_are_named_and_moved_data_is_not(tmp_path):
     data, out = write_jsonl(tmp_path / "a.jsonl", PAIRS), tmp_path / "run"
     interrupt(14, **OWN_DATA, data=data, out=out)
@@ -156,6 +158,7 @@ def test_changed_settings_or_data_are_named_and_moved_data_is_not(tmp_path):
     assert resume(out) == 0
 
 
+@pytest.mark.slow
 def test_data_may_be_saved_in_another_form_but_not_turned_round(tmp_path):
     interrupt(14, **OWN_DATA, data=write_jsonl(tmp_path / "a.jsonl", PAIRS), out=tmp_path / "run")
     (tmp_path / "a.txt").write_text("".join(f"{target}|{source}\n" for source, target in PAIRS))
@@ -187,6 +190,7 @@ def test_a_bare_resume_starts_no_default_run(tmp_path):
     assert not (tmp_path / "mistyped").exists()
 
 
+@pytest.mark.slow
 def test_another_number_of_threads_is_reported(tmp_path, monkeypatch):
     interrupt(14, **OPTIONS, out=tmp_path)
     monkeypatch.setattr(torch, "get_num_threads", lambda: 7)
@@ -194,6 +198,7 @@ def test_another_number_of_threads_is_reported(tmp_path, monkeypatch):
         assert resume(tmp_path) == 5
 
 
+@pytest.mark.slow
 def test_rows_in_memory_and_a_function_are_given_again(tmp_path):
     def metric(output, _):
         return len(output)
@@ -208,6 +213,7 @@ def test_rows_in_memory_and_a_function_are_given_again(tmp_path):
     assert run.evaluate(data=PAIRS, metric=metric) == run.result["final"]["test"]
 
 
+@pytest.mark.slow
 def test_a_folder_imports_no_class_unless_the_user_names_it(tmp_path, monkeypatch):
     code = "from seqgym.agents.mle import Mle\nclass Theirs(Mle): ...\n"
     (tmp_path / "their_agent.py").write_text(code)

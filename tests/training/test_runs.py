@@ -121,6 +121,7 @@ def test_a_seed_decides_the_run_and_the_callers_generator_is_left_alone(tmp_path
     assert records(tmp_path / "first") != records(tmp_path / "other")
 
 
+@pytest.mark.slow
 def test_a_cached_warm_start_gives_the_same_run(tmp_path, fresh_cache, monkeypatch):
     phases, train = [], runner.Runner._train
     monkeypatch.setattr(runner.Runner, "_train", lambda s, p: phases.append(p.name) or train(s, p))

@@ -56,6 +56,7 @@ def test_a_test_source_past_the_limit_is_refused_before_training():
 
 
 @pytest.mark.filterwarnings("ignore:Training leaves out")
+@pytest.mark.slow
 def test_evaluation_keeps_what_training_leaves_out(tmp_path):
     long = ("a " * 400, "b " * 500 + "end")
     data = {"train": [*pairs(300), long], "valid": pairs(2), "test": [long, ("a", "b")]}
@@ -79,6 +80,7 @@ def test_conllu_is_trained_as_tagging(tmp_path, name):
     assert (plan.env_id, plan.architecture.name) == ("seqgym/PosTagging-v0", "crf")
 
 
+@pytest.mark.slow
 def test_chinese_references_get_the_warning_under_any_metric(tmp_path):
     data = [(f"Day {n}", f"今天天气很好，我们去公园吧{n}。") for n in range(20)]
     options = QUICK | {"env": None, "env_options": None, "agent": "mle", "metric": "chrf"}
