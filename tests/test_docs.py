@@ -36,7 +36,8 @@ def _a_readers_folder(tmp_path, monkeypatch):
 
 
 def example(code):
-    marks = [pytest.mark.slow, pytest.mark.download] if "hf:" in code else []
+    marks = [pytest.mark.download] if "hf:" in code else []
+    marks += [pytest.mark.slow] if marks or "seqgym.train(" in code else []
     return pytest.param(code, id=code.splitlines()[-1][:30], marks=marks)
 
 
@@ -48,6 +49,7 @@ def test_python_examples(code):
         assert names["info"]["score"] == 1
 
 
+@pytest.mark.slow
 def test_the_users_agent_learns_by_its_dotted_path(tmp_path, monkeypatch):
     (code,) = blocks("python", [ROOT / "docs" / "your-own-agent.md"])
     (tmp_path / "best_of_n.py").write_text(code)

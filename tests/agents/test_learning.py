@@ -72,7 +72,8 @@ def test_every_agent_is_tested_here():
 
 
 @pytest.mark.parametrize(
-    "spec", REWARDED + [pytest.param(spec, marks=pytest.mark.slow) for spec in VARIANTS]
+    "spec",
+    REWARDED[:2] + [pytest.param(spec, marks=pytest.mark.slow) for spec in REWARDED[2:] + VARIANTS],
 )
 def test_the_agent_learns(tmp_path, spec):
     assert gain(tmp_path, f"{spec},{KEYS}") > MARGIN
@@ -102,6 +103,7 @@ def with_schedule(spec, updates=80):
 
 
 @pytest.mark.parametrize("spec", IMITATING)
+@pytest.mark.slow
 def test_an_imitating_agent_learns(tmp_path, spec):
     assert gain(tmp_path, with_schedule(spec), model="lstm:width=16,dropout=0") > 0.6
 

@@ -55,6 +55,7 @@ def test_the_exact_gradients_are_those_of_brute_force(spec):
         ("reinforce:baseline=none,credit=monte-carlo,gamma=0.3,branches=1,samples=2", 64, 60),
     ],
 )
+@pytest.mark.slow
 def test_sampled_estimates_average_to_the_exact_expectation(spec, sources, count):
     """The mean's squared error is the variance over the count, on average: allow 4 times that."""
     agent = agent_of(spec, world_of("Tiny-v0", reward="delta"))

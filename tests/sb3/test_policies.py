@@ -148,6 +148,7 @@ def test_the_policy_alone_is_saved_and_copied(tmp_path, algorithm):
 
 
 @pytest.mark.parametrize(("algorithm", "is_warm"), [(PPO, True), (DQN, False)])
+@pytest.mark.slow
 def test_an_exported_policy_is_a_run(finished_run, tmp_path, capsys, algorithm, is_warm):
     venv = make_vec_env("seqgym/Copy-v0", 4, env_kwargs=TASK)
     model = built(algorithm, is_warm and finished_run.folder, venv, learning_rate=0.01).learn(256)

@@ -33,10 +33,6 @@ def weights(run, name):
     return read_tensors(run.folder / f"{name}.safetensors")[0]
 
 
-def slow(*values):
-    return pytest.param(*values, marks=pytest.mark.slow)
-
-
 @pytest.mark.parametrize("family", ["t5", "gpt2", "bart:lora=2", "llama:lora=2"])
 @pytest.mark.parametrize("agent", sorted(AGENTS.keys() - ONLY_TAGGING))
 @pytest.mark.slow
@@ -54,9 +50,8 @@ def test_every_agent_trains_them(tmp_path, pretrained, agent, family):
     assert any(not torch.equal(before[name], after[name]) for name in before)
 
 
-@pytest.mark.parametrize(
-    "family", [slow("bart"), "gpt2:lora=4", slow("t5:lora=4"), slow("marian"), slow("llama")]
-)
+@pytest.mark.parametrize("family", ["bart", "gpt2:lora=4", "t5:lora=4", "marian", "llama"])
+@pytest.mark.slow
 def test_a_run_learns_moves_and_exports(tmp_path, family, capsys):
     name, colon, keys = family.partition(":")
     assert name in FAMILIES

@@ -71,6 +71,7 @@ def resume(folder, **options):
 
 
 @pytest.mark.parametrize(("stop", "saved"), [(1, 0), (5, 3), (7, 6), (12, 11), (14, 11)])
+@pytest.mark.slow
 def test_the_same_command_goes_on_from_the_last_checkpoint(tmp_path, whole, stop, saved):
     interrupt(stop, **OPTIONS, out=tmp_path, resume=True)
     with pytest.raises(UsageError, match=r"not finished.*--resume --out"):
