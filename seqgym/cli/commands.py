@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -51,8 +51,7 @@ class Data(ReadingOptions, _WithPath):
     def __call__(self) -> None:
         from seqgym.cli.summary import as_jsonl, summary  # Loads the metrics.
 
-        options = {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
-        corpus = build(UserData, {"data": self.path, **options}, "data").read()
+        corpus = build(UserData, {"data": self.path, **self.reading_keys()}, "data").read()
         if self.jsonl:
             _write_utf8(as_jsonl(corpus.splits[self.split]))
         else:

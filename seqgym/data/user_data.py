@@ -2,8 +2,9 @@
 
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
+from typing import Any
 
 from seqgym.data.examples import Corpus, Reading
 from seqgym.data.reading.cells import Quotes, split_cells
@@ -35,6 +36,10 @@ class ReadingOptions:
     """The line of a table that names its columns; 0 if none does."""
     quotes: Quotes | None = None
     """Whether a table's quotes are text, or wrap its cells as in CSV."""
+
+    def reading_keys(self) -> dict[str, Any]:
+        """These options alone, without the fields that a subclass adds."""
+        return {each.name: getattr(self, each.name) for each in fields(ReadingOptions)}
 
 
 @dataclass(frozen=True)

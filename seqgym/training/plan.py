@@ -188,8 +188,7 @@ def _environment(options: TrainOptions, init: Run | None) -> tuple[str, dict[str
 def _default_env(options: TrainOptions) -> str:
     if options.data is None:
         return DEFAULT_ENV
-    reading = {each.name: getattr(options, each.name) for each in fields(ReadingOptions)}
-    data = UserData(data=options.data, **reading)
+    data = UserData(data=options.data, **options.reading_keys())
     return TREEBANK_ENV if data.is_treebank() else DATA_ENV
 
 
