@@ -1,7 +1,7 @@
 """The public functions. Each imports what it needs when called, so `import seqgym` is light."""
 
 import os
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, cast
 
 from seqgym.envs.cards import descriptions
 from seqgym.experiments.options import VarianceOptions
@@ -19,11 +19,12 @@ def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
     The options are the flags of `seqgym train`, with underscores for hyphens:
     `train("seqgym/Copy-v0", agent="reinforce:baseline=state", updates=200, out="runs/copy")`.
     `metric` may also be a function of (hypothesis, references), and `agent` a class.
+    Under torchrun, only the process of rank 0 gets the run; the others get None.
     """
     checked = build(TrainOptions, {"env": env, **options}, "train")
-    from seqgym.training.runner import run_training
+    from seqgym.training.launch import run_training
 
-    return run_training(checked)
+    return cast("Run", run_training(checked))
 
 
 def variance(env: str | os.PathLike | None = None, **options: Any) -> "VarianceReport":

@@ -23,6 +23,10 @@ class MissingExtraError(UsageError):
     """An optional library is not installed."""
 
 
+class PeerLostError(RuntimeError):
+    """Another process of a distributed run has stopped, or cannot be reached."""
+
+
 def import_extra(module: str, extra: str, need: str) -> Any:
     """A module that comes with an extra. `need` says who needs it, as the start of the error."""
     try:

@@ -11,14 +11,15 @@ from torch import Tensor, nn
 
 from seqgym.agents.base import Loss
 from seqgym.agents.credit import one_step_returns
-from seqgym.agents.critics import ReferenceCritic
+from seqgym.agents.critics import Reading, ReferenceCritic
 from seqgym.agents.losses import episode_mean, spread
 from seqgym.agents.replay import ReplayBuffer, ReplaySettings
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.sampling import SamplingAgent
 from seqgym.agents.statistics import explained_variance
 from seqgym.agents.world import World
-from seqgym.decoding.policy import Policy, Scored, Sources
+from seqgym.decoding.chunks import in_chunks
+from seqgym.decoding.policy import Policy, Scored, Sources, of_tokens
 from seqgym.settings import Bounds, Count, NonNegative, Share
 
 Delay = Annotated[float, Bounds(1)]
@@ -70,33 +71,47 @@ class ActorCritic(SamplingAgent):
     def loss(self, rollout: Rollout) -> Loss:
         references = self.world.references_for_critic(rollout.batch)
         delayed = self._delayed.score(rollout.batch.sources, rollout.tokens, rollout.mask)
-        q = self.critic(rollout, references, delayed)
-        loss = self._critic_loss(q, self._targets(rollout, references, delayed), delayed)
+        reading = self.critic(rollout, references, delayed)
+        loss = self._critic_loss(reading, self._targets(rollout, references, delayed), delayed)
         if self.update <= self.settings.pretrain * self.updates:
             return loss
         scored = self.score(rollout)
-        expected = scored.padded(_expectation(q.detach(), scored))
+        expected = _expectation(self.critic, reading, scored)
         loss = loss.plus(Loss(-episode_mean(expected, rollout.mask)))
         return loss.plus(self.regularizers(rollout, scored))
 
     @torch.no_grad()
     def _targets(self, rollout: Rollout, references: Sources, delayed: Scored) -> Tensor:
         """The reward, and then the target critic's mean Q under the delayed actor."""
-        q = self.target_critic(rollout, references, delayed)
-        values = delayed.padded(_expectation(q, delayed))
+        reading = self.target_critic(rollout, references, delayed)
+        values = _expectation(self.target_critic, reading, delayed)
         return one_step_returns(rollout.rewards, values, self.settings.gamma)
 
-    def _critic_loss(self, q: Tensor, targets: Tensor, scored: Scored) -> Loss:
-        chosen, mask = scored.padded(q.gather(1, scored.tokens[:, None])[:, 0]), scored.mask
+    def _critic_loss(self, reading: Reading, targets: Tensor, scored: Scored) -> Loss:
+        allowed, mask = self.policy.allowed, scored.mask
+
+        def summed_up(tokens: Tensor, *rows: Tensor) -> Tensor:
+            q = self.critic.q_values(*rows)
+            return torch.stack([of_tokens(q, tokens), spread(q, allowed)], dim=1)
+
+        both = in_chunks(summed_up, len(allowed), scored.tokens, *reading)
+        chosen, spreads = map(scored.padded, both.unbind(dim=1))
         error = episode_mean((chosen - targets).square(), mask)
-        penalty = episode_mean(scored.padded(spread(q, self.policy.allowed)), mask)
+        penalty = episode_mean(spreads, mask)
         loss = error + self.settings.variance_penalty * penalty
         explained = explained_variance(chosen, targets, mask)
         return Loss(loss, {"critic_loss": error, "explained_variance": explained})
 
 
-def _expectation(q: Tensor, scored: Scored) -> Tensor:
-    return (scored.logits.softmax(dim=-1) * q).sum(dim=-1)
+def _expectation(critic: ReferenceCritic, reading: Reading, scored: Scored) -> Tensor:
+    """The mean Q at each step under the policy. No gradient reaches the critic."""
+
+    def of(logits: Tensor, *rows: Tensor) -> Tensor:
+        with torch.no_grad():
+            q = critic.q_values(*rows)
+        return (logits.softmax(dim=-1) * q).sum(dim=-1)
+
+    return scored.padded(scored.reduced(of, *reading))
 
 
 def _follow(delayed: nn.Module, trained: nn.Module, delay: float) -> None:

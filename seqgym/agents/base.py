@@ -112,6 +112,7 @@ class Agent(nn.Module, ABC):
         if not (policy.global_scores or policy.tokenizer.writes_tags):
             labelled = self.world.labelled
             gold = self.world.references(self.world.batch(labelled[:: -(-len(labelled) // 64)]))
-            logits = policy.score(gold.batch.sources, gold.tokens, gold.mask).logits
-            scores = GlobalScores(offset=logits.logsumexp(dim=-1).mean().item())
+            scored = policy.score(gold.batch.sources, gold.tokens, gold.mask)
+            normalizers = scored.reduced(lambda logits: logits.logsumexp(dim=-1))
+            scores = GlobalScores(offset=normalizers.mean().item())
         return replace(scores, beam=getattr(self.settings, "beam", 1))

@@ -13,6 +13,7 @@ from seqgym.agents.losses import hinge
 from seqgym.agents.margins import BeamSettings
 from seqgym.agents.mle import with_mle
 from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.decoding.pace import may_look
 from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.settings import Positive, Share
 
@@ -85,7 +86,9 @@ def violations(
         totals[:, 1:].masked_fill_(is_violated[:, None], -torch.inf)
         beam = beam._replace(totals=totals, grows=grows & totals.isfinite())
         beam = _Beam(*(each[:, :width] for each in beam))
-        if not beam.grows.any():
+        if time + 1 == policy.max_length or (
+            may_look(time + 1, rows.device) and not beam.grows.any()
+        ):
             break
         parents = (rows[:, None] * (len(hidden) // len(rows)) + beam.parents).flatten()
         hidden, cache = model.step(model.select(cache, parents), beam.tokens[..., -1].flatten())

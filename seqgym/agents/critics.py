@@ -1,5 +1,7 @@
 """The networks that predict returns."""
 
+from typing import NamedTuple
+
 import torch
 from torch import Tensor, nn
 from torch.nn.functional import pad, relu
@@ -16,6 +18,14 @@ _OFFSETS = 3  # Places in the output and the reference are told apart up to this
 def value_head(width: int) -> nn.Module:
     """From a hidden state to a predicted return, which starts at 0."""
     return nn.Sequential(nn.Linear(width, width), nn.Tanh(), _zeroed(nn.Linear(width, 1)))
+
+
+class Reading(NamedTuple):
+    """All that the Q-values are made from, with a row for each token."""
+
+    states: Tensor  # [tokens, width]
+    references: Tensor  # [tokens, places]
+    gains: Tensor  # [tokens, places]
 
 
 class ReferenceCritic(nn.Module):
@@ -37,8 +47,8 @@ class ReferenceCritic(nn.Module):
         self.value = value_head(width)
         self.tokens = _zeroed(nn.Linear(width, len(actor.tokenizer)))
 
-    def forward(self, rollout: Rollout, references: Sources, actor: Scored) -> Tensor:
-        """`[tokens, vocabulary]`. A row depends on nothing at or after its own token."""
+    def forward(self, rollout: Rollout, references: Sources, actor: Scored) -> Reading:
+        """A row depends on nothing at or after its own token."""
         source, _, time = rollout.mask.nonzero().unbind(dim=1)
         lengths = references.lengths[source, None]
         is_real = length_mask(lengths[:, 0], references.tokens.shape[1])[..., None]
@@ -55,8 +65,11 @@ class ReferenceCritic(nn.Module):
         states = summary + self.memory(steps.flatten(0, 1))[0].view_as(steps)[rollout.mask]
 
         gains = self.gain(relu(self.from_place(places) + self.from_state(states)[:, None]))
-        q = self.tokens(states) + self.value(states)
-        return q.scatter_add(1, references.tokens[source], (gains * is_real)[..., 0])
+        return Reading(states, references.tokens[source], (gains * is_real)[..., 0])
+
+    def q_values(self, states: Tensor, references: Tensor, gains: Tensor) -> Tensor:
+        """`[tokens, vocabulary]`, from any rows of a reading."""
+        return (self.tokens(states) + self.value(states)).scatter_add(1, references, gains)
 
 
 def _compare(rollout: Rollout, references: Sources, source: Tensor, time: Tensor) -> Tensor:

@@ -127,13 +127,14 @@ class Estimator(nn.Module):
         time = returns.shape[-1]
         match self.settings.baseline:
             case "batch-mean":
-                if returns[..., 0].numel() == 1:
+                everyones = self.returns(self.world.whole_batch(rollout.rewards))
+                if everyones[..., 0].numel() == 1:
                     warnings.warn(
                         "A batch of one episode is its own batch-mean, and teaches nothing. "
                         "Raise batch_size or samples, or use baseline=running-mean.",
                         stacklevel=1,
                     )
-                return baselines.batch_mean(returns)
+                return baselines.batch_mean(everyones)[: len(returns), :, :time]
             case "leave-one-out":
                 return baselines.leave_one_out(returns)
             case "running-mean":
@@ -148,8 +149,9 @@ class Estimator(nn.Module):
     def remember(self, rollout: Rollout) -> None:
         """Take a fresh rollout into the running mean, once its own credit has been given."""
         if self.settings.baseline == "running-mean":
+            rewards = self.world.whole_batch(rollout.rewards)
             self.mean_rewards = baselines.running_mean(
-                self.mean_rewards, self.batches, rollout.rewards, self.settings.momentum
+                self.mean_rewards, self.batches, rewards, self.settings.momentum
             )
             self.batches += 1
 

@@ -3,11 +3,11 @@
 from dataclasses import dataclass, replace
 from typing import Literal
 
-import numpy as np
 import torch
 from torch import Tensor
 
 from seqgym.agents.mle import Lesson, Mle
+from seqgym.agents.oracle import DeviceOracle
 from seqgym.agents.rollouts import Batch
 from seqgym.agents.world import World
 from seqgym.decoding.policy import Policy
@@ -62,11 +62,11 @@ class ScheduledSampling(_RollIn):
         gold = super().collect(batch)
         if not self.rate:
             return gold
-        eos_id = self.policy.tokenizer.eos_id
+        eos_id, last = self.policy.tokenizer.eos_id, gold.labels.shape[-1] - 1
 
         def choose(log_probs: Tensor, rows: Tensor, time: int) -> Tensor:
             """Only the reference ends an episode, so that each of its labels gets an input."""
-            labels, log_probs = gold.labels[rows, 0, time], log_probs.clone()
+            labels, log_probs = gold.labels[rows, 0, min(time, last)], log_probs.clone()
             log_probs[:, eos_id] = -torch.inf
             return self._mixed(log_probs, labels).where(labels != eos_id, eos_id)
 
@@ -89,24 +89,22 @@ class Dagger(_RollIn):
     def collect(self, batch: Batch) -> Lesson:
         if not self.rate:
             return super().collect(batch)
-        oracle = Oracle(self.world.labels(batch), self.policy.tokenizer.eos_id, self._distance)
+        start = Oracle(self.world.labels(batch), self.policy.tokenizer.eos_id, self._distance)
+        oracle = DeviceOracle(start, self.world.device)
         columns = []
 
         def choose(log_probs: Tensor, live: Tensor, time: int) -> Tensor:
             """One of the best tokens is the label: on average, all of them are."""
-            rows = live.cpu().numpy()
-            is_best, _ = oracle.best(rows)
-            places = (is_best * (1 + torch.rand(is_best.shape, device="cpu").numpy())).argmax(
-                axis=1
-            )
-            labels = torch.from_numpy(oracle.tokens[rows, places].astype(np.int64)).to(live.device)
+            is_best = oracle.best(live)
+            places = (is_best * (1 + torch.rand(is_best.shape, device=live.device))).argmax(dim=1)
+            labels = oracle.tokens[live, places]
             columns.append(torch.zeros_like(batch.sources.lengths).index_copy(0, live, labels))
             chosen = self._mixed(log_probs, labels)
-            oracle.advance(rows, chosen.cpu().numpy())
+            oracle.advance(live, chosen)
             return chosen
 
         visited = generate(self.policy, batch.sources, 1, choose)
-        labels = torch.stack(columns, dim=1)[:, None]
+        labels = torch.stack(columns[: visited.tokens.shape[-1]], dim=1)[:, None]
         return Lesson(batch.sources, visited.tokens, labels, visited.mask)
 
 

@@ -1,6 +1,6 @@
 """Terms of losses, as pure functions.
 
-Tensors are `[sources, samples, time]`, but for distributions: `[tokens, vocabulary]`.
+Tensors are `[sources, samples, time]`, but for Q-values: `[tokens, vocabulary]`.
 """
 
 import torch
@@ -44,16 +44,6 @@ def hinge(gold: Tensor, rival: Tensor, margin: Tensor | float) -> Tensor:
     """max(0, margin + rival - gold), of any shape. A tie has a gradient, as in the perceptron."""
     excess = margin + rival - gold
     return excess.where(excess >= 0, 0)
-
-
-def entropy(log_probs: Tensor) -> Tensor:
-    """Of each distribution, in nats."""
-    return -(log_probs.exp() * log_probs).sum(dim=-1)
-
-
-def kl_divergence(log_probs: Tensor, reference: Tensor) -> Tensor:
-    """KL(policy || reference) of each pair of distributions, in nats."""
-    return (log_probs.exp() * (log_probs - reference)).sum(dim=-1)
 
 
 def spread(values: Tensor, allowed: Tensor) -> Tensor:

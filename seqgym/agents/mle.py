@@ -1,6 +1,7 @@
 """Maximum likelihood, and the loss of all that differ from it only in what they teach."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -34,7 +35,8 @@ class Lesson:
         """The cross-entropy, with dropout."""
         scored = policy.score(self.sources, self.inputs, self.mask, dropout=True)
         spread = smoothing * policy.allowed / policy.allowed.sum() if smoothing else None
-        fit = scored.padded(log_likelihood(scored.logits, self.labels[self.mask], spread))
+        likelihood = partial(log_likelihood, spread=spread)
+        fit = scored.padded(scored.reduced(likelihood, self.labels[self.mask]))
         value = -episode_mean(self.weights * fit, self.mask)
         return Loss(value, {"token_loss": token_mean(-fit, self.mask)})
 

@@ -40,9 +40,10 @@ class Clipped(SamplingAgent):
 
     def steps(self, rollout: Credited) -> Iterator[Credited]:
         sources = len(rollout.tokens)
+        minibatches = min(self.settings.minibatches, *self.world.ranks.exchange(sources))
         for _ in range(self.settings.passes):
             order = torch.randperm(sources, device="cpu")
-            for rows in order.tensor_split(min(self.settings.minibatches, sources)):
+            for rows in order.tensor_split(minibatches):
                 yield take(rollout, rows.numpy())
 
     def surrogate(self, rollout: Credited, scored: Scored) -> Loss:

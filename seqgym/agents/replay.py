@@ -47,7 +47,8 @@ class ReplayBuffer(nn.Module):
     def draw(self) -> Iterator[Rollout]:
         """One update's old rollouts, uniformly and with replacement."""
         if self._rollouts:
-            for place in torch.randint(len(self), (self._steps,), device="cpu").tolist():
+            places = torch.randint(len(self), (self._steps,), device="cpu").tolist()
+            for place in self._world.ranks.writers(places):  # So the parts make up one batch.
                 yield replace(self._rollouts[place], age=place + 1)
 
     def get_extra_state(self) -> Tensor:

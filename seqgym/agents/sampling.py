@@ -45,11 +45,10 @@ class SamplingAgent(Agent):
         settings, loss = self.settings, Loss(scored.hidden.new_zeros(()))
         penalties = []
         if settings.entropy:
-            penalties.append(-settings.entropy * losses.entropy(scored.distributions))
+            penalties.append(-settings.entropy * scored.entropy())
         if self._warm_start:
             start = self._warm_start.score(rollout.batch.sources, rollout.tokens, rollout.mask)
-            divergence = losses.kl_divergence(scored.distributions, start.distributions)
-            penalties.append(settings.kl * divergence)
+            penalties.append(settings.kl * scored.divergence_from(start))
         for penalty in penalties:
             loss = loss.plus(
                 Loss(losses.episode_mean(weights * scored.padded(penalty), scored.mask))

@@ -26,14 +26,7 @@ def pieces(experience: T, count: int) -> Iterator[tuple[float, T]]:
     if count == 1:
         yield 1.0, experience
         return
-    sizes: set[int] = set()
-
-    def note_size(array: Any) -> Any:
-        sizes.add(len(array))
-        return array
-
-    _map_arrays(experience, note_size)
-    if len(sizes) != 1:
+    if len(sizes := row_counts(experience)) != 1:
         raise UsageError(
             "accumulate splits what `collect` returns by source, so each of its tensors must have "
             f"one row for each source. Their lengths are {sorted(sizes)}."
@@ -41,6 +34,18 @@ def pieces(experience: T, count: int) -> Iterator[tuple[float, T]]:
     (sources,) = sizes
     for rows in np.array_split(np.arange(sources), min(count, sources)):
         yield len(rows) / sources, take(experience, rows)
+
+
+def row_counts(experience: Any) -> set[int]:
+    """The lengths of its arrays. If there is only one, it is the number of sources."""
+    sizes: set[int] = set()
+
+    def note_size(array: Any) -> Any:
+        sizes.add(len(array))
+        return array
+
+    _map_arrays(experience, note_size)
+    return sizes
 
 
 def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:

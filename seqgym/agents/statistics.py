@@ -18,6 +18,11 @@ class Pooled(NamedTuple):
         return self.finish(*self.sums).float()
 
 
+def weighted(mean: Tensor, share: float) -> Pooled:
+    """A mean over that share of a batch."""
+    return Pooled(share * mean.detach().float().mean()[None], torch.clone)
+
+
 def token_mean(values: Tensor, mask: Tensor) -> Pooled:
     """Over the real tokens of `[sources, samples, time]`."""
     total = values.detach().float().where(mask, 0).sum()

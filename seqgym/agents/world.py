@@ -14,13 +14,16 @@ from seqgym.decoding.policy import Outputs, Sources, gather_sources
 from seqgym.envs.episodes import play
 from seqgym.envs.rules import Rules
 from seqgym.errors import UsageError
+from seqgym.ranks import ALONE, Ranks
 
 
 class World:
     """The training split as an agent meets it: sources, rewards, and the labelled references."""
 
-    def __init__(self, rules: Rules, labelled: NDArray[np.int64], device: torch.device) -> None:
-        self.rules, self.labelled, self.device = rules, labelled, device
+    def __init__(
+        self, rules: Rules, labelled: NDArray[np.int64], device: torch.device, ranks: Ranks = ALONE
+    ) -> None:
+        self.rules, self.labelled, self.device, self.ranks = rules, labelled, device, ranks
         self.sources = rules.task.sources(rules.split)
         cap, ending = rules.task.max_length, rules.task.target_tokenizer.ending
         self._is_labelled = np.zeros(len(rules.examples), bool)
@@ -42,13 +45,20 @@ class World:
         return np.arange(min(count, size)) * size // min(count, size)
 
     def play(self, batch: Batch, outputs: Outputs) -> Rollout:
-        """Have the episode engine pay `outputs`."""
+        """Have the episode engine pay `outputs`, with one transfer each way."""
         _, samples, time = outputs.tokens.shape
-        tokens = outputs.tokens.cpu().numpy().reshape(-1, time)
-        lengths = outputs.lengths.cpu().numpy().ravel()
-        paid = play(self.rules, batch.indices.repeat(samples), tokens, lengths)
+        both = torch.cat([outputs.tokens, outputs.lengths[..., None]], dim=-1)
+        rows = both.cpu().numpy().reshape(-1, time + 1)
+        paid = play(self.rules, batch.indices.repeat(samples), rows[:, :-1], rows[:, -1])
         rewards = torch.from_numpy(paid).to(outputs.log_probs).view_as(outputs.tokens)
         return Rollout(batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs)
+
+    def whole_batch(self, tensor: torch.Tensor) -> torch.Tensor:
+        """A tensor with a row for each source, joined with those of the run's other processes.
+
+        Its other dimensions are padded with 0. Every process must ask, and no gradient passes.
+        """
+        return self.ranks.gathered(tensor)
 
     def is_labelled(self, batch: Batch) -> NDArray[np.bool_]:
         return self._is_labelled[batch.indices]

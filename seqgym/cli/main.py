@@ -16,7 +16,7 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from seqgym.cli.commands import Data, Decode, Evaluate, Export, List, Train, Variance
-from seqgym.errors import UsageError
+from seqgym.errors import PeerLostError, UsageError
 from seqgym.printing import visible
 from seqgym.storage import DISK_FAULTS
 
@@ -47,7 +47,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
         registry=_RULES,
     )
-    _keep_freed_memory()
+    keep_freed_memory()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some of a user's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -57,6 +57,9 @@ def main(arguments: Sequence[str] | None = None) -> None:
     except UsageError as error:
         print(f"seqgym: {visible(str(error))}", file=sys.stderr)
         sys.exit(2)
+    except PeerLostError as error:
+        print(f"seqgym: {visible(str(error))}", file=sys.stderr)
+        sys.exit(1)
     except KeyboardInterrupt as interrupt:
         notes = getattr(interrupt, "__notes__", [])
         print(visible(" ".join(["Interrupted.", *notes])), file=sys.stderr)
@@ -91,7 +94,7 @@ def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"seqgym: warning: {visible(str(message))}", file=sys.stderr)
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """Stop glibc from returning each large tensor to the system, to be faulted in again.
 
     It holds for the whole process, so the library leaves this to the command.

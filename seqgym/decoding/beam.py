@@ -4,6 +4,7 @@ import torch
 from torch import Tensor
 
 from seqgym.decoding.chain import viterbi
+from seqgym.decoding.pace import always_looks, may_look
 from seqgym.decoding.policy import Bonus, Outputs, Policy, Sources
 from seqgym.models.crf import Crf
 
@@ -50,20 +51,25 @@ def beam_search(
     finished = torch.zeros(shape, dtype=torch.bool, device=device)
     live = (torch.arange(beam, device=device) == 0).expand(shape)
     limits = policy.limits(sources)[:, None]
+    # The places, counted through all beams, that the rows of the model's batch stand for.
+    held = torch.arange(len(hidden), device=device) * beam
 
     for time in range(1, policy.max_length + 1):
         scores = policy.step_scores(hidden)
-        merits = scores + bonus(time - 1)[live.nonzero()[:, 0]] if bonus else scores
+        merits = scores + bonus(time - 1)[held // beam] if bonus else scores
         best, best_tokens = merits.topk(min(beam, scores.shape[1]), dim=-1)
-        offers = totals.new_full((*shape, best.shape[1]), -torch.inf)  # [sources, beam, offers]
-        offers[live] = totals[live][:, None] + best
+        offers = totals.new_zeros(*shape, best.shape[1])  # [sources, beam, offers]
+        offers.flatten(0, 1).index_copy_(0, held, best)
+        offers = (totals[..., None] + offers).where(live[..., None], -torch.inf)
         offers[..., 0].masked_fill_(finished, torch.inf)
         taken, choices = offers.flatten(1).topk(beam, dim=-1)
         parents, ranks = choices // best.shape[1], choices % best.shape[1]
 
         # The row of the model's batch that each choice extends, where it extends one.
         grows = taken.isfinite()
-        rows = (live.flatten().cumsum(0) - 1).view(shape).gather(1, parents).clamp(min=0)
+        rows = held.new_zeros(shape)
+        rows.view(-1).index_copy_(0, held, torch.arange(len(held), device=device))
+        rows = rows.gather(1, parents)
         chosen = best_tokens[rows, ranks].where(grows, policy.tokenizer.pad_id)
         tokens = _extend(tokens, parents, chosen)
         log_probs = _extend(log_probs, parents, scores[rows, chosen].where(grows, 0))
@@ -72,16 +78,23 @@ def beam_search(
 
         live = grows & (chosen != policy.tokenizer.eos_id) & (time < limits)
         finished = (lengths > 0) & ~live
-        if not live.any():
+        if time == 1 or may_look(time, device):
+            held = _to_hold(live)
+        if time == policy.max_length or not len(held):
             break
-        hidden, cache = model.step(model.select(cache, rows[live]), chosen[live])
+        cache = model.select(cache, rows.flatten()[held])
+        hidden, cache = model.step(cache, chosen.flatten()[held])
 
     merits = (totals / lengths**length_penalty).masked_fill(lengths == 0, -torch.inf)
     order = merits.argsort(dim=1, descending=True, stable=True)
-    lengths = lengths.gather(1, order)
-    is_real = (lengths > 0)[..., None]
-    tokens = _reorder(tokens, order).where(is_real, policy.tokenizer.pad_id)
-    return Outputs(tokens, lengths, _reorder(log_probs, order) * is_real)
+    outputs = Outputs(_reorder(tokens, order), lengths.gather(1, order), _reorder(log_probs, order))
+    return outputs.trimmed(policy.tokenizer.pad_id)
+
+
+def _to_hold(live: Tensor) -> Tensor:
+    """Every place that can be live before the next look. Outputs change places within a beam."""
+    wanted = live if always_looks(live.device) else live.any(dim=1, keepdim=True).expand_as(live)
+    return wanted.flatten().nonzero()[:, 0]
 
 
 def _reorder(history: Tensor, places: Tensor) -> Tensor:

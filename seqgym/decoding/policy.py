@@ -12,6 +12,7 @@ from torch import Tensor
 
 from seqgym.data.ragged import Ragged
 from seqgym.data.tokenizers import Tokenizer
+from seqgym.decoding.chunks import chunk_count, in_chunks
 from seqgym.decoding.likelihood import log_likelihood
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
@@ -42,6 +43,12 @@ class Outputs(NamedTuple):
     def mask(self) -> Tensor:
         return length_mask(self.lengths, self.tokens.shape[-1])
 
+    def trimmed(self, pad_id: int) -> "Outputs":
+        """Without whatever was written after each output's end."""
+        mask = length_mask(self.lengths, int(self.lengths.max()))
+        tokens, log_probs = (each[..., : mask.shape[-1]] for each in (self.tokens, self.log_probs))
+        return Outputs(tokens.where(mask, pad_id), self.lengths, log_probs.where(mask, 0))
+
 
 @dataclass(frozen=True)
 class Scored:
@@ -50,17 +57,32 @@ class Scored:
     tokens: Tensor  # [tokens]
     hidden: Tensor  # [tokens, width]
     mask: Tensor  # [sources, samples, time]
-    to_logits: Callable[[Tensor], Tensor]
+    policy: "Policy"
 
     @cached_property
     def logits(self) -> Tensor:
         """The policy's: `[tokens, vocabulary]`. Not computed if only `hidden` is read."""
-        return self.to_logits(self.hidden)
+        return self.policy.logits(self.hidden)
 
     @cached_property
     def distributions(self) -> Tensor:
         """Log-probabilities `[tokens, vocabulary]`."""
         return self.logits.log_softmax(dim=-1)
+
+    def reduced(self, function: Callable[..., Tensor], *others: Tensor) -> Tensor:
+        """`function(logits, *others)`, without ever holding the logits of too many tokens.
+
+        `others` and the result have a row for each token, which depends on no other row.
+        """
+        vocabulary = len(self.policy.tokenizer)
+        if chunk_count(len(self.hidden), vocabulary) <= 1:
+            return function(self.logits, *others)
+
+        def from_hidden(hidden: Tensor, *rest: Tensor) -> Tensor:
+            return function(policy.logits(hidden), *rest)
+
+        policy = self.policy  # The graph keeps the function, and must not keep this object.
+        return in_chunks(from_hidden, vocabulary, self.hidden, *others)
 
     def padded(self, values: Tensor) -> Tensor:
         """`[tokens]` to `[sources, samples, time]`, with 0 after the end."""
@@ -69,12 +91,31 @@ class Scored:
     @cached_property
     def log_probs(self) -> Tensor:
         """Of the given tokens: `[sources, samples, time]`."""
-        return self.padded(log_likelihood(self.logits, self.tokens))
+        return self.padded(self.reduced(log_likelihood, self.tokens))
 
     @cached_property
     def raw_scores(self) -> Tensor:
         """The logits of the given tokens, not normalized: `[sources, samples, time]`."""
-        return self.padded(self.logits.gather(1, self.tokens[:, None])[:, 0])
+        return self.padded(self.reduced(of_tokens, self.tokens))
+
+    def entropy(self) -> Tensor:
+        """`[tokens]`, in nats."""
+
+        def of(logits: Tensor) -> Tensor:
+            log_probs = logits.log_softmax(dim=-1)
+            return -(log_probs.exp() * log_probs).sum(dim=-1)
+
+        return self.reduced(of)
+
+    def divergence_from(self, other: "Scored") -> Tensor:
+        """KL(this || other) at each token, in nats. Both are of the same sequences."""
+        reference = other.policy
+
+        def of(logits: Tensor, hidden: Tensor) -> Tensor:
+            log_probs = logits.log_softmax(dim=-1)
+            return (log_probs.exp() * (log_probs - reference.distributions(hidden))).sum(dim=-1)
+
+        return self.reduced(of, other.hidden)
 
 
 @dataclass(frozen=True)
@@ -159,7 +200,12 @@ class Policy:
         """
         self.use_dropout(dropout)
         hidden = self.model.states(self.model.encode(*sources), tokens, mask)
-        return Scored(tokens[mask], hidden, mask, self.logits)
+        return Scored(tokens[mask], hidden, mask, self)
+
+
+def of_tokens(scores: Tensor, tokens: Tensor) -> Tensor:
+    """From `[rows, vocabulary]`, each row's score for its token."""
+    return scores.gather(1, tokens[:, None])[:, 0]
 
 
 def gather_sources(sources: Ragged, indices: NDArray, device: torch.device) -> Sources:

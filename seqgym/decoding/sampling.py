@@ -6,7 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from seqgym.decoding.policy import Outputs, Policy, Sources
+from seqgym.decoding.graphs import static_step
+from seqgym.decoding.pace import may_look
+from seqgym.decoding.policy import Outputs, Policy, Sources, of_tokens
+from seqgym.models.precision import without_autocast
 
 Chooser = Callable[[Tensor, Tensor, int], Tensor]
 """A token for each row, from log-probabilities `[rows, vocabulary]`, the rows' numbers among all
@@ -40,9 +43,11 @@ def generate(
     choose: Chooser,
     prefixes: Prefixes | None = None,
 ) -> Outputs:
-    """Write `samples` outputs for each source. Finished rows leave the batch.
+    """Write `samples` outputs for each source.
 
-    The tokens of `prefixes` are written for certain, so their log-probability is 0.
+    Finished rows leave the batch when the loop next looks. Until then `choose` is still asked for
+    their tokens, which are dropped. Those of `prefixes` are written for certain, so their
+    log-probability is 0.
     """
     policy.use_dropout(False)
     model, device = policy.model, sources.tokens.device
@@ -50,35 +55,39 @@ def generate(
     live = torch.arange(len(hidden) * samples, device=device)
     if samples > 1:
         hidden, cache = hidden[live // samples], model.select(cache, live // samples)
+    static = static_step(model, cache, policy.max_length)
 
     lengths, limits = torch.zeros_like(live), policy.limits(sources)[live // samples]
-    blank_tokens, blank_log_probs = lengths + policy.tokenizer.pad_id, lengths.float()
-    tokens, log_probs = [], []
-    for time in range(1, policy.max_length + 1):
-        distributions = policy.distributions(hidden)
-        chosen = choose(distributions, live, time - 1)
-        chosen_log_probs = distributions.gather(1, chosen[:, None])[:, 0]
-        if prefixes is not None and time <= prefixes.tokens.shape[1]:
-            is_free = prefixes.lengths[live // samples] < time
-            chosen = chosen.where(is_free, prefixes.tokens[live // samples, time - 1])
-            chosen_log_probs = chosen_log_probs.where(is_free, 0)
-        tokens.append(blank_tokens.index_copy(0, live, chosen))
-        log_probs.append(blank_log_probs.index_copy(0, live, chosen_log_probs))
-        lengths.index_fill_(0, live, time)
+    blank_tokens, blank_log_probs = lengths.clone(), lengths.float()
+    tokens, log_probs, goes_on = [], [], lengths == 0
+    with without_autocast(device):  # So the weights are cast once, and not for each token.
+        for time in range(1, policy.max_length + 1):
+            distributions = policy.distributions(hidden)
+            chosen = choose(distributions, live, time - 1)
+            chosen_log_probs = of_tokens(distributions, chosen)
+            if prefixes is not None and time <= prefixes.tokens.shape[1]:
+                is_free = prefixes.lengths[live // samples] < time
+                chosen = chosen.where(is_free, prefixes.tokens[live // samples, time - 1])
+                chosen_log_probs = chosen_log_probs.where(is_free, 0)
+            tokens.append(blank_tokens.index_copy(0, live, chosen))
+            log_probs.append(blank_log_probs.index_copy(0, live, chosen_log_probs))
+            lengths.index_add_(0, live, goes_on.long())
+            goes_on &= (chosen != policy.tokenizer.eos_id) & (time < limits[live])
 
-        going = ((chosen != policy.tokenizer.eos_id) & (time < limits[live])).nonzero()[:, 0]
-        if not len(going):
-            break
-        if len(going) < len(live):
-            live, chosen, cache = live[going], chosen[going], model.select(cache, going)
-        hidden, cache = model.step(cache, chosen)
+            kept = goes_on.nonzero()[:, 0] if may_look(time, device) else live
+            if time == policy.max_length or not len(kept):
+                break
+            if len(kept) < len(live) and not static:
+                live, chosen, goes_on = live[kept], chosen[kept], goes_on[kept]
+                cache = model.select(cache, kept)
+            hidden, cache = (static(chosen), cache) if static else model.step(cache, chosen)
 
     shape = (-1, samples, len(tokens))
     return Outputs(
         torch.stack(tokens, dim=1).view(shape),
         lengths.view(-1, samples),
         torch.stack(log_probs, dim=1).view(shape),
-    )
+    ).trimmed(policy.tokenizer.pad_id)
 
 
 def draw(distributions: Tensor) -> Tensor:

@@ -14,7 +14,7 @@ from seqgym.metrics.distances import Hamming
 from seqgym.settings import checked
 
 Distance = Literal["hamming", "edit"]
-_FAR = 1 << 40
+FAR = 1 << 40
 
 
 def chosen_distance(rules: Rules, distance: Distance | None) -> Distance:
@@ -32,7 +32,7 @@ def chosen_distance(rules: Rules, distance: Distance | None) -> Distance:
 class Oracle:
     """Follows a growing prefix in each row, in tokens and with no regard for the length cap.
 
-    `_errors[row, k]` is the least distance of an output that goes on with `reference[k:]`.
+    `errors[row, k]` is the least distance of an output that goes on with `reference[k:]`.
     """
 
     def __init__(
@@ -42,25 +42,25 @@ class Oracle:
         self.tokens, lengths = whole.padded(np.arange(len(references)), eos_id)
         """`[rows, places]`: each reference, then end-of-sequence."""
         self._places = np.arange(self.tokens.shape[1])
-        self._ends, self._distance = lengths - 1, distance
-        first = self._places if distance == "edit" else np.sign(self._places) * _FAR
-        self._errors = np.tile(first, (len(references), 1))
+        self.ends, self.distance = lengths - 1, distance
+        first = self._places if distance == "edit" else np.sign(self._places) * FAR
+        self.errors = np.tile(first, (len(references), 1))
 
     def advance(self, rows: NDArray, tokens: NDArray) -> None:
         """Append a token to each of `rows`."""
-        old = self._errors[rows]
+        old = self.errors[rows]
         new = old + 1  # The token is one too many.
-        if self._distance == "hamming":
-            new[self._places != self._ends[rows, None]] = _FAR
+        if self.distance == "hamming":
+            new[self._places != self.ends[rows, None]] = FAR
         matched = old[:, :-1] + (self.tokens[rows, :-1] != tokens[:, None])
         new[:, 1:] = np.minimum(new[:, 1:], matched)
-        if self._distance == "edit":  # Or some of the reference is left out.
+        if self.distance == "edit":  # Or some of the reference is left out.
             new = np.minimum.accumulate(new - self._places, axis=1) + self._places
-        self._errors[rows] = new
+        self.errors[rows] = new
 
     def best(self, rows: NDArray) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
         """Which of `tokens[rows]` are best to write next, and the distance that they keep open."""
-        errors = np.where(self._places <= self._ends[rows, None], self._errors[rows], _FAR)
+        errors = np.where(self._places <= self.ends[rows, None], self.errors[rows], FAR)
         least = errors.min(axis=1)
         return errors == least[:, None], least
 
@@ -83,7 +83,7 @@ def best_actions(episodes: Episodes, distance: Distance | None) -> NDArray[np.bo
         rows = np.flatnonzero(episodes.lengths[owners] > time)
         oracle.advance(rows, episodes.prefixes[owners[rows], time])
     places, errors = oracle.best(np.arange(len(owners)))
-    least = np.full(len(best), _FAR)
+    least = np.full(len(best), FAR)
     np.minimum.at(least, owners, errors)
     rows, columns = np.nonzero(places & (errors == least[owners])[:, None])
     best[owners[rows], oracle.tokens[rows, columns]] = True

@@ -17,6 +17,7 @@ from seqgym.agents.registry import is_built_in
 from seqgym.agents.reinforce import PolicyGradient
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.sampling import SamplingAgent
+from seqgym.decoding.chunks import chunk_count
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.experiments.gradients import gradient_of
 from seqgym.training.learner import trainable
@@ -33,7 +34,8 @@ def is_enumerable(agent: Agent) -> bool:
         episodes += others**length * len(agent.world.rules.examples)
         if episodes > _MOST_EPISODES:
             return False
-    return True
+    # `_Weighted` must see all the logits at once.
+    return chunk_count(episodes * agent.policy.max_length, len(agent.policy.tokenizer)) <= 1
 
 
 class Enumeration:

@@ -77,7 +77,8 @@ def gradient_of(agent: Agent, experience: Any, accumulate: int = 1) -> tuple[Ten
     log = backward(agent, experience, accumulate)
     weights = trainable(agent.policy.model)
     parts = [torch.zeros_like(weight) if weight.grad is None else weight.grad for weight in weights]
-    return -nn.utils.parameters_to_vector(parts).double(), log
+    gradient = nn.utils.parameters_to_vector(parts).double()
+    return -gradient, {name: figure.value for name, figure in log.items()}
 
 
 def samples_of(agent: Agent, world: CountingWorld) -> int:

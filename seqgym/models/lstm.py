@@ -8,6 +8,7 @@ from torch import Tensor, nn
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate
 from seqgym.models.layers import Dropout, small_embedding
+from seqgym.models.precision import without_autocast
 from seqgym.models.stateful import Cache, StatefulModel
 from seqgym.settings import Count
 
@@ -72,6 +73,7 @@ class Lstm(StatefulModel):
 
 def run(lstm: nn.Module, x: Tensor, state: tuple[Tensor, ...] | None = None) -> tuple:
     """Without cuDNN, which has no gradient in the evaluation mode that agents score in, and whose
-    TF32 rounding could part a step from the parallel pass."""
-    with torch.backends.cudnn.flags(enabled=False):
+    TF32 rounding could part a step from the parallel pass. Never in bfloat16, whose rounding
+    would build up in the cell."""
+    with torch.backends.cudnn.flags(enabled=False), without_autocast(x.device):
         return lstm(x, state)

@@ -14,7 +14,11 @@ from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.errors import UsageError
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
-from seqgym.models.pretrained_cache import cache_keyword, can_fork, fork
+from seqgym.models.precision import autocast
+from seqgym.models.pretrained_cache import cache_keyword, can_fork, fork, sees_everything
+
+# For so few rows, a CPU multiplies by a large matrix up to twice as fast with it on the left.
+_FEW_ROWS = 64
 
 
 class Cache(NamedTuple):
@@ -41,10 +45,12 @@ class PretrainedModel(Model[Read, Cache]):
         self._cache_keyword = cache_keyword(self._bare)
         self.opening = _opening(network, target) if network.config.is_encoder_decoder else None
         """What an encoder-decoder's decoder is given before the first output token."""
+        self._gives_step_masks = False
         self.eval()
         self._check()
         self._has_plain_head = self._is_head_plain()
         self._check_padding()
+        self._try_step_masks()
 
         trained = {name for name, weight in self.named_parameters() if weight.requires_grad}
         self._unsaved = self.state_dict().keys() - trained
@@ -75,7 +81,8 @@ class PretrainedModel(Model[Read, Cache]):
         source = source[:, : int(lengths.max())]
         mask = length_mask(lengths, source.shape[1])
         if self.opening:
-            memory = self._bare.get_encoder()(input_ids=source, attention_mask=mask)[0]
+            with autocast(source.device):
+                memory = self._bare.get_encoder()(input_ids=source, attention_mask=mask)[0]
             first = source.new_tensor(self.opening).repeat(len(source), 1)
             hidden, cache = self._extend(Cache(None, mask, memory), first)
         else:  # Padding goes to the left, so that every row goes on from the last column.
@@ -120,8 +127,10 @@ class PretrainedModel(Model[Read, Cache]):
             seen.append(hidden)
             return hidden[:, :0]
 
-        output = self._forward(cache, tokens, skip_head)
-        return seen[0], cache._replace(past=getattr(output, self._cache_keyword, None))
+        with autocast(tokens.device):
+            output = self._forward(cache, tokens, skip_head)
+        hidden = seen[0].to(self._bare.get_output_embeddings().weight.dtype)
+        return hidden, cache._replace(past=getattr(output, self._cache_keyword, None))
 
     def _forward(self, cache: Cache, tokens: Tensor, to_head: Callable[[Tensor], Tensor]) -> Any:
         """The model's own pass, with `to_head` put in before its output layer."""
@@ -131,6 +140,11 @@ class PretrainedModel(Model[Read, Cache]):
             inputs |= {"input_ids": tokens, "position_ids": positions}
         else:
             inputs |= {"decoder_input_ids": tokens, "encoder_outputs": (cache.memory,)}
+        if self._gives_step_masks and cache.past is not None and tokens.shape[1] == 1:
+            inputs["attention_mask"] = cache.mask[:, None, None]
+            if cache.memory is not None:
+                shape = (len(tokens), 1, 1, cache.past.get_seq_length() + 1)
+                inputs["decoder_attention_mask"] = cache.mask.new_ones(shape)
         head = self._bare.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, arguments: to_head(*arguments)):
             return self._bare(**inputs)
@@ -139,7 +153,11 @@ class PretrainedModel(Model[Read, Cache]):
         head, size = self._bare.get_output_embeddings(), len(self.target)
         bias = getattr(self._bare, "final_logits_bias", head.bias)
         weight = head.weight if len(head.weight) == size else head.weight[:size]
-        return nn.functional.linear(hidden, weight, None if bias is None else bias.flatten()[:size])
+        bias = None if bias is None else bias.flatten()[:size]
+        if hidden.is_cpu and hidden.dim() == 2 and len(hidden) <= _FEW_ROWS:
+            logits = (weight @ hidden.T).T.contiguous()
+            return logits if bias is None else logits + bias
+        return nn.functional.linear(hidden, weight, bias)
 
     def _own_logits(self, hidden: Tensor) -> Tensor:
         """Through a pass over one token, for a model that scales or caps its logits."""
@@ -169,6 +187,28 @@ class PretrainedModel(Model[Read, Cache]):
     @torch.no_grad()
     def _check_padding(self) -> None:
         """A few models number positions in a way of their own, which would go unnoticed."""
+        if not self._agrees_when_padded():
+            raise UsageError(
+                f"{self._name} gives other logits in a padded batch with a cache than it does "
+                "alone. Use a model such as T5, BART, Marian, GPT-2 or Llama."
+            )
+
+    @torch.no_grad()
+    def _try_step_masks(self) -> None:
+        """Hand each step a finished mask, if the model takes one.
+
+        To make its own, the library reads the padding back from the GPU at every token.
+        """
+        token = self._bare.get_output_embeddings().weight.new_zeros((1, 1), dtype=torch.int64)
+        is_fused = self._bare.config._attn_implementation == "sdpa"
+        if is_fused and sees_everything(self.encode(token, token[0] + 1)[1].past):
+            self._gives_step_masks = True
+            try:
+                self._gives_step_masks = self._agrees_when_padded()
+            except (IndexError, RuntimeError, TypeError, ValueError):  # As with ALiBi.
+                self._gives_step_masks = False
+
+    def _agrees_when_padded(self) -> bool:
         device = self._bare.get_output_embeddings().weight.device
         ids = torch.tensor([self.target.encode(self.target.sample)[-1:] * 5] * 2, device=device)
         _, cache = self.encode(ids, ids.new_tensor([5, 2]))
@@ -178,11 +218,7 @@ class PretrainedModel(Model[Read, Cache]):
             written = ids.new_tensor([[*self.opening, ids[0, 0]]])
             inputs = {"input_ids": ids[:1, :2], "decoder_input_ids": written}
         theirs = self._bare(**inputs).logits[0, -1, : len(ours)]
-        if not (ours - theirs).abs().max() <= 1e-3 * theirs.abs().max():
-            raise UsageError(
-                f"{self._name} gives other logits in a padded batch with a cache than it does "
-                "alone. Use a model such as T5, BART, Marian, GPT-2 or Llama."
-            )
+        return bool((ours - theirs).abs().max() <= 1e-3 * theirs.abs().max())
 
     @torch.no_grad()
     def _is_head_plain(self) -> bool:

@@ -24,6 +24,12 @@ def can_fork(cache: Any) -> bool:
     return isinstance(cache, kinds.Cache) and all(type(layer) in plain for layer in cache.layers)
 
 
+def sees_everything(cache: Any) -> bool:
+    """False if a layer attends to a window, for which the library cuts a mask of its own."""
+    layers = getattr(cache, "self_attention_cache", cache).layers
+    return all(type(layer) is library("transformers.cache_utils").DynamicLayer for layer in layers)
+
+
 def fork(cache: Any, rows: Tensor | None = None) -> Any:
     """A cache of `rows`, by default all, that can grow without changing `cache`."""
     twin = copy.copy(cache)

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import Model
 from seqgym.models.layers import Dropout, attend, length_mask, small_embedding, with_end_mark
+from seqgym.models.precision import autocast
 
 
 class Memory(NamedTuple):
@@ -54,7 +55,8 @@ class StatefulModel(Model[Memory, Cache]):
     def encode(self, source: Tensor, lengths: Tensor) -> Memory:
         source, mask = with_end_mark(source, lengths, self._source_end)
         embedded = self.dropout(self.source_embedding(source) * self._scale)
-        return Memory(self._contextualize(embedded, mask), lengths)
+        with autocast(source.device):
+            return Memory(self._contextualize(embedded, mask), lengths)
 
     def start(self, encoded: Memory) -> tuple[Tensor, Cache]:
         sources = torch.arange(len(encoded.lengths), device=encoded.lengths.device)
@@ -62,7 +64,7 @@ class StatefulModel(Model[Memory, Cache]):
 
     def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
         """`tokens` may also be distributions, `[rows, vocabulary]`."""
-        hidden, state = self._advance(cache, self._embed(tokens)[:, None])
+        hidden, state = self._pass(cache, tokens[:, None])
         return hidden[:, 0], cache._replace(state=state, time=cache.time + 1)
 
     def select(self, cache: Cache, rows: Tensor) -> Cache:
@@ -77,7 +79,13 @@ class StatefulModel(Model[Memory, Cache]):
         is_used = mask[..., 0]
         inputs = nn.functional.pad(tokens[is_used][:, :-1], (1, 0), value=self._start)
         cache = self._empty(encoded, is_used.nonzero()[:, 0])
-        return self._advance(cache, self._embed(inputs))[0][mask[is_used]]
+        return self._pass(cache, inputs)[0][mask[is_used]]
+
+    def _pass(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Tensor]:
+        inputs = self._embed(tokens)
+        with autocast(inputs.device):
+            hidden, state = self._advance(cache, inputs)
+        return hidden.to(inputs.dtype), state
 
     def _empty(self, memory: Memory, sources: Tensor) -> Cache:
         return Cache(memory, sources, memory.words.new_zeros(len(sources), *self._state_shape), 0)

@@ -13,13 +13,14 @@ from seqgym.models.base import DropoutRate, Model
 from seqgym.models.layers import (
     Dropout,
     Packing,
-    attend,
     concatenate,
     length_mask,
     sinusoids,
     small_embedding,
     with_end_mark,
 )
+from seqgym.models.precision import autocast
+from seqgym.models.transformer_layers import Append, DecoderLayer, EncoderLayer
 from seqgym.settings import Count
 
 
@@ -62,9 +63,10 @@ class Transformer(Model[Memory, Cache]):
         self.embedding = small_embedding(len(target), width)
         self.source_embedding = None if source == target else small_embedding(len(source), width)
         self.dropout = Dropout(settings.dropout)
-        self.encoder = nn.ModuleList(EncoderLayer(settings) for _ in range(settings.encoder_layers))
+        layer = (width, settings.heads, cast(int, settings.feedforward), settings.dropout)
+        self.encoder = nn.ModuleList(EncoderLayer(*layer) for _ in range(settings.encoder_layers))
         self.decoder: Any = nn.ModuleList(
-            DecoderLayer(settings) for _ in range(settings.decoder_layers)
+            DecoderLayer(*layer) for _ in range(settings.decoder_layers)
         )
         self.to_memory = nn.ModuleList(nn.Linear(width, 2 * width) for _ in self.decoder)
         self.encoder_norm, self.decoder_norm = nn.LayerNorm(width), nn.LayerNorm(width)
@@ -79,10 +81,11 @@ class Transformer(Model[Memory, Cache]):
         source, mask = with_end_mark(source, lengths, self._source_end)
         packing, keys_mask = Packing(mask), mask[:, None, None]
         x = self._embed(self.source_embedding or self.embedding, source, packing)
-        for layer in self.encoder:
-            x = layer(x, packing, keys_mask)
-        x = self.encoder_norm(x)
-        return Memory([packing.pad(project(x)) for project in self.to_memory], keys_mask)
+        with autocast(x.device):
+            for layer in self.encoder:
+                x = layer(x, packing, keys_mask)
+            x = self.encoder_norm(x)
+            return Memory([packing.pad(project(x)) for project in self.to_memory], keys_mask)
 
     def start(self, encoded: Memory) -> tuple[Tensor, Cache]:
         cache = Cache(encoded, [keys_values[:, :0] for keys_values in encoded.keys_values])
@@ -91,20 +94,26 @@ class Transformer(Model[Memory, Cache]):
 
     def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
         time, lengths, seen = cache.past[0].shape[1] + 1, cache.lengths, None
-        position = sinusoids(time, self.width, tokens.device)[-1 if lengths is None else lengths]
         if lengths is not None:
             lengths = lengths + 1
             seen = length_mask(lengths, time).flip(1)[:, None, None]
-        x = self.dropout(self.embedding(tokens) * self.width**0.5 + position)
-        memory, pasts = cache.memory, []
-        if self._writes_tags:
-            x = x + self._words(memory, torch.arange(len(x), device=x.device), _lengths(cache))
-        for layer, keys_values, past in zip(
-            self.decoder, memory.keys_values, cache.past, strict=True
-        ):
-            x, past = layer.step(x, past, seen, keys_values, memory.mask)
-            pasts.append(past)
-        return self.decoder_norm(x), Cache(memory, pasts, lengths)
+        x = self._embed_last(cache.memory, tokens, _lengths(cache), time)
+        hidden, pasts = self._decode_last(x, cache, seen, lambda *parts: torch.cat(parts, dim=1))
+        return hidden, Cache(cache.memory, pasts, lengths)
+
+    def step_in_place(self, cache: Cache, written: Tensor, tokens: Tensor) -> Tensor:
+        """`step` with no shape or number that changes from call to call, as a CUDA graph needs.
+
+        `cache.past` has room for a whole output, of which `written [1]` places are filled.
+        """
+        room = cache.past[0].shape[1]
+        seen = length_mask(written + 1, room)[:, None, None]
+        x = self._embed_last(cache.memory, tokens, written, room)
+        hidden, _ = self._decode_last(
+            x, cache, seen, lambda past, new: past.index_copy_(1, written, new)
+        )
+        written += 1
+        return hidden
 
     def select(self, cache: Cache, rows: Tensor) -> Cache:
         keys_values = [tensor.index_select(0, rows) for tensor in cache.memory.keys_values]
@@ -130,12 +139,33 @@ class Transformer(Model[Memory, Cache]):
         x = self._embed(self.embedding, inputs, packing)
         if self._writes_tags:
             x = x + self._words(encoded, mask.nonzero()[:, 0], packing.positions)
-        for layer, keys_values in zip(self.decoder, encoded.keys_values, strict=True):
-            x = layer(x, packing, keys_values, encoded.mask)
+        with autocast(x.device):
+            for layer, keys_values in zip(self.decoder, encoded.keys_values, strict=True):
+                x = layer(x, packing, keys_values, encoded.mask)
         return self.decoder_norm(x)
 
     def logits(self, hidden: Tensor) -> Tensor:
         return nn.functional.linear(hidden, self.embedding.weight)
+
+    def _embed_last(self, memory: Memory, tokens: Tensor, positions: Tensor, time: int) -> Tensor:
+        """One token for each row, at `positions` that are below `time`."""
+        position = sinusoids(time, self.width, tokens.device)[positions]
+        x = self.dropout(self.embedding(tokens) * self.width**0.5 + position)
+        if self._writes_tags:
+            x = x + self._words(memory, torch.arange(len(x), device=x.device), positions)
+        return x
+
+    def _decode_last(
+        self, x: Tensor, cache: Cache, seen: Tensor | None, append: Append
+    ) -> tuple[Tensor, list[Tensor]]:
+        memory, pasts = cache.memory, []
+        with autocast(x.device):
+            for layer, keys_values, past in zip(
+                self.decoder, memory.keys_values, cache.past, strict=True
+            ):
+                x, past = layer.step(x, past, append, seen, keys_values, memory.mask)
+                pasts.append(past)
+        return self.decoder_norm(x), pasts
 
     def _words(self, memory: Memory, sources: Tensor, positions: Tensor) -> Tensor:
         """The words that are being tagged, which attention would take long to learn to find."""
@@ -145,69 +175,6 @@ class Transformer(Model[Memory, Cache]):
     def _embed(self, embedding: nn.Embedding, tokens: Tensor, packing: Packing) -> Tensor:
         positions = sinusoids(tokens.shape[1], self.width, tokens.device)[packing.positions]
         return self.dropout(embedding(packing.pack(tokens)) * self.width**0.5 + positions)
-
-
-class Layer(nn.Module):
-    """Self-attention and a feed-forward block, which both kinds of layer have."""
-
-    def __init__(self, settings: Transformer.Settings) -> None:
-        super().__init__()
-        width, inner = settings.width, cast(int, settings.feedforward)
-        self.heads = settings.heads
-        self.dropout = Dropout(settings.dropout)
-        self.self_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
-        self.self_out = nn.Linear(width, width)
-        self.feedforward = nn.Sequential(
-            nn.LayerNorm(width),
-            nn.Linear(width, inner),
-            nn.ReLU(inplace=True),
-            nn.Linear(inner, width),
-        )
-
-    def _attend_to_self(self, x: Tensor, packing: Packing, mask: Tensor | None) -> Tensor:
-        """With no mask, each position sees those up to itself."""
-        query, key, value = packing.pad(self.self_in(x)).chunk(3, dim=-1)
-        mixed = attend(query, key, value, self.heads, mask, causal=mask is None)
-        return x + self.dropout(self.self_out(packing.pack(mixed)))
-
-    def _feed_forward(self, x: Tensor) -> Tensor:
-        return x + self.dropout(self.feedforward(x))
-
-
-class EncoderLayer(Layer):
-    def forward(self, x: Tensor, packing: Packing, mask: Tensor) -> Tensor:
-        return self._feed_forward(self._attend_to_self(x, packing, mask))
-
-
-class DecoderLayer(Layer):
-    def __init__(self, settings: Transformer.Settings) -> None:
-        super().__init__(settings)
-        width = settings.width
-        self.source_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
-        self.source_out = nn.Linear(width, width)
-
-    def forward(self, x: Tensor, packing: Packing, memory: Tensor, mask: Tensor) -> Tensor:
-        x = self._attend_to_self(x, packing, None)
-        query = packing.pad(self.source_in(x))  # [sources * samples, time, width]
-        # All the samples of a source query its one copy of the memory together.
-        grouped = query.view(len(memory), -1, x.shape[1])
-        mixed = self._attend_to(memory, grouped, mask).reshape_as(query)
-        return self._feed_forward(x + self.dropout(self.source_out(packing.pack(mixed))))
-
-    def step(
-        self, x: Tensor, past: Tensor, seen: Tensor | None, memory: Tensor, mask: Tensor
-    ) -> tuple[Tensor, Tensor]:
-        """One position `x [rows, width]`; also returns `past` with its keys and values."""
-        query, key_value = self.self_in(x)[:, None].tensor_split([x.shape[1]], dim=-1)
-        past = torch.cat([past, key_value], dim=1)
-        mixed = self._attend_to(past, query, seen)
-        x = x + self.dropout(self.self_out(mixed[:, 0]))
-        mixed = self._attend_to(memory, self.source_in(x)[:, None], mask)
-        return self._feed_forward(x + self.dropout(self.source_out(mixed[:, 0]))), past
-
-    def _attend_to(self, keys_values: Tensor, query: Tensor, mask: Tensor | None) -> Tensor:
-        key, value = keys_values.chunk(2, dim=-1)
-        return attend(query, key, value, self.heads, mask)
 
 
 def _lengths(cache: Cache) -> Tensor:

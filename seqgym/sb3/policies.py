@@ -14,6 +14,7 @@ from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from seqgym.agents.critics import value_head
+from seqgym.decoding.chunks import in_chunks
 from seqgym.decoding.likelihood import log_likelihood_and_entropy
 from seqgym.decoding.sampling import draw
 from seqgym.errors import UsageError
@@ -71,8 +72,13 @@ class SequencePolicy(ActorCriticPolicy):
 
     def evaluate_actions(self, obs: Any, actions: Tensor) -> tuple[Tensor, Tensor, Tensor]:
         hidden = self.reader(obs)
-        logits, tokens = self.reader.policy.logits(hidden), actions.long().flatten()
-        return self.value_net(hidden.detach()), *log_likelihood_and_entropy(logits, tokens)
+        policy = self.reader.policy
+
+        def both(hidden: Tensor, tokens: Tensor) -> Tensor:
+            return torch.stack(log_likelihood_and_entropy(policy.logits(hidden), tokens), dim=1)
+
+        scores = in_chunks(both, len(policy.tokenizer), hidden, actions.long().flatten())
+        return self.value_net(hidden.detach()), scores[:, 0], scores[:, 1]
 
     def get_distribution(self, obs: Any) -> CategoricalDistribution:
         logits = self.reader.policy.logits(_twice_differentiable(self.reader, obs))

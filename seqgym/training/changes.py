@@ -1,6 +1,6 @@
 """What differs between two configurations of a run, and whether it may still be resumed."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -24,14 +24,24 @@ def check_unedited(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]
     """Both are `settings_in` the file at `path`; the first, when a checkpoint was saved."""
     edits = [
         f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
-        for key in {**before, **now}
-        if before.get(key) != now.get(key)
+        for key in _differing(before, now)
     ]
     if edits:
         raise UsageError(
             f"{path} was edited or damaged after the last checkpoint: {_listed(edits)}. "
             "Put it back as it was to resume."
         )
+
+
+def check_alike(configs: Sequence[Mapping[str, Any]]) -> None:
+    """Refuse a run whose processes, which each read the data for themselves, do not agree."""
+    first, *others = map(settings_in, configs)
+    for rank, other in enumerate(others, 1):
+        if keys := _differing(first, other):
+            raise UsageError(
+                f"Process {rank} has other settings or data than process 0: {_listed(keys)}. "
+                "Give every machine the same command and the same files."
+            )
 
 
 def check_unchanged(
@@ -62,6 +72,10 @@ def check_unchanged(
         f"Since the run began, {'; '.join(changes.values())}. It goes on, but its weights may "
         "differ from an unbroken run's. OMP_NUM_THREADS sets the number of threads."
     )
+
+
+def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
 
 
 def _listed(changes: list[str]) -> str:

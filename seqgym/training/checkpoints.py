@@ -5,6 +5,7 @@ import warnings
 from pathlib import Path
 
 from seqgym.errors import UsageError
+from seqgym.ranks import Ranks
 from seqgym.storage import write_atomically
 from seqgym.training import folder as files
 from seqgym.training.changes import check_unedited, settings_in
@@ -18,11 +19,16 @@ _MOST_TIME_SAVING = 0.05  # A large model is saved less often.
 
 
 class Checkpoints:
-    def __init__(self, folder: Path) -> None:
+    """Every process has one, and only the writer's touches the folder."""
+
+    def __init__(self, folder: Path, ranks: Ranks) -> None:
         self._paths = folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT
-        self._tensors, self._notes = self._read()
-        self._config = settings_in(files.read_config(folder))
-        check_unedited(folder / files.CONFIG, self._notes.get("config", self._config), self._config)
+        self._ranks, self._config = ranks, {}
+        tensors, notes = self._read() if ranks.is_writer else ({}, {})
+        if ranks.is_writer:
+            self._config = settings_in(files.read_config(folder))
+            check_unedited(folder / files.CONFIG, notes.get("config", self._config), self._config)
+        self._tensors, self._notes = ranks.writers((tensors, notes))
         self._due = time.monotonic() + SECONDS_BETWEEN
 
     def _read(self) -> tuple[dict, dict]:
@@ -56,7 +62,7 @@ class Checkpoints:
 
     @property
     def is_due(self) -> bool:
-        return time.monotonic() >= self._due
+        return self._ranks.writers(time.monotonic() >= self._due)
 
     def save(self, phase: str, trainer: Trainer) -> None:
         if phase == WARM_START and self._notes.get("phase") == AGENT:
@@ -65,6 +71,8 @@ class Checkpoints:
         tensors, notes = trainer.state()
         if not all(weight.isfinite().all() for weight in trainer.agent.policy.model.parameters()):
             raise not_finite(trainer.update)
+        if not self._ranks.is_writer:
+            return
         content = serialize(tensors, {"phase": phase, "config": self._config, **notes})
         write_atomically(self._paths[0], content, keep_old_as=self._paths[1])
         end = time.monotonic()

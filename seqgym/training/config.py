@@ -7,8 +7,6 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from seqgym.data.reading.memory import InMemory
 from seqgym.envs.keywords import all_keywords
 from seqgym.metrics.registry import FunctionMetric
@@ -52,7 +50,7 @@ def describe(plan: Plan, model: Model) -> dict[str, Any]:
             "target_tokenizer": task.target_tokenizer.hash,
             **hashes,
         },
-        "machine": {"device": str(plan.device), "threads": torch.get_num_threads()},
+        "machine": plan.machine.to_table(),
         "versions": {
             "seqgym": VERSION,
             "python": platform.python_version(),

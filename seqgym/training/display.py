@@ -45,7 +45,9 @@ class Display:
             f"{valid:,} valid, {test:,} test"
         )
         self.say(f"The first: {shortened(first.source)} -> {shortened(first.references[0])}")
-        self.say(f"{plan.architecture.name} of {weights:,} weights on {plan.device}, in {folder}")
+        processes = plan.machine.ranks.count
+        where = plan.device if processes == 1 else f"{plan.device.type} x {processes} processes"
+        self.say(f"{plan.architecture.name} of {weights:,} weights on {where}, in {folder}")
         if self._metric != plan.rules.metric.name:
             self.say("The references are too short for corpus BLEU, so the mean reward decides.")
 

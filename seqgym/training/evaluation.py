@@ -14,6 +14,7 @@ from seqgym.envs.faults import score_example
 from seqgym.metrics.base import Metric
 from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.registry import FunctionMetric
+from seqgym.ranks import ALONE, Ranks
 
 
 @dataclass(frozen=True)
@@ -31,8 +32,9 @@ def evaluate(
     split: str,
     metric: Metric,
     beam: int | None = None,
+    ranks: Ranks = ALONE,
 ) -> Evaluation:
-    hypotheses = decode_texts(policy, source_tokenizer, sources_of(examples), beam)
+    hypotheses = decode_texts(policy, source_tokenizer, sources_of(examples), beam, ranks)
     return Evaluation(hypotheses, corpus_scores(hypotheses, examples, split, metric))
 
 
@@ -62,6 +64,7 @@ class Validator:
         source_tokenizer: Tokenizer,
         examples: Sequence[Example],
         metric: Metric,
+        ranks: Ranks = ALONE,
     ) -> None:
         self._evaluate = partial(
             evaluate,
@@ -69,6 +72,7 @@ class Validator:
             examples=examples,
             split="valid",
             metric=metric,
+            ranks=ranks,
         )
         references = [example.references for example in examples]
         if not any(isinstance(part, Bleu) for part in metric.parts):  # BLEU is reported anyway.

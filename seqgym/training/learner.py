@@ -9,10 +9,12 @@ from torch import Tensor, nn
 from seqgym.agents.base import Agent, Loss
 from seqgym.agents.losses import episode_mean
 from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.agents.splitting import pieces
-from seqgym.agents.statistics import Pooled
+from seqgym.agents.splitting import pieces, row_counts
+from seqgym.agents.statistics import Pooled, weighted
 from seqgym.errors import UsageError
+from seqgym.ranks import ALONE, Ranks
 from seqgym.training.culprits import find_culprit, not_finite
+from seqgym.training.pooling import add_up_gradients, pooled_log, share_of
 from seqgym.training.schedule import Schedule
 from seqgym.training.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 
@@ -24,15 +26,19 @@ _COMMON_LOGS = {
 
 
 class Learner:
+    """In a run of several processes each has one, and all take the same steps."""
+
     def __init__(self, agent: Agent, schedule: Schedule) -> None:
         self.agent, self.schedule = agent, schedule
-        self._model = agent.policy.model
+        self._model, self._ranks = agent.policy.model, agent.world.ranks
         self._groups = (trainable(self._model), trainable(agent))
         if set(self._groups[0]) & set(self._groups[1]):
             raise UsageError(
                 "The agent holds the model as an attribute of its own, so it would be trained "
                 "twice. Use self.policy.model where it is needed."
             )
+        self._parameters = [*self._groups[0], *self._groups[1]]
+        self._ranks.copy_writers(self._parameters)  # Another processor may round differently.
         self._optimizer = _optimizer(*self._groups, schedule)
 
     @property
@@ -41,31 +47,50 @@ class Learner:
         return any(parameter in self._optimizer.state for parameter in self._groups[0])
 
     def learn(self, batch: Batch, update: int) -> list[Log]:
-        """Collect from `batch` and take the agent's steps. Returns what is to be logged."""
+        """Collect from `batch` and take the agent's steps. Returns what is to be logged.
+
+        `batch` is this process's part of the update's.
+        """
         agent = self.agent
         agent.update, agent.updates = update, self.schedule.updates
         for group in self._optimizer.param_groups:
             group["lr"] = group["peak"] * self.schedule.rate_factor(update)
         with torch.no_grad():
             experience = agent.collect(batch)
-            log = self._episode_log(experience)
-            return [log, *(self._step(step, batch) for step in steps_of(agent, experience))]
+            share, means = share_of(self._ranks, len(batch.indices)), self._episode_log(experience)
+            logs = [pooled_log(self._ranks, {k: weighted(v, share) for k, v in means.items()})]
+            logs += [self._step(step, batch) for step in steps_of(agent, experience)]
+        share_of(self._ranks, None)
+        return logs
 
     def _step(self, experience: Any, batch: Batch) -> Log:
-        log, is_finite = self._gradient(experience)
+        log, is_finite = self._gradient(experience, self._share(experience, batch), self._ranks)
         if not is_finite:
-            rules = self.agent.world.rules
-            culprit = find_culprit(experience, batch, rules, lambda one: self._gradient(one)[1])
-            raise not_finite(self.agent.update, culprit)
+            raise not_finite(self.agent.update, self._culprit(experience, batch))
         self._optimizer.step()
         if isinstance(experience, Rollout) and experience.age:
             log["replay_age"] = log["loss"].new_tensor(experience.age)
         return log
 
-    def _gradient(self, experience: Any) -> tuple[Log, bool]:
+    def _share(self, experience: Any, batch: Batch) -> float:
+        """By the step's own sources, where its arrays show them, since a minibatch has fewer."""
+        sizes = row_counts(experience) if self._ranks.count > 1 else set()
+        return share_of(self._ranks, sizes.pop() if len(sizes) == 1 else len(batch.indices))
+
+    def _culprit(self, experience: Any, batch: Batch) -> str:
+        """That of a process whose own gradient is at fault."""
+
+        def is_finite(part: Any) -> bool:
+            return self._gradient(part, 1.0, ALONE)[1]
+
+        culprit = find_culprit(experience, batch, self.agent.world.rules, is_finite)
+        return min(self._ranks.exchange((is_finite(experience), culprit)))[1]
+
+    def _gradient(self, experience: Any, share: float, ranks: Ranks) -> tuple[Log, bool]:
         """Set each parameter's clipped gradient. Returns the log, and whether all is finite."""
         self._optimizer.zero_grad()
-        log = backward(self.agent, experience, self.schedule.accumulate)
+        log = pooled_log(ranks, backward(self.agent, experience, self.schedule.accumulate, share))
+        add_up_gradients(ranks, self._parameters)
         norms = [
             nn.utils.clip_grad_norm_(group, self.schedule.clip, foreach=True)
             if any(parameter.grad is not None for parameter in group)
@@ -89,12 +114,18 @@ class Learner:
         return log
 
     def state(self) -> Tensors:
-        tensors = with_prefix("model", self._model.state_dict())
-        return tensors | with_prefix("agent", self.agent.state_dict()) | moments(self._optimizer)
+        """What is not a weight, such as a replay buffer, is kept for each process."""
+        tensors, own = with_prefix("model", self._model.state_dict()), self.agent.state_dict()
+        weights = dict(self.agent.named_parameters(remove_duplicate=False))
+        others = self._ranks.exchange({k: v.cpu() for k, v in own.items() if k not in weights})
+        for rank, state in enumerate(others[1:], 1):
+            tensors |= with_prefix(f"rank{rank}", state)
+        return tensors | with_prefix("agent", own) | moments(self._optimizer)
 
     def restore(self, tensors: Tensors) -> None:
         self._model.load_state_dict(under_prefix("model", tensors))
-        self.agent.load_state_dict(under_prefix("agent", tensors))
+        own = under_prefix(f"rank{self._ranks.own}", tensors)
+        self.agent.load_state_dict(under_prefix("agent", tensors) | own)
         load_moments(self._optimizer, tensors)
 
 
@@ -106,11 +137,13 @@ def steps_of(agent: Agent, experience: Any) -> Iterator[Any]:
 
 
 @torch.enable_grad()
-def backward(agent: Agent, experience: Any, accumulate: int = 1) -> Log:
-    """Add the gradient of the agent's loss to each parameter's, in `accumulate` pieces."""
+def backward(
+    agent: Agent, experience: Any, accumulate: int = 1, weight: float = 1.0
+) -> dict[str, Pooled]:
+    """Add `weight` times the gradient of the agent's loss to each parameter's, in pieces."""
     log: dict[str, Pooled] = {}
-    for share, piece in pieces(experience, accumulate):
-        loss = _checked(agent.loss(piece))
+    for part, piece in pieces(experience, accumulate):
+        loss, share = _checked(agent.loss(piece)), weight * part
         if loss.value.requires_grad:
             (share * loss.value).backward()
         elif trainable(agent.policy.model):
@@ -121,12 +154,11 @@ def backward(agent: Agent, experience: Any, accumulate: int = 1) -> Log:
         own = {_own_name(name): figure for name, figure in loss.logs.items()}
         for name, figure in {"loss": loss.value, **own}.items():
             if not isinstance(figure, Pooled):
-                scalar = torch.as_tensor(figure, device=loss.value.device).detach().float().mean()
-                figure = Pooled(share * scalar[None], torch.clone)
+                figure = weighted(torch.as_tensor(figure, device=loss.value.device), share)
             log[name] = (
                 figure._replace(sums=figure.sums + log[name].sums) if name in log else figure
             )
-    return {name: figure.value for name, figure in log.items()}
+    return log
 
 
 def _own_name(name: str) -> str:

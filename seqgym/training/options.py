@@ -14,6 +14,7 @@ DATA_ENV = "seqgym/Text-v0"
 TREEBANK_ENV = "seqgym/PosTagging-v0"
 DEFAULT_AGENT = "reinforce"
 
+Precision = Literal["float32", "bf16"]
 Weights = Literal["final", "last", "warm_start"]
 
 
@@ -76,6 +77,10 @@ class TrainOptions(StartOptions):
     By default reinforce."""
     updates: Count | None = None
     """Updates of the agent."""
+    precision: Precision | None = None
+    """bf16 runs the model's layers in bfloat16 while it trains. By default float32."""
+    cuda_graph: bool = False
+    """Replay our transformer's sampling step as a CUDA graph. Not yet run on a GPU."""
     out: str | os.PathLike | None = None
     """The run folder, which must be new or empty. By default a new one under runs/."""
     resume: bool = False

@@ -18,8 +18,9 @@ from seqgym.envs.rules import Rules, load_rules
 from seqgym.errors import UsageError
 from seqgym.huggingface import is_pretrained, located
 from seqgym.models.registry import Architecture, parse_model
+from seqgym.ranks import ALONE, Ranks
 from seqgym.settings import build_each, parse_keys
-from seqgym.training.devices import choose_device
+from seqgym.training.devices import Machine
 from seqgym.training.foreign import ForeignAgent, Kind
 from seqgym.training.options import DATA_ENV, DEFAULT_AGENT, DEFAULT_ENV, TREEBANK_ENV, TrainOptions
 from seqgym.training.recipes import WARM_START_AGENT, load_recipe, overlay
@@ -61,8 +62,33 @@ class Plan:
     warm_start: Phase | None
     agent: Phase
     seed: int
-    device: torch.device
+    machine: Machine
     eval_examples: int | None
+
+    def __post_init__(self) -> None:
+        processes, kind = self.machine.ranks.count, self.agent.kind
+        if self.machine.cuda_graph and self.architecture.name != "transformer":
+            raise UsageError(
+                f"--cuda-graph needs the model transformer: {self.architecture.name} has no "
+                "step of a fixed shape."
+            )
+        if issubclass(kind, ForeignAgent) and (processes > 1 or self.machine.cuda_graph):
+            raise UsageError(
+                f"{self.agent.agent} trains inside {kind.library}, in one process and with no "
+                "--cuda-graph. Use one of seqgym's own agents, such as ppo or a2c."
+            )
+        for phase in filter(None, (self.warm_start, self.agent)):
+            examples = _pool_size(phase, self.rules, self.keywords)
+            if (smallest := phase.schedule.smallest_batch(examples)) < processes:
+                raise UsageError(
+                    f"The {phase.name.replace('_', ' ')} has batches of {smallest} from {examples} "
+                    f"examples: too few sources to share among {processes} processes. Raise its "
+                    "batch_size, or start fewer."
+                )
+
+    @property
+    def device(self) -> torch.device:
+        return self.machine.device
 
     @property
     def env_name(self) -> str:
@@ -77,9 +103,9 @@ class _Reward:
     reward: RewardTiming | None = None
 
 
-def make_plan(options: TrainOptions, init_weights: str = "final") -> Plan:
+def make_plan(options: TrainOptions, init_weights: str = "final", ranks: Ranks = ALONE) -> Plan:
     """Check the options, and then read the data."""
-    device = choose_device(options.device)
+    machine = Machine.of(options, ranks)
     if is_pretrained(options.init):
         raise UsageError(f"--init takes a run folder. Write --model {options.init}.")
     init = None if options.init is None else Run(options.init, init_weights, device="cpu")
@@ -108,7 +134,7 @@ def make_plan(options: TrainOptions, init_weights: str = "final") -> Plan:
         warm_start=warm_start and _fitted(warm_start, rules, keywords),
         agent=_fitted(agent, rules, keywords),
         seed=options.seed or 0,
-        device=device,
+        machine=machine,
         eval_examples=options.eval_examples,
     )
 
@@ -219,9 +245,12 @@ def _warm_start(keys: dict[str, Any], options: TrainOptions) -> Phase | None:
 
 def _fitted(phase: Phase, rules: Rules, keywords: Keywords) -> Phase:
     """The phase with its `max_epochs` turned into updates."""
-    pool = rules.task.labelled(keywords.labelled if phase.kind.imitates else "all")
-    schedule = replace(phase.schedule, updates=phase.schedule.length(len(pool)), max_epochs=None)
-    return replace(phase, schedule=schedule)
+    updates = phase.schedule.length(_pool_size(phase, rules, keywords))
+    return replace(phase, schedule=replace(phase.schedule, updates=updates, max_epochs=None))
+
+
+def _pool_size(phase: Phase, rules: Rules, keywords: Keywords) -> int:
+    return len(rules.task.labelled(keywords.labelled if phase.kind.imitates else "all"))
 
 
 def _check_init(init: Run, architecture: Architecture, rules: Rules) -> None:

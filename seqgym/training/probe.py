@@ -37,7 +37,7 @@ class Probe:
 
     def _per_token(self, sources: Sources, outputs: Outputs) -> Tensor:
         now, start = (
-            policy.score(sources, outputs.tokens, outputs.mask).distributions
+            policy.score(sources, outputs.tokens, outputs.mask)
             for policy in (self._policy, self._warm_start)
         )
-        return torch.stack([losses.entropy(now), losses.kl_divergence(now, start)])
+        return torch.stack([now.entropy(), now.divergence_from(start)])

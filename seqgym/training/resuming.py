@@ -11,16 +11,17 @@ from seqgym.envs.keywords import parse_keywords
 from seqgym.envs.rules import load_rules
 from seqgym.errors import UsageError
 from seqgym.models.registry import Architecture
+from seqgym.ranks import Ranks
 from seqgym.settings import Count, Natural, checked
 from seqgym.training import folder as files
 from seqgym.training.changes import settings_in
-from seqgym.training.devices import choose_device
+from seqgym.training.devices import Machine
 from seqgym.training.foreign import NAMES, find_kind
-from seqgym.training.options import DEFAULT_ENV, TrainOptions
+from seqgym.training.options import DEFAULT_ENV, Precision, TrainOptions
 from seqgym.training.plan import AGENT, WARM_START, Phase, Plan, checked_phase, fitted_rules
 from seqgym.training.run import Run
 
-_NOT_SETTINGS = ("out", "resume", "device", "quiet", "data", "init")
+_NOT_SETTINGS = ("out", "resume", "device", "precision", "cuda_graph", "quiet", "data", "init")
 
 
 def takes_own_settings(folder: Path, options: TrainOptions) -> bool:
@@ -51,7 +52,7 @@ def takes_own_settings(folder: Path, options: TrainOptions) -> bool:
     return not settings
 
 
-def saved_plan(folder: Path, options: TrainOptions) -> Plan:
+def saved_plan(folder: Path, options: TrainOptions, ranks: Ranks) -> Plan:
     config = files.read_config(folder)
     try:
         values = dict(config["env"])
@@ -67,6 +68,10 @@ def saved_plan(folder: Path, options: TrainOptions) -> Plan:
             checked(name, config["hashes"][name], str)
         seed = checked("seed", config["seed"], Natural)
         eval_examples = checked("eval_examples", config.get("eval_examples"), Count | None)
+        precision = config["machine"].get("precision", "float32")
+        options = replace(
+            options, precision=options.precision or checked("precision", precision, Precision)
+        )
     except (AttributeError, KeyError, TypeError) as error:
         raise UsageError(f"{folder / files.CONFIG} is damaged ({error!r}).") from error
     if options.init and not init:
@@ -94,7 +99,7 @@ def saved_plan(folder: Path, options: TrainOptions) -> Plan:
         warm_start=warm_start,
         agent=agent,
         seed=seed,
-        device=choose_device(options.device),
+        machine=Machine.of(options, ranks),
         eval_examples=eval_examples,
     )
 

@@ -1,79 +1,41 @@
 """A whole run: the warm start, the agent's phase, then the test."""
 
-from contextlib import closing
 from pathlib import Path
 
 from seqgym.decoding.policy import Policy
-from seqgym.envs.faults import naming_the_example
 from seqgym.errors import UsageError
 from seqgym.models.pretrained_files import save_network
-from seqgym.storage import folder_written_atomically, write_atomically, writing_to
+from seqgym.storage import folder_written_atomically, write_atomically
 from seqgym.training import folder as files
 from seqgym.training.checkpoints import Checkpoints
-from seqgym.training.display import Display, say
+from seqgym.training.display import Display
 from seqgym.training.logs import RunLog
-from seqgym.training.options import TrainOptions
-from seqgym.training.plan import AGENT, WARM_START, Phase, make_plan
+from seqgym.training.plan import AGENT, WARM_START, Phase
 from seqgym.training.report import Outcome, write_report
-from seqgym.training.resuming import saved_plan, takes_own_settings
-from seqgym.training.run import Run
 from seqgym.training.tensors import Tensors, read_tensors, serialize, snapshot
 from seqgym.training.trainer import Record, Trainer
 from seqgym.training.workbench import WarmStart, Workbench
 
 
-@naming_the_example()
-def run_training(options: TrainOptions) -> Run:
-    out = None if options.out is None else Path(options.out).expanduser()
-    if out:
-        files.check_free(out, options.resume)
-    elif options.resume:
-        raise UsageError("--resume needs --out, the folder of the run to continue.")
-    is_own = bool(out and options.resume and takes_own_settings(out, options))
-    if out and is_own and (out / files.RESULT).is_file() and options.data is None:
-        run = Run(out, device=options.device)
-        say(f"The run in {out} has finished already.", options.quiet)
-        return run
-    plan = saved_plan(out, options) if out and is_own else make_plan(options)
-    bench = Workbench(plan)
-    bench.check(plan.agent)
-    display = Display(plan, bench.validate.criterion, options.quiet)
-    label = f"{plan.env_name}-{plan.agent.agent}"
-    with files.claim(out, label, bench.config, options.resume, is_own) as folder:
-        if (folder / files.RESULT).is_file():
-            display.say(f"The run in {folder} has finished already.")
-            display.scores(Run(folder, device="cpu").result)
-        else:
-            _carry_out(bench, folder, display)
-    return Run(folder, device=options.device)
-
-
-def _carry_out(bench: Workbench, folder: Path, display: Display) -> None:
-    advice = files.how_to_resume(folder)
-    try:
-        with (
-            writing_to(folder, f"The last checkpoint is whole. Make room. {advice}"),
-            closing(Runner(bench, folder, display)) as runner,
-        ):
-            runner.run()
-    except KeyboardInterrupt as interrupt:
-        interrupt.add_note(advice)
-        raise
-
-
 class Runner:
-    """Takes one model through the phases, from wherever the folder shows that it had got to."""
+    """Takes one model through the phases, from wherever the folder shows that it had got to.
+
+    Every process runs one. Only the writer's reads or writes the folder.
+    """
 
     def __init__(self, bench: Workbench, folder: Path, display: Display) -> None:
         self._bench, self._folder, self._display = bench, folder, display
         self._plan, self._task, self._model = bench.plan, bench.plan.rules.task, bench.model
+        self._ranks = ranks = bench.plan.machine.ranks
         # The log is written again from these two, so it is left alone if they cannot be read.
-        self._checkpoints = Checkpoints(folder)
-        self._saved_warm_start = _read_warm_start(folder / files.WEIGHTS[WARM_START])
-        self._log = RunLog(folder)
+        self._checkpoints = Checkpoints(folder, ranks)
+        path = folder / files.WEIGHTS[WARM_START]
+        self._saved_warm_start = _read_warm_start(path) if ranks.is_writer else None
+        self._log = RunLog(folder) if ranks.is_writer else None
 
     def close(self) -> None:
-        self._log.close()
+        if self._log:
+            self._log.close()
 
     def run(self) -> None:
         warm = self._begin()
@@ -81,6 +43,7 @@ class Runner:
         final = Outcome(trainer.best, trainer.best_update, trainer.agent.policy)
         last = Outcome(snapshot(self._model), trainer.update, trainer.agent.policy)
         self._finish(warm, final, last, trainer.records)
+        self._ranks.exchange("finished")  # No process goes on before the folder is whole.
 
     def adopt(self, weights: Tensors, updates: int) -> None:
         """Fill the folder for weights that were trained elsewhere, from the plan's warm start."""
@@ -88,13 +51,20 @@ class Runner:
         self._log_start(self._bench.policy)
         self._model.load_state_dict(weights)
         adopted = Outcome(weights, updates, self._bench.policy)
-        self._log.add(AGENT, [{"update": updates, **self._bench.validate(adopted.policy)[0]}])
+        self._add_to_log(AGENT, [{"update": updates, **self._bench.validate(adopted.policy)[0]}])
         self._finish(warm, adopted, adopted, [])
 
     def _begin(self) -> WarmStart:
-        """Write what makes the folder self-contained, and bring the model to its warm start."""
+        """Bring the model to its warm start."""
         size = sum(parameter.numel() for parameter in self._model.parameters())
         self._display.opening(self._folder, size)
+        if self._ranks.is_writer:
+            self._make_self_contained()
+        warm = self._warm_start()
+        self._model.load_state_dict(warm.weights)
+        return warm
+
+    def _make_self_contained(self) -> None:
         tokenizers = (self._task.source_tokenizer, self._task.target_tokenizer)
         for name, tokenizer in zip(files.TOKENIZERS, tokenizers, strict=True):
             write_atomically(self._folder / name, tokenizer.to_json())
@@ -103,17 +73,19 @@ class Runner:
             with folder_written_atomically(original) as partial:
                 save_network(architecture.load_original(), partial)
 
-        warm = self._warm_start()
-        self._model.load_state_dict(warm.weights)
-        return warm
+    def _add_to_log(self, phase: str, records: list[Record]) -> None:
+        if self._log:
+            self._log.add(phase, records)
 
     def _log_start(self, policy: Policy) -> None:
         """The warm start under the agent's search, where the agent's curve begins."""
-        self._log.add(AGENT, [{"update": 0, **self._bench.validate(policy)[0], "seconds": 0.0}])
+        self._add_to_log(AGENT, [{"update": 0, **self._bench.validate(policy)[0], "seconds": 0.0}])
 
     def _finish(
         self, warm: WarmStart, final: Outcome, last: Outcome, records: list[Record]
     ) -> None:
+        if not self._log:
+            return
         start = Outcome(warm.weights, warm.notes["update"], self._bench.warm_policy)
         outcomes = {WARM_START: start}
         if final.policy.global_scores != start.policy.global_scores:
@@ -133,13 +105,14 @@ class Runner:
         warm = self._saved_warm_start
         if not warm and (warm := self._bench.cached_warm_start()):
             self._display.say("The warm start is in the cache.")
-        if warm:
-            self._log.add(WARM_START, warm.notes["log"])
+        if warm := self._ranks.writers(warm):
+            self._add_to_log(WARM_START, warm.notes["log"])
         elif phase:
             warm = self._bench.keep_warm_start(self._train(phase))
         else:
             warm = WarmStart(snapshot(self._model), {"update": 0, "log": []})
-        write_atomically(path, serialize(*warm))
+        if self._ranks.is_writer:
+            write_atomically(path, serialize(*warm))
         return warm
 
     def _train(self, phase: Phase) -> Trainer:
@@ -147,7 +120,7 @@ class Runner:
         if phase.name == AGENT:
             self._log_start(trainer.agent.policy)
         if self._checkpoints.restore(phase.name, trainer):
-            self._log.add(phase.name, trainer.records)
+            self._add_to_log(phase.name, trainer.records)
             self._display.say(f"Resuming after update {trainer.update}.")
 
         with self._display.progress(phase, trainer.update) as advance:
@@ -156,7 +129,7 @@ class Runner:
                 is_evaluated = phase.schedule.is_evaluated(trainer.update)
                 if is_evaluated or (record and self._checkpoints.is_due):
                     self._checkpoints.save(phase.name, trainer)
-                self._log.add(phase.name, [record] if record else [])
+                self._add_to_log(phase.name, [record] if record else [])
                 advance(record)
 
             trainer.run(after_update)

@@ -44,6 +44,10 @@ class Schedule:
             return self.updates
         return min(self.updates, self.max_epochs * math.ceil(examples / self.batch_size))
 
+    def smallest_batch(self, examples: int) -> int:
+        """An epoch is cut into batches of like size, none larger than `batch_size`."""
+        return examples // math.ceil(examples / self.batch_size)
+
     def rate_factor(self, update: int) -> float:
         """The share of the peak rate for an update, counted from 1. Never 0."""
         rising = update / max(1, self.warmup * self.updates)

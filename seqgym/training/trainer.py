@@ -3,6 +3,7 @@
 import time
 from collections import defaultdict
 from collections.abc import Callable
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 import torch
@@ -29,10 +30,16 @@ class Trainer:
     """
 
     def __init__(
-        self, agent: Agent | ForeignAgent, schedule: Schedule, seed: list[int], validate: Validator
+        self,
+        agent: Agent | ForeignAgent,
+        schedule: Schedule,
+        seed: list[int],
+        validate: Validator,
+        accelerated: Callable[[], AbstractContextManager] = nullcontext,
     ) -> None:
+        """Updates are made within `accelerated`. Measurements are not, so they stay comparable."""
         self.agent, self.schedule = agent, schedule
-        self._seed, self._validate = seed, validate
+        self._seed, self._validate, self._accelerated = seed, validate, accelerated
         self._learner = agent if isinstance(agent, ForeignAgent) else Learner(agent, schedule)
         self._probe = None if agent.imitates else Probe(agent.policy, agent.world)
         self.update = 0
@@ -50,9 +57,10 @@ class Trainer:
         world, schedule, learn = self.agent.world, self.schedule, self._learning()
         start = time.perf_counter() - (self.records[-1]["seconds"] if self.records else 0)
         logs: list[Log] = []
+        stream = [world.ranks.own] if world.ranks.count > 1 else []
         while self.update < schedule.updates:
             self.update += 1
-            with seeded([*self._seed, 1, self.update], world.device):
+            with seeded([*self._seed, 1, self.update, *stream], world.device), self._accelerated():
                 logs += learn(self.update)
             is_evaluated, record = schedule.is_evaluated(self.update), None
             if is_evaluated or self.update % LOG_EVERY == 0:
@@ -71,7 +79,7 @@ class Trainer:
             return learner.learn
         pool, size, seed = learner.agent.pool, self.schedule.batch_size, [*self._seed, 0]
         order = batches(pool, world.sources.lengths, size, seed, self.update)
-        return lambda update: learner.learn(world.batch(next(order)), update)
+        return lambda update: learner.learn(world.batch(world.ranks.shard(next(order))), update)
 
     def _evaluate(self) -> Record:
         record, merit = self._validate(self.agent.policy)

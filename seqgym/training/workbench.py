@@ -1,13 +1,16 @@
 """From a plan to the things that train: the model, its world, agents and trainers."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from seqgym.agents.base import Agent
 from seqgym.agents.world import World
+from seqgym.decoding.graphs import Graphs
 from seqgym.decoding.policy import Policy
 from seqgym.errors import UsageError
+from seqgym.models.precision import bfloat16
 from seqgym.storage import cache_folder, write_to_cache
 from seqgym.training.agreement import check_agreement
 from seqgym.training.config import describe, warm_start_key
@@ -29,7 +32,8 @@ class WarmStart(NamedTuple):
 
 class Workbench:
     def __init__(self, plan: Plan) -> None:
-        self.plan, task = plan, plan.rules.task
+        self.plan, task, ranks = plan, plan.rules.task, plan.machine.ranks
+        self._with_graphs = Graphs().in_use if plan.machine.cuda_graph else nullcontext
         with seeded([plan.seed, _STREAMS["model"]], plan.device):
             model = plan.architecture.make(task.source_tokenizer, task.target_tokenizer)
         model.require_room(task.longest_source, task.max_length)
@@ -42,12 +46,18 @@ class Workbench:
         inherited = plan.init.policy.global_scores if plan.init and not plan.warm_start else None
         self.warm_policy = replace(self.policy, global_scores=inherited)
         """The same model, searched as the warm start is."""
-        self.world = World(plan.rules, task.labelled(plan.keywords.labelled), plan.device)
+        self.world = World(plan.rules, task.labelled(plan.keywords.labelled), plan.device, ranks)
         valid = task.split("valid")[: plan.eval_examples]
-        self.validate = Validator(task.source_tokenizer, valid, plan.rules.metric)
+        self.validate = Validator(task.source_tokenizer, valid, plan.rules.metric, ranks)
         self.config = describe(plan, model)
-        key = warm_start_key(self.config) if plan.warm_start else None
+        key = warm_start_key(self.config) if plan.warm_start and ranks.is_writer else None
         self._cached = cache_folder() / "warm-starts" / f"{key}.safetensors" if key else None
+
+    @contextmanager
+    def accelerated(self) -> Iterator[None]:
+        """The plan's precision and graphs."""
+        with bfloat16(self.plan.machine.precision == "bf16"), self._with_graphs():
+            yield
 
     def agent(self, phase: Phase, world: World | None = None) -> Agent:
         """A new agent, for which the model as it is now is the warm start."""
@@ -63,16 +73,19 @@ class Workbench:
     def trainer(self, phase: Phase) -> Trainer:
         seed = [self.plan.seed, _STREAMS[phase.name]]
         if not issubclass(phase.kind, ForeignAgent):
-            return Trainer(self.agent(phase), phase.schedule, seed, self.validate)
+            return Trainer(self.agent(phase), phase.schedule, seed, self.validate, self.accelerated)
         with seeded(seed, self.plan.device):
             agent = phase.kind(phase.settings, self.policy, self.world, phase.schedule)
-        return Trainer(agent, phase.schedule, seed, self.validate)
+        return Trainer(agent, phase.schedule, seed, self.validate, self.accelerated)
 
     def check(self, phase: Phase, world: World | None = None) -> None:
-        """Find what is wrong with an agent before the warm start, and not after it."""
+        """Find what is wrong with an agent before the warm start, and not after it.
+
+        In float32 at any precision, since rounding would hide a small fault.
+        """
         if issubclass(phase.kind, ForeignAgent):
             return
-        with seeded([self.plan.seed, _STREAMS["check"]], self.plan.device):
+        with seeded([self.plan.seed, _STREAMS["check"]], self.plan.device), self._with_graphs():
             check_agreement(self.agent(phase, world))
 
     def cached_warm_start(self) -> WarmStart | None:

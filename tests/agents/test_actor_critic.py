@@ -17,7 +17,7 @@ ALL = np.arange(14)
 
 def q_values(agent, rollout):
     references = agent.world.references_for_critic(rollout.batch)
-    return agent.critic(rollout, references, agent.score(rollout))
+    return agent.critic.q_values(*agent.critic(rollout, references, agent.score(rollout)))
 
 
 def pretrained(agent, batch, updates):

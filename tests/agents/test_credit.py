@@ -86,15 +86,6 @@ def test_importance_weights_are_of_whole_episodes_and_capped_before_they_overflo
     assert not weights.requires_grad
 
 
-def test_entropy_and_kl_are_scipys_and_ignore_banned_tokens():
-    torch.manual_seed(0)
-    p, q = (torch.randn(2, 5, 4) + torch.tensor([-1e9, 0, 0, 0])).log_softmax(dim=-1)
-    allowed_p, allowed_q = p[:, 1:].exp().numpy(), q[:, 1:].exp().numpy()
-    assert losses.entropy(p).tolist() == pytest.approx(stats.entropy(allowed_p, axis=1), abs=1e-6)
-    divergence = stats.entropy(allowed_p, allowed_q, axis=1)
-    assert losses.kl_divergence(p, q).tolist() == pytest.approx(divergence, abs=1e-6)
-
-
 def test_spread_ignores_banned_tokens():
     allowed = torch.tensor([False, True, True])
     assert losses.spread(torch.tensor([[9.0, 1, 5]]), allowed).tolist() == [8]

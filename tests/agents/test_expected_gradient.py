@@ -131,6 +131,7 @@ def test_actor_critic_with_the_true_q_is_unbiased_and_meets_its_targets(reward):
         return torch.tensor([[scores.get((*p, a), 9) for a in range(6)] for p in prefixes]) - paid
 
     agent = tiny.agent("actor-critic:samples=1,pretrain=0")
-    agent.critic.forward = agent.target_critic.forward = true_q
+    for critic in (agent.critic, agent.target_critic):
+        critic.forward, critic.q_values = lambda *given: [true_q(*given)], lambda q: q
     assert distance(tiny.expected_estimate(agent), tiny.true_gradient()) < EXACT
     assert max(agent.loss(tiny.rollout([n])).logs["critic_loss"] for n in range(40)) < 1e-10

@@ -54,7 +54,7 @@ def test_accumulation_leaves_the_gradient_and_the_log_as_they_are(spec):
             log = backward(agent, agent.collect(world.batch(ALL)), accumulate)
         return (
             sizes,
-            log,
+            {name: figure.value for name, figure in log.items()},
             [p.grad for p in trainable(agent.policy.model) + trainable(agent)],
         )
 

@@ -1,0 +1,147 @@
+"""Sampled tokens per second of whole updates, beside TRL and a plain Hugging Face loop.
+
+    make benchmark                        # installs TRL, and runs this among the others
+    python benchmarks/update.py --device cuda --peers plain
+
+An update samples, pays BLEU, scores, and takes one step of GRPO. All sides run in turn in one
+process, so they share its threads and allocator, and all get the same batches of Multi30k.
+"""
+
+import argparse
+import tempfile
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+import peers
+import tokenizers
+import torch
+import transformers
+from timing import in_turn, show, show_machine
+
+from seqgym.cli.main import keep_freed_memory
+from seqgym.training.learner import Learner
+from seqgym.training.options import TrainOptions
+from seqgym.training.plan import make_plan
+from seqgym.training.workbench import Workbench
+
+ENV = "seqgym/Multi30kEnDe-v0"
+PEERS = {"trl": ("TRL", peers.Trl), "plain": ("plain loop", peers.PlainLoop)}
+# As many weights as the GPT-2, to within the table of positions that only that one has.
+EQUAL_TRANSFORMER = "transformer:width=128,heads=4,encoder_layers=2,decoder_layers=2"
+
+
+@dataclass(frozen=True)
+class Work:
+    model: str
+    prompt: str
+    sources: int
+    samples: int
+    max_length: int
+    device: torch.device
+    precision: str
+
+
+class Ours:
+    def __init__(self, work, model=None, **more):
+        keys = f"passes=1,minibatches=1,samples={work.samples},learning_rate={peers.LEARNING_RATE}"
+        options = TrainOptions(
+            env=ENV,
+            model=model or f"hf:{work.model}",
+            tokenizer=f"hf:{work.model}",
+            prompt=work.prompt,
+            max_length=work.max_length,
+            agent=f"grpo:{keys}",
+            warm_start_updates=0,
+            device=str(work.device),
+            **more,
+        )
+        self.bench = Workbench(make_plan(options))
+        phase = self.bench.plan.agent
+        self.learner = Learner(self.bench.agent(phase), phase.schedule)
+        self.episodes = work.sources * work.samples
+
+    def __call__(self, batches):
+        world = self.bench.world
+        start = peers.clock(world.device)
+        logs = [self.learner.learn(world.batch(indices), 1)[0] for indices in batches]
+        seconds = peers.clock(world.device) - start
+        return sum(log["length"].item() for log in logs) * self.episodes / seconds
+
+
+def save_gpt2(folder, vocabulary):
+    """Random weights, and byte-level pieces: learnt from the corpus, or with 0 GPT-2's own."""
+    tokenizer = transformers.GPT2Tokenizer()
+    if vocabulary:
+        examples = make_plan(TrainOptions(env=ENV, device="cpu")).rules.examples
+        texts = [f"{example.source} {example.references[0]}" for example in examples]
+        alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
+        keys = {"initial_alphabet": alphabet, "show_progress": False}
+        tokenizer = tokenizer.train_new_from_iterator([texts], vocabulary, **keys)
+    else:
+        tokenizer = transformers.AutoTokenizer.from_pretrained("openai-community/gpt2")
+    ends = dict.fromkeys(["bos_token_id", "eos_token_id"], tokenizer.eos_token_id)
+    sizes = {"n_layer": 4, "n_embd": 128, "n_head": 4, "n_positions": 256}
+    config = transformers.GPT2Config(vocab_size=len(tokenizer), **sizes, **ends)
+    transformers.GPT2LMHeadModel(config).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+
+
+def compare(title, work, ours, rivals, args):
+    examples = next(iter(ours.values())).bench.world.rules.examples
+    shape = (args.updates, work.sources)
+    batches = np.random.default_rng(0).choice(len(examples), shape, replace=False)
+    texts = [[examples[index] for index in indices] for indices in batches]
+    sides = {name: partial(side, batches) for name, side in ours.items()}
+    sides |= {name: partial(kind(work), texts) for name, kind in map(PEERS.get, rivals)}
+    for side in sides.values():  # The first call compiles, and fills the allocator.
+        side.func(side.args[0][:1])
+    shape = f"{work.sources} sources x {work.samples} samples of at most {work.max_length} tokens"
+    show(f"{title}: {shape}", in_turn(sides, args.repeats), "tokens/s", len(ours))
+    for name, side in ours.items():
+        print(f"  {name} has {sum(map(torch.numel, side.bench.model.parameters())):,} weights")
+
+
+def gpt2(args):
+    with tempfile.TemporaryDirectory() as folder:
+        save_gpt2(folder, args.vocabulary)
+        work = Work(folder, "{source} =", 16, 8, 20, args.device, args.precision)
+        ours = {"our GPT-2": Ours(work), "our transformer": Ours(work, EQUAL_TRANSFORMER)}
+        if args.device.type == "cuda":
+            ours["with --cuda-graph"] = Ours(work, EQUAL_TRANSFORMER, cuda_graph=True)
+        compare("GPT-2 of 4 layers and width 128", work, ours, args.peers, args)
+
+
+def t5(args):
+    """TRL trains no encoder-decoders."""
+    prompt = "translate English to German: {source}"
+    work = Work("google-t5/t5-small", prompt, 8, 4, 64, args.device, args.precision)
+    compare("t5-small", work, {"ours": Ours(work)}, ["plain"], args)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("--models", nargs="+", choices=["gpt2", "t5"], default=["gpt2", "t5"])
+    parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
+    parser.add_argument("--vocabulary", type=int, default=8000, help="0 takes GPT-2's own")
+    parser.add_argument("--device", type=torch.device, default="cpu")
+    parser.add_argument("--precision", choices=["float32", "bf16"], default="float32")
+    parser.add_argument("--threads", type=int, default=1)
+    parser.add_argument("--updates", type=int, default=3, help="in one repeat")
+    parser.add_argument("--repeats", type=int, default=5)
+    args = parser.parse_args()
+
+    keep_freed_memory()
+    torch.set_num_threads(args.threads)
+    torch.manual_seed(0)
+    transformers.logging.set_verbosity_error()
+    transformers.logging.disable_progress_bar()
+    show_machine("torch", "transformers", *{"trl"} & {*args.peers})
+    card = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "CPU"
+    print(f"{card}, {args.precision}, {args.threads} threads")
+    for name in args.models:
+        {"gpt2": gpt2, "t5": t5}[name](args)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,41 @@
+"""Running the body of a model in bfloat16.
+
+Only `encode`, `step` and `states` take part. Weights and hidden states stay in float32, and so do
+the output layer, log-probabilities, critics and losses: a logit near 100 has steps of 0.5 in
+bfloat16.
+"""
+
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, contextmanager, nullcontext
+from contextvars import ContextVar
+
+import torch
+
+_IS_LOW: ContextVar[bool] = ContextVar("is_low", default=False)
+
+
+@contextmanager
+def bfloat16(is_on: bool = True) -> Iterator[None]:
+    """For every model that is called in the block, an agent's frozen copies included."""
+    before = _IS_LOW.set(is_on)
+    try:
+        yield
+    finally:
+        _IS_LOW.reset(before)
+
+
+def is_low() -> bool:
+    return _IS_LOW.get()
+
+
+def autocast(device: torch.device) -> AbstractContextManager:
+    """What a model puts around its body."""
+    return torch.autocast(device.type, torch.bfloat16) if is_low() else nullcontext()
+
+
+def without_autocast(device: torch.device) -> AbstractContextManager:
+    """Inside `autocast`, for a part that needs float32.
+
+    Around it, torch keeps the weights that it has cast until this block ends.
+    """
+    return torch.autocast(device.type, enabled=False) if is_low() else nullcontext()

@@ -1,0 +1,77 @@
+"""The layers of our transformer."""
+
+from collections.abc import Callable
+
+from torch import Tensor, nn
+
+from seqgym.models.layers import Dropout, Packing, attend
+
+Append = Callable[[Tensor, Tensor], Tensor]
+"""From a layer's past keys and values, and those of one more position, to all of them."""
+
+
+class Layer(nn.Module):
+    """Self-attention and a feed-forward block, which both kinds of layer have."""
+
+    def __init__(self, width: int, heads: int, inner: int, dropout: float) -> None:
+        super().__init__()
+        self.heads = heads
+        self.dropout = Dropout(dropout)
+        self.self_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, 3 * width))
+        self.self_out = nn.Linear(width, width)
+        self.feedforward = nn.Sequential(
+            nn.LayerNorm(width),
+            nn.Linear(width, inner),
+            nn.ReLU(inplace=True),
+            nn.Linear(inner, width),
+        )
+
+    def _attend_to_self(self, x: Tensor, packing: Packing, mask: Tensor | None) -> Tensor:
+        """With no mask, each position sees those up to itself."""
+        query, key, value = packing.pad(self.self_in(x)).chunk(3, dim=-1)
+        mixed = attend(query, key, value, self.heads, mask, causal=mask is None)
+        return x + self.dropout(self.self_out(packing.pack(mixed)))
+
+    def _feed_forward(self, x: Tensor) -> Tensor:
+        return x + self.dropout(self.feedforward(x))
+
+
+class EncoderLayer(Layer):
+    def forward(self, x: Tensor, packing: Packing, mask: Tensor) -> Tensor:
+        return self._feed_forward(self._attend_to_self(x, packing, mask))
+
+
+class DecoderLayer(Layer):
+    def __init__(self, width: int, heads: int, inner: int, dropout: float) -> None:
+        super().__init__(width, heads, inner, dropout)
+        self.source_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
+        self.source_out = nn.Linear(width, width)
+
+    def forward(self, x: Tensor, packing: Packing, memory: Tensor, mask: Tensor) -> Tensor:
+        x = self._attend_to_self(x, packing, None)
+        query = packing.pad(self.source_in(x))  # [sources * samples, time, width]
+        # All the samples of a source query its one copy of the memory together.
+        grouped = query.view(len(memory), -1, x.shape[1])
+        mixed = self._attend_to(memory, grouped, mask).reshape_as(query)
+        return self._feed_forward(x + self.dropout(self.source_out(packing.pack(mixed))))
+
+    def step(
+        self,
+        x: Tensor,
+        past: Tensor,
+        append: Append,
+        seen: Tensor | None,
+        memory: Tensor,
+        mask: Tensor,
+    ) -> tuple[Tensor, Tensor]:
+        """One position `x [rows, width]`; also returns `past` with its keys and values."""
+        query, key_value = self.self_in(x)[:, None].tensor_split([x.shape[1]], dim=-1)
+        past = append(past, key_value)
+        mixed = self._attend_to(past, query, seen)
+        x = x + self.dropout(self.self_out(mixed[:, 0]))
+        mixed = self._attend_to(memory, self.source_in(x)[:, None], mask)
+        return self._feed_forward(x + self.dropout(self.source_out(mixed[:, 0]))), past
+
+    def _attend_to(self, keys_values: Tensor, query: Tensor, mask: Tensor | None) -> Tensor:
+        key, value = keys_values.chunk(2, dim=-1)
+        return attend(query, key, value, self.heads, mask)
