@@ -20,8 +20,15 @@ format: .venv/.installed-extras
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-benchmark: .venv/.installed
-	$(BIN)/python benchmarks/vector_env.py $(ARGS)
+benchmark: .venv/.installed-peers  ## About 10 minutes, on a machine that does nothing else.
+	$(BIN)/python benchmarks/startup.py
+	$(BIN)/python benchmarks/vector_env.py
+	$(BIN)/python benchmarks/logits_memory.py
+	$(BIN)/python benchmarks/update.py
+
+.venv/.installed-peers: benchmarks/requirements.txt .venv/.installed-extras
+	$(BIN)/pip install --constraint constraints.txt --requirement $<
+	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "seqgym needs Python 3.11 or later: try make PYTHON=python3.11")'

@@ -133,7 +133,7 @@ class Trl:
                 beta=0.0,
                 top_k=0,
                 disable_dropout=True,
-                gradient_checkpointing=False,
+                activation_checkpointing=False,
                 bf16=work.precision == "bf16",
                 use_cpu=work.device.type == "cpu",
                 logging_strategy="no",

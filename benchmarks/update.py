@@ -9,6 +9,7 @@ process, so they share its threads and allocator, and all get the same batches o
 
 import argparse
 import tempfile
+import warnings
 from dataclasses import dataclass
 from functools import partial
 
@@ -27,7 +28,7 @@ from seqgym.training.workbench import Workbench
 
 ENV = "seqgym/Multi30kEnDe-v0"
 PEERS = {"trl": ("TRL", peers.Trl), "plain": ("plain loop", peers.PlainLoop)}
-# As many weights as the GPT-2, to within the table of positions that only that one has.
+# It has as many weights as the GPT-2, besides their embeddings.
 EQUAL_TRANSFORMER = "transformer:width=128,heads=4,encoder_layers=2,decoder_layers=2"
 
 
@@ -54,6 +55,7 @@ class Ours:
             agent=f"grpo:{keys}",
             warm_start_updates=0,
             device=str(work.device),
+            precision=work.precision,
             **more,
         )
         self.bench = Workbench(make_plan(options))
@@ -64,7 +66,8 @@ class Ours:
     def __call__(self, batches):
         world = self.bench.world
         start = peers.clock(world.device)
-        logs = [self.learner.learn(world.batch(indices), 1)[0] for indices in batches]
+        with self.bench.accelerated():
+            logs = [self.learner.learn(world.batch(indices), 1)[0] for indices in batches]
         seconds = peers.clock(world.device) - start
         return sum(log["length"].item() for log in logs) * self.episodes / seconds
 
@@ -94,12 +97,14 @@ def compare(title, work, ours, rivals, args):
     texts = [[examples[index] for index in indices] for indices in batches]
     sides = {name: partial(side, batches) for name, side in ours.items()}
     sides |= {name: partial(kind(work), texts) for name, kind in map(PEERS.get, rivals)}
-    for side in sides.values():  # The first call compiles, and fills the allocator.
-        side.func(side.args[0][:1])
+    in_turn(sides, 1)  # The first call compiles, captures graphs and fills the allocator.
     shape = f"{work.sources} sources x {work.samples} samples of at most {work.max_length} tokens"
     show(f"{title}: {shape}", in_turn(sides, args.repeats), "tokens/s", len(ours))
     for name, side in ours.items():
-        print(f"  {name} has {sum(map(torch.numel, side.bench.model.parameters())):,} weights")
+        model = side.bench.model
+        tables = {each.weight for each in model.modules() if isinstance(each, torch.nn.Embedding)}
+        size = sum(weight.numel() for weight in {*model.parameters()} - tables)
+        print(f"  {name} has {size:,} weights besides its embeddings")
 
 
 def gpt2(args):
@@ -134,11 +139,12 @@ def main():
     keep_freed_memory()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
+    warnings.filterwarnings("ignore", ".*(imitated only that far|is deprecated)")
     transformers.logging.set_verbosity_error()
     transformers.logging.disable_progress_bar()
     show_machine("torch", "transformers", *{"trl"} & {*args.peers})
     card = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "CPU"
-    print(f"{card}, {args.precision}, {args.threads} threads")
+    print(f"{card}, {args.precision}, threads: {args.threads}")
     for name in args.models:
         {"gpt2": gpt2, "t5": t5}[name](args)
 

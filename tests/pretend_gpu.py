@@ -84,8 +84,8 @@ class _Waits(TorchDispatchMode):
         return function(*arguments, **keywords or {})
 
 
-def looking_every(steps):
-    return mock.patch.dict(pace.STEPS_BETWEEN_LOOKS, cpu=steps)
+def looking_every(steps, device="cpu"):
+    return mock.patch.dict(pace.STEPS_BETWEEN_LOOKS, {device: steps})
 
 
 @contextmanager

@@ -52,4 +52,6 @@ def _fill(
         sequence = flat[starts[indices[row]] : starts[indices[row] + 1]]
         lengths[row] = len(sequence)
         for column in range(ids.shape[1]):
-            ids[row, column] = sequence[column] if column < len(sequence) else pad_id
+            ids[row, column] = pad_id
+        for column in range(min(len(sequence), ids.shape[1])):
+            ids[row, column] = sequence[column]

@@ -7,9 +7,11 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from numpy.typing import ArrayLike, NDArray
 
-from seqgym.compiling import kernel
+from seqgym.compiling import helper, kernel
 from seqgym.envs.rules import Rules
 from seqgym.errors import UsageError
+
+_DONE, _NO_SUCH_ACTION, _WAS_OVER = range(3)
 
 
 class Episodes:
@@ -25,29 +27,32 @@ class Episodes:
         self.prefixes = np.full(shape, self._tokenizer.pad_id, np.int32)
         self.lengths = np.zeros(count, np.int64)
         self.rewards = np.zeros(shape)
-        """What each token of the prefix was paid."""
+        """What each token of the prefix was paid. Past its end lie earlier episodes' rewards."""
         self.scores = np.zeros(count)
         """The last score taken: at the end of an episode, that of its output."""
         self.over = np.ones(count, bool)
         self._stop = -1 if self._tokenizer.writes_tags else self._tokenizer.eos_id
-
-    @property
-    def _arrays(self) -> tuple[NDArray, ...]:
-        return self.prefixes, self.lengths, self.rewards, self.scores, self.over
+        self._actions, self._pays_each = len(self._tokenizer), rules.reward == "delta"
+        caps = np.zeros(count, np.int64)
+        self._arrays = (caps, self.prefixes, self.lengths, self.over)
 
     def reset(self, rows: NDArray[np.int64], indices: ArrayLike) -> None:
         """Start `rows` on the examples `indices`."""
-        self.indices[rows] = _in_range(indices, len(self.rules.examples), "index", len(rows))
-        _clear(rows, self._tokenizer.pad_id, *self._arrays)
+        limits, pad_id = self.rules.limits, self._tokenizer.pad_id
+        examples = _integers(indices, len(limits), "index", len(rows))
+        if not _begin(rows, examples, limits, pad_id, self.indices, self.scores, *self._arrays):
+            raise _out_of_range(indices, len(limits), "index")
         self._scorer.restart(rows)
 
     def step(self, rows: NDArray[np.int64], actions: ArrayLike) -> NDArray[np.float64]:
         """Append a token to each of `rows` and return their rewards. An error changes nothing."""
-        tokens = _in_range(actions, len(self._tokenizer), "action", len(rows))
-        if not _append(rows, tokens, self._stop, self.indices, self.rules.limits, *self._arrays):
+        tokens = _integers(actions, self._actions, "action", len(rows))
+        outcome = _append(rows, tokens, self._actions, self._stop, *self._arrays)
+        if outcome == _NO_SUCH_ACTION:
+            raise _out_of_range(actions, self._actions, "action")
+        if outcome == _WAS_OVER:
             raise ResetNeeded("The episode has ended, or not begun: call reset() before step().")
-        is_paid = slice(None) if self.rules.reward == "delta" else self.over[rows]
-        paid = rows[is_paid]
+        paid = rows if self._pays_each else rows[self.over[rows]]
         try:
             scores = self._scorer.scores(paid, self.indices, self.prefixes, self.lengths)
         except BaseException:  # A user's metric may raise.
@@ -56,9 +61,8 @@ class Episodes:
             self.over[rows] = False
             self._scorer.restart(rows)
             raise
-        _pay(paid, scores, *self._arrays)
-        rewards = np.zeros(len(rows))
-        rewards[is_paid] = scores
+        rewards = np.empty(len(rows))
+        _pay(rows, paid, scores, rewards, self.lengths, self.rewards, self.scores)
         return rewards
 
 
@@ -77,51 +81,83 @@ def play(rules: Rules, indices: NDArray, tokens: NDArray, lengths: NDArray) -> N
     return rewards
 
 
-@kernel
-def _clear(rows: NDArray, pad_id: int, *arrays: NDArray) -> None:
-    prefixes, lengths, rewards, scores, over = arrays
-    for row in rows:
-        for time in range(lengths[row]):
-            prefixes[row, time], rewards[row, time] = pad_id, 0
-        lengths[row], scores[row], over[row] = 0, 0, False
+@helper
+def _all_below(values: NDArray, limit: int) -> bool:
+    within = True
+    for place in range(len(values)):
+        within &= (values[place] >= 0) & (values[place] < limit)
+    return within
 
 
 @kernel
-def _append(
-    rows: NDArray, tokens: NDArray, stop: int, indices: NDArray, limits: NDArray, *arrays: NDArray
+def _begin(
+    rows: NDArray,
+    examples: NDArray,
+    limits: NDArray,
+    pad_id: int,
+    indices: NDArray,
+    scores: NDArray,
+    caps: NDArray,
+    prefixes: NDArray,
+    lengths: NDArray,
+    over: NDArray,
 ) -> bool:
-    """The transition and the ending. False, with nothing done, if one of the rows is over."""
-    prefixes, lengths, _, _, over = arrays
-    for row in rows:
-        if over[row]:
-            return False
+    """False, with nothing done, if there is no such example. No later kernel checks bounds."""
+    if not _all_below(examples, len(limits)):
+        return False
     for place, row in enumerate(rows):
-        prefixes[row, lengths[row]] = tokens[place]
-        lengths[row] += 1
-        over[row] = tokens[place] == stop or lengths[row] == limits[indices[row]]
+        for time in range(prefixes.shape[1]):
+            prefixes[row, time] = pad_id
+        indices[row], caps[row] = examples[place], limits[examples[place]]
+        lengths[row], scores[row], over[row] = 0, 0, False
     return True
 
 
 @kernel
-def _pay(rows: NDArray, new_scores: NDArray, *arrays: NDArray) -> None:
-    """The reward: the change since the last score taken. It replaces `new_scores`."""
-    _, lengths, rewards, scores, _ = arrays
+def _append(
+    rows: NDArray,
+    tokens: NDArray,
+    actions: int,
+    stop: int,
+    caps: NDArray,
+    prefixes: NDArray,
+    lengths: NDArray,
+    over: NDArray,
+) -> int:
+    """The transition and the ending. Anything but _DONE means that nothing was done."""
+    if not _all_below(tokens, actions):
+        return _NO_SUCH_ACTION
+    for row in rows:
+        if over[row]:
+            return _WAS_OVER
     for place, row in enumerate(rows):
-        change = new_scores[place] - scores[row]
-        scores[row] = new_scores[place]
-        rewards[row, lengths[row] - 1] = new_scores[place] = change
+        prefixes[row, lengths[row]] = tokens[place]
+        lengths[row] += 1
+        over[row] = (tokens[place] == stop) | (lengths[row] == caps[row])
+    return _DONE
 
 
 @kernel
-def _all_below(values: NDArray, limit: int) -> bool:
-    within = True
-    for value in values:
-        within &= 0 <= value < limit
-    return within
+def _pay(
+    rows: NDArray,
+    paid: NDArray,
+    new_scores: NDArray,
+    rewards: NDArray,
+    lengths: NDArray,
+    history: NDArray,
+    scores: NDArray,
+) -> None:
+    """The reward: the change since the last score taken. `paid` are some of `rows`, in order."""
+    taken = 0
+    for place, row in enumerate(rows):
+        rewards[place] = 0
+        if taken < len(paid) and paid[taken] == row:
+            rewards[place], scores[row] = new_scores[taken] - scores[row], new_scores[taken]
+            taken += 1
+        history[row, lengths[row] - 1] = rewards[place]
 
 
-def _in_range(values: ArrayLike, limit: int, what: str, count: int) -> NDArray[np.int64]:
-    """`count` whole numbers from 0 to `limit - 1`. Kernels check no bounds, so this must."""
+def _integers(values: ArrayLike, limit: int, what: str, count: int) -> NDArray[np.int64]:
     array = np.asarray(values).ravel()
     if len(array) != count:
         raise UsageError(f"Expected one {what} for each of {count} episodes, not {len(array)}.")
@@ -129,8 +165,9 @@ def _in_range(values: ArrayLike, limit: int, what: str, count: int) -> NDArray[n
         raise UsageError(
             f"An {what} must be an integer from 0 to {limit - 1}, not {array.tolist()[0]!r}."
         )
-    numbers = array.astype(np.int64)
-    if not _all_below(numbers, limit):
-        wrong = array[(array < 0) | (array >= limit)][0]
-        raise UsageError(f"The {what} {wrong} is out of range: it must be from 0 to {limit - 1}.")
-    return numbers
+    return array.astype(np.int64, copy=False)
+
+
+def _out_of_range(values: ArrayLike, limit: int, what: str) -> UsageError:
+    wrong = next(value for value in np.ravel(values).tolist() if not 0 <= value < limit)
+    return UsageError(f"The {what} {wrong} is out of range: it must be from 0 to {limit - 1}.")

@@ -9,6 +9,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
+from seqgym.compiling import kernel
 from seqgym.envs.draws import ExampleDraws
 from seqgym.envs.keywords import parse_keywords
 from seqgym.envs.oracles import Distance, best_actions
@@ -17,11 +18,8 @@ from seqgym.envs.views import RENDER_MODES, Observation, ObservedEpisodes, requi
 from seqgym.errors import UsageError
 from seqgym.settings import Count, checked, choose
 
-_MODES = {
-    "next-step": AutoresetMode.NEXT_STEP,
-    "same-step": AutoresetMode.SAME_STEP,
-    "disabled": AutoresetMode.DISABLED,
-}
+_NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
+_MODES = {"next-step": _NEXT_STEP, "same-step": _SAME_STEP, "disabled": AutoresetMode.DISABLED}
 
 
 class SequenceVectorEnv(VectorEnv):
@@ -47,6 +45,7 @@ class SequenceVectorEnv(VectorEnv):
         self._episodes = ObservedEpisodes(rules, self.num_envs)
         self._draws = ExampleDraws(self.num_envs, len(rules.examples))
         self._rows = np.arange(self.num_envs)
+        self._order, self._all = self._rows.copy(), np.ones(self.num_envs, bool)
         self._has_begun = False
         self.single_observation_space = self._episodes.observation_space()
         self.single_action_space = self._episodes.action_space()
@@ -87,24 +86,24 @@ class SequenceVectorEnv(VectorEnv):
         actions, episodes = np.asarray(actions), self._episodes
         if actions.shape != (self.num_envs,):
             raise UsageError(f"Expected actions of shape ({self.num_envs},), not {actions.shape}.")
-        rows, waiting = self._rows, self._rows[:0]
-        if self.autoreset_mode is AutoresetMode.NEXT_STEP:
-            (rows,), (waiting,) = (~episodes.over).nonzero(), episodes.over.nonzero()
-        rewards = np.zeros(self.num_envs)
-        rewards[rows] = episodes.step(rows, actions[rows])
-        self._restart(waiting)
+        order, running = self._order, _running_first(episodes.over, self._order)
+        if self.autoreset_mode is _NEXT_STEP and running < self.num_envs:
+            rows, rewards = order[:running], np.zeros(self.num_envs)
+            rewards[rows] = episodes.step(rows, actions[rows])
+            self._restart(order[running:])
+        else:
+            rewards = episodes.step(self._rows, actions)
 
-        ended = episodes.over.copy()
-        if not np.count_nonzero(ended):
+        ended, scores = episodes.over.copy(), np.empty(self.num_envs)
+        if not _final_scores(ended, episodes.scores, scores):
             info = {}
-        elif self.autoreset_mode is AutoresetMode.SAME_STEP:
-            info = self._final_info(ended)
+        elif self.autoreset_mode is _SAME_STEP:
+            info = self._final_info(ended, scores)
             self._restart(self._rows[ended])
         else:
-            info = self._score_info(ended)
-        truncated = np.zeros(self.num_envs, bool)
-        info |= {"index": episodes.indices.copy(), "_index": ~truncated}
-        return episodes.observe(), rewards, ended, truncated, info
+            info = {"score": scores, "_score": ended.copy()}
+        info["index"], info["_index"] = episodes.indices.copy(), self._all.copy()
+        return episodes.observe(), rewards, ended, np.zeros(self.num_envs, bool), info
 
     def render(self) -> Any:
         frames = tuple(self._episodes.render(row, self.render_mode) for row in self._rows)
@@ -121,17 +120,14 @@ class SequenceVectorEnv(VectorEnv):
     def _index_info(self, mask: NDArray[np.bool_]) -> dict[str, Any]:
         return {"index": self._episodes.indices * mask, "_index": mask.copy()}
 
-    def _score_info(self, mask: NDArray[np.bool_]) -> dict[str, Any]:
-        return {"score": np.where(mask, self._episodes.scores, 0.0), "_score": mask.copy()}
-
-    def _final_info(self, ended: NDArray[np.bool_]) -> dict[str, Any]:
+    def _final_info(self, ended: NDArray[np.bool_], scores: NDArray) -> dict[str, Any]:
         observations = np.full(self.num_envs, None, object)
         for row in self._rows[ended].tolist():
             observations[row] = self._episodes.observe(row)
         return {
             "final_obs": observations,
             "_final_obs": ended.copy(),
-            "final_info": self._index_info(ended) | self._score_info(ended),
+            "final_info": self._index_info(ended) | {"score": scores, "_score": ended.copy()},
             "_final_info": ended.copy(),
         }
 
@@ -140,6 +136,26 @@ class SequenceVectorEnv(VectorEnv):
         if array.shape not in ((), (self.num_envs,)):
             raise UsageError(f"{name} needs one value, or one for each of {self.num_envs} rows.")
         return np.broadcast_to(array, self.num_envs)
+
+
+@kernel
+def _running_first(over: NDArray, order: NDArray) -> int:
+    """Fill `order` with the rows that are running, and then the others. Returns how many run."""
+    running, waiting = 0, len(over)
+    for row in range(len(over)):
+        order[running] = order[waiting - 1] = row
+        running, waiting = running + 1 - over[row], waiting - over[row]
+    return running
+
+
+@kernel
+def _final_scores(ended: NDArray, scores: NDArray, final: NDArray) -> bool:
+    """Fill `final`, with 0 for the rows that go on. Returns whether any has ended."""
+    count = 0
+    for row in range(len(ended)):
+        final[row] = scores[row] if ended[row] else 0.0
+        count += ended[row]
+    return count > 0
 
 
 def _parse_mode(mode: AutoresetMode | str) -> AutoresetMode:

@@ -8,8 +8,9 @@ import regex
 import sacrebleu
 
 from seqgym.errors import UsageError, unknown
+from seqgym.metrics import score_kernels
 from seqgym.metrics.base import Detokenizer, PrefixScorer, References
-from seqgym.metrics.compiled_bleu import TOKENIZERS, CompiledBleu
+from seqgym.metrics.compiled import TOKENIZERS, CompiledScorer, Counting, Cutting
 from seqgym.metrics.sacre import SacreMetric
 from seqgym.settings import Bounds, NonNegative
 
@@ -30,7 +31,7 @@ class Bleu(SacreMetric):
     lowercase: bool = False
     smooth_method: Literal["exp", "floor", "add-k", "none"] = "exp"
     smooth_value: NonNegative | None = None
-    max_ngram_order: Annotated[int, Bounds(1, 30)] = 4
+    max_ngram_order: Annotated[int, Bounds(1, score_kernels.MOST_ORDERS)] = 4
     effective_order: bool = True
 
     def __post_init__(self) -> None:
@@ -54,9 +55,18 @@ class Bleu(SacreMetric):
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
         self.warn_if_unsegmented(references)
         if self.tokenize in TOKENIZERS and tokenizer.surfaces:
-            return CompiledBleu(self, references, tokenizer)
+            cutting = Cutting(self.tokenize, self.lowercase)
+            return CompiledScorer(self, references, tokenizer, cutting, self._counting())
         self.score("", [""])  # A tokenizer that cannot load fails now, not at the first reward.
         return super().prefix_scorer(references, tokenizer)
+
+    def _counting(self) -> Counting:
+        value, order = self.smooth_value, self.max_ngram_order
+        if value is None:
+            value = sacrebleu.BLEU.SMOOTH_DEFAULTS[self.smooth_method] or 0
+        smoothing = score_kernels.SMOOTHING.index(self.smooth_method)
+        options = (order, smoothing, float(value), self.effective_order)
+        return Counting(score_kernels.bleu, options, 1 + order, 0, 2 * order)
 
     def warn_if_unsegmented(self, references: References) -> None:
         sample = " ".join(texts[0] for texts in references[:: max(1, len(references) // 200)])

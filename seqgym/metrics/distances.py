@@ -10,7 +10,9 @@ from typing import Literal
 from rapidfuzz.distance import Hamming as HammingDistance
 from rapidfuzz.distance import Levenshtein
 
-from seqgym.metrics.base import CorpusScore, Metric, References
+from seqgym.metrics import score_kernels
+from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
+from seqgym.metrics.compiled import CompiledScorer, Counting, Cutting
 from seqgym.storage import digest
 
 
@@ -41,15 +43,13 @@ class _Accuracy(Metric):
 
 
 @dataclass(frozen=True)
-class Edit(_Accuracy):
-    """1 - Levenshtein distance / the longer length, over words or characters."""
-
-    name = "edit"
+class Distance(_Accuracy):
+    """1 - a distance / the longer length, over words or characters."""
 
     unit: Literal["word", "char"] = "word"
 
-    def _distance(self, first: Sequence[str], second: Sequence[str]) -> float:
-        return Levenshtein.distance(first, second)
+    @abstractmethod
+    def _distance(self, first: Sequence[str], second: Sequence[str]) -> float: ...
 
     def _count(self, hypothesis: str, reference: str) -> tuple[float, int]:
         first, second = (t.split() if self.unit == "word" else t for t in (hypothesis, reference))
@@ -57,7 +57,24 @@ class Edit(_Accuracy):
 
 
 @dataclass(frozen=True)
-class Hamming(Edit):
+class Edit(Distance):
+    """1 - Levenshtein distance / the longer length, over words or characters."""
+
+    name = "edit"
+
+    def _distance(self, first: Sequence[str], second: Sequence[str]) -> float:
+        return Levenshtein.distance(first, second)
+
+    def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
+        if not tokenizer.surfaces:
+            return super().prefix_scorer(references, tokenizer)
+        cutting = Cutting("none") if self.unit == "word" else Cutting("char", with_spaces=True)
+        counting = Counting(score_kernels.edit, (), 1, 1, 2)
+        return CompiledScorer(self, references, tokenizer, cutting, counting)
+
+
+@dataclass(frozen=True)
+class Hamming(Distance):
     """1 - positions that differ / the longer length, over words or characters."""
 
     name = "hamming"

@@ -11,7 +11,7 @@ from seqgym.errors import UsageError
 from seqgym.metrics.base import CorpusScore, Metric, References
 from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.costs import Costs
-from seqgym.metrics.distances import CostedHamming, Edit, Exact, Hamming
+from seqgym.metrics.distances import CostedHamming, Distance, Edit, Exact, Hamming
 from seqgym.metrics.from_nltk import Meteor, Nist
 from seqgym.metrics.sacre import Chrf, Ter
 from seqgym.metrics.sums import WeightedSum
@@ -109,6 +109,6 @@ def _terms(spec: str, unit: str) -> list[tuple[float, Metric]]:
         if times and name not in METRICS and parse_spec(weight)[0] in METRICS:
             raise UsageError(f"Put the weight first in {term.strip()!r}, as in 0.7*bleu+0.3*chrf.")
         kind = choose("metric", name, METRICS)
-        metric = build(kind, ({"unit": unit} if issubclass(kind, Edit) else {}) | options, name)
+        metric = build(kind, ({"unit": unit} if issubclass(kind, Distance) else {}) | options, name)
         terms.append((checked(f"The weight of {name}", weight if times else 1, float), metric))
     return terms

@@ -9,7 +9,9 @@ from typing import Any
 
 import sacrebleu
 
-from seqgym.metrics.base import CorpusScore, Metric, References
+from seqgym.metrics import score_kernels
+from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
+from seqgym.metrics.compiled import CompiledScorer, Counting, Cutting
 from seqgym.settings import Count, Natural
 
 
@@ -48,7 +50,7 @@ class SacreMetric(Metric):
 
 @dataclass(frozen=True)
 class Chrf(SacreMetric):
-    """Character n-gram F-score (Popović 2015), by sacrebleu."""
+    """Character n-gram F-score (Popović 2015), equal to sacrebleu's and compiled."""
 
     name = "chrf"
 
@@ -60,6 +62,14 @@ class Chrf(SacreMetric):
 
     def _new_scorer(self, *, corpus: bool) -> Any:
         return sacrebleu.CHRF(**asdict(self))
+
+    def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
+        order = self.char_order
+        if self.word_order or order > score_kernels.MOST_ORDERS or not tokenizer.surfaces:
+            return super().prefix_scorer(references, tokenizer)
+        cutting = Cutting("char", self.lowercase, self.whitespace)
+        counting = Counting(score_kernels.chrf, (order, float(self.beta**2)), 1, order, 2 * order)
+        return CompiledScorer(self, references, tokenizer, cutting, counting)
 
 
 @dataclass(frozen=True)

@@ -5,10 +5,13 @@ import itertools
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from rapidfuzz.distance import Hamming, Levenshtein
 
 from seqgym import UsageError, sb3
-from tests.support import text_env
+from seqgym.agents.oracle import DeviceOracle
+from seqgym.envs.oracles import Oracle
+from tests.support import CPU, text_env
 
 WORDS = ["a", "b", "⁇"]
 DISTANCES = {"edit": Levenshtein.distance, "hamming": Hamming.distance}
@@ -67,3 +70,15 @@ def test_mistakes():
         gym.make("seqgym/Tiny-v0").unwrapped.oracle("haming")
     with pytest.raises(UsageError, match="exactly one tag"):
         gym.make("seqgym/Tiny-v0", tokenizer="tag").unwrapped.oracle("edit")
+
+
+@pytest.mark.parametrize("distance", DISTANCES)
+def test_the_oracle_in_tensors_follows_as_this_one_does(distance):
+    random = np.random.default_rng(0)
+    oracle = Oracle([random.integers(3, 6, random.integers(7)) for _ in range(200)], 2, distance)
+    follower = DeviceOracle(oracle, CPU)
+    for _ in range(12):
+        rows, tokens = random.permutation(200)[:150], random.integers(2, 6, 150)
+        oracle.advance(rows, tokens)
+        follower.advance(torch.from_numpy(rows), torch.from_numpy(tokens))
+        assert follower.best(torch.from_numpy(rows)).tolist() == oracle.best(rows)[0].tolist()

@@ -1,3 +1,6 @@
+import copy
+import pickle
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -97,3 +100,16 @@ def test_other_mistakes():
         tiny(autoreset_mode="same")
     with pytest.raises(UsageError, match="one for each of 2 rows"):
         tiny().reset(options={"index": [0, 1, 2]})
+
+
+@pytest.mark.parametrize("metric", ["bleu", "chrf", "edit"])
+@pytest.mark.parametrize("copied", [copy.deepcopy, lambda envs: pickle.loads(pickle.dumps(envs))])
+def test_a_copy_goes_on_by_itself_and_pays_the_same(metric, copied):
+    envs = gym.make_vec("seqgym/Tiny-v0", num_envs=8, reward="delta", metric=metric)
+    script = np.random.default_rng(0).choice([2, 4, 5], (20, 8))
+    envs.reset(seed=0)
+    envs.step(script[0])
+    twin = copied(envs)
+    first, second = ([each.step(actions)[1] for actions in script] for each in (envs, twin))
+    assert np.any(first)
+    np.testing.assert_array_equal(first, second)

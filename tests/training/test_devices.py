@@ -1,87 +1,170 @@
+"""What a CPU can show of the GPU's path. `test_cuda` has the rest."""
+
+from dataclasses import replace
+
 import numpy as np
 import pytest
 import torch
 
 import seqgym
+from seqgym import UsageError
+from seqgym.agents.registry import AGENTS
 from seqgym.decoding.beam import beam_search
+from seqgym.decoding.policy import Policy
+from seqgym.models.precision import bfloat16
+from seqgym.models.registry import Architecture
+from seqgym.ranks import Ranks
 from seqgym.training.agreement import check_agreement
-from seqgym.training.learner import Learner
+from seqgym.training.devices import Machine, choose_device
+from seqgym.training.options import TrainOptions
+from seqgym.training.plan import make_plan
 from seqgym.training.probe import Probe
-from seqgym.training.schedule import Schedule
-from tests.support import QUICK, agent_of, policy_for, world_of
+from tests.every_agent import CASES, learn, make_agent
+from tests.pretend_gpu import pretend_gpu
+from tests.support import CPU, QUICK, agent_of, train_until_interrupted, world_of
+from tests.tiny_models import FAMILIES
+from tests.training.folders import assert_same_run, weights
 
-SPECS = [
-    "mle:label_smoothing=0.1",
-    "constant-reward:samples=2",
-    "reinforce:baseline=leave-one-out,replay=2,entropy=0.1,kl=0.1,mle_weight=0.1",
-    "reinforce:baseline=running-mean,credit=to-go,gamma=0.9",
-    "reinforce:baseline=none,credit=monte-carlo",
-    "mixer:baseline=greedy",
-    "a2c:replay=2",
-    "actor-critic:replay=2",
-    "ppo",
-    "grpo",
-    "mrt:add_reference=true,mle_weight=0.1",
-    "mrt:candidates=beam",
-    "sequence-nll",
-    "perceptron",
-    "hinge",
-    *(f"cost-hinge:cost={cost}" for cost in ("hamming", "edit", "metric")),
-    "bso",
-    "word-dropout",
-    "scheduled-sampling",
-    "dagger",
-    "raml:samples=2,reweight=true",
-    "switchout",
-    "self-training:noise=0.1",
-    "co-training:pretrain=0.3,peer=conv,peer_width=8",
-]
-TAGGERS = [
-    *((spec, "crf") for spec in ("crf", "cost-hinge", "soft-beam")),
-    *((spec, "lstm") for spec in ("reinforce", "soft-beam", "bso")),
-    ("soft-beam", "conv"),
-    ("actor-critic", "transformer"),
-]
-CASES = [*((spec, None) for spec in SPECS), *TAGGERS]
-TAGS = {"tokenizer": "tag", "metric": "hamming"}
+NEVER = 1000
+
+
+def pretrained_agent(spec, max_length):
+    world = world_of("Copy-v0", tokenizer=spec, max_length=max_length, length=2)
+    source, target = world.rules.task.source_tokenizer, world.rules.task.target_tokenizer
+    model = Architecture.from_table({"name": spec}).make(source, target)
+    return agent_of("reinforce:samples=2", world, Policy(model, target, max_length))
+
+
+def waits_of(agent):
+    with pretend_gpu(NEVER) as waits:
+        learn(agent, [3])
+    return waits
+
+
+def test_the_cases_hold_every_agent():
+    assert {spec.partition(":")[0] for spec, _ in CASES} == set(AGENTS)
 
 
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
-def test_no_tensor_is_made_on_the_default_device(spec, tagger):
-    """With `meta` as the default, most tensors made without a device fail when they are used."""
-    world = world_of("Tiny-v0", **TAGS | {"costs": {"a": {"b": 0.5}}} if tagger else {})
-    agent = agent_of(spec, world, policy_for(world, name=tagger or "transformer"))
-    learner = Learner(agent, Schedule(updates=3, accumulate=2))
-    learner.learn(world.batch(np.arange(14)), 1)  # Adam counts its steps on the default device.
-    with torch.device("meta"):
-        batch = world.batch(np.arange(14))
+def test_no_tensor_is_made_on_the_wrong_device(spec, tagger):
+    agent = make_agent(spec, tagger)
+    with pretend_gpu(2):
         check_agreement(agent)
-        learner.learn(batch, 1)
-        learner.learn(batch, 2)
-        assert np.isfinite(Probe(agent.policy, world)()["kl"])
-        outputs = beam_search(agent.policy, batch.sources, 3)
-    assert all(tensor.device.type == "cpu" for tensor in outputs)
-    assert all(p.grad.isfinite().all() for p in agent.policy.model.parameters())
+        _, gradients = learn(agent, accumulate=2)
+    assert all(each.isfinite().all() for each in gradients[-1] if each is not None)
 
 
-@pytest.mark.gpu
+def test_nor_is_one_by_the_probe_or_a_beam():
+    agent = make_agent("reinforce")
+    with pretend_gpu():
+        assert np.isfinite(Probe(agent.policy, agent.world)()["kl"])
+        assert beam_search(agent.policy, agent.world.batch(np.arange(4)).sources, 3).lengths.all()
+
+
+@pytest.mark.parametrize(
+    "fault",
+    [
+        lambda x: x + torch.ones(3),
+        lambda x: x * torch.from_numpy(np.ones(3)),
+        lambda x: x.gather(0, torch.arange(3)),
+        lambda x: torch.ones(3)[x.long()],
+        lambda x: x.numpy(),
+    ],
+)
+def test_the_pretence_catches_what_a_gpu_would_refuse(fault):
+    with pretend_gpu(), pytest.raises(AssertionError, match="device"):
+        fault(torch.ones(3, device=CPU))
+
+
+@pytest.mark.parametrize(("spec", "tagger"), [case for case in CASES if "monte" not in case[0]])
+def test_the_host_waits_no_more_often_for_longer_outputs(spec, tagger):
+    """`monte-carlo` is left out: its extra rollouts are more batches, one for each 1,024."""
+    short, long = (waits_of(make_agent(spec, tagger, length)) for length in (2, 8))
+    assert long == short
+
+
+@pytest.mark.parametrize("family", FAMILIES)
+def test_nor_does_it_for_a_pretrained_model(pretrained, family):
+    """Scoring runs once for each group of like lengths, so only sampling is compared."""
+    counts = []
+    for max_length in (12, 24):
+        agent = pretrained_agent(pretrained(family), max_length)
+        with pretend_gpu(NEVER) as waits:
+            agent.collect(agent.world.batch(np.arange(4)))
+        counts.append(waits)
+    assert counts[0] == counts[1]
+
+
+def test_rewards_take_one_transfer_each_way_and_a_look_is_taken_every_few_steps():
+    agent = make_agent("reinforce:samples=64", length=16)
+    batch, counts = agent.world.batch(np.arange(4)), []
+    agent.collect(batch)  # Which sends the bans to the device.
+    for steps in (8, NEVER):
+        with pretend_gpu(steps) as waits:
+            agent.collect(batch)
+        counts.append(waits)
+    assert counts[0] - counts[1] == {"nonzero": 2}
+    assert (counts[0]["to the host"], counts[0]["to the device"]) == (1, 1)
+
+
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
-def test_a_run_on_cuda_learns_and_decodes_alike_on_the_cpu(tmp_path, spec, tagger):
-    options = {"agent": spec, "device": "auto", "warm_start_updates": 200}
-    options |= TAGS | {"model": tagger} if tagger else {}
-    run = seqgym.train(**QUICK | options, out=tmp_path)
-    assert run.config["machine"]["device"] == "cuda"
-    assert run.result["warm_start"]["valid"]["bleu"] > 20
-    sources = ["a b c", "d a", "b b a c"]
-    for beam in (1, 3):
-        assert run.decode(sources, beam) == seqgym.load(tmp_path, device="cpu").decode(
-            sources, beam
-        )
+def test_every_agent_learns_in_bfloat16_with_a_float32_loss(spec, tagger):
+    with bfloat16():
+        logs, gradients = learn(make_agent(spec, tagger), [3])
+    assert logs[0][-1]["loss"].dtype == torch.float32
+    assert 0 < logs[0][-1]["gradient_norm"] < torch.inf
+    assert {each.dtype for each in gradients[0] if each is not None} == {torch.float32}
 
 
-@pytest.mark.gpu
-def test_the_exact_bias_on_cuda(tmp_path):
-    agents = ["reinforce:baseline=none,credit=monte-carlo", "reinforce:baseline=batch-mean", "grpo"]
-    report = seqgym.variance("Tiny-v0", agents=agents, estimates=5, device="cuda", out=tmp_path)
-    assert [row["bias"] for row in report.rows[:2]] == pytest.approx([0, 1 / 64], abs=1e-3)
-    assert report.rows[2]["is_exact"]
+@pytest.mark.parametrize("model", ["transformer", "lstm", "conv", "crf", *FAMILIES])
+def test_bfloat16_rounds_log_probabilities_a_little_and_leaves_them_float32(pretrained, model):
+    if model in FAMILIES:
+        agent = pretrained_agent(pretrained(model), 12)
+    else:
+        agent = make_agent("reinforce", model)
+    with bfloat16():
+        rollout = agent.collect(agent.world.batch(np.arange(6)))
+        low = agent.score(rollout)
+    assert low.hidden.dtype == low.log_probs.dtype == rollout.log_probs.dtype == torch.float32
+    exact = agent.score(rollout).log_probs
+    if model != "crf":  # All its layers are recurrent.
+        assert (low.log_probs - exact).abs().max() > 1e-4
+    for rounded in (low.log_probs, rollout.log_probs):
+        torch.testing.assert_close(rounded, exact, atol=0.15, rtol=0)
+
+
+@pytest.mark.parametrize("agent", [QUICK["agent"], "sb3-a2c:n_envs=4,evaluations=2"])
+def test_a_run_in_bfloat16_is_validated_as_it_is_later_decoded(tmp_path, agent):
+    options = QUICK | {"agent": agent}
+    run = seqgym.train(**options, precision="bf16", out=tmp_path / "low")
+    assert run.config["machine"]["precision"] == "bf16"
+    assert run.evaluate("valid") == run.result["final"]["valid"]
+    exact = seqgym.train(**options, out=tmp_path / "exact")
+    low, high = (weights(each.folder)[0]["embedding.weight"] for each in (run, exact))
+    assert not torch.equal(low, high)
+
+
+def test_a_resumed_run_keeps_its_precision(tmp_path):
+    seqgym.train(**QUICK, precision="bf16", out=tmp_path / "whole")
+    train_until_interrupted(4, **QUICK, precision="bf16", out=tmp_path / "broken")
+    seqgym.train(out=tmp_path / "broken", resume=True, device="cpu", quiet=True)
+    assert_same_run(tmp_path / "whole", tmp_path / "broken")
+
+
+def test_graphs_are_refused_where_there_can_be_none(tmp_path):
+    with pytest.raises(UsageError, match="--cuda-graph needs a CUDA device"):
+        seqgym.train(**QUICK, cuda_graph=True, out=tmp_path)
+    for keys, message in [({"model": "lstm"}, "lstm has no"), ({"agent": "sb3-ppo"}, "sb3-ppo")]:
+        plan = make_plan(TrainOptions(**QUICK | keys))
+        with pytest.raises(UsageError, match=message):
+            replace(plan, machine=Machine(CPU, cuda_graph=True))
+
+
+def test_each_process_takes_the_gpu_of_its_number(monkeypatch):
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    assert choose_device("auto", Ranks(own=3, count=4, local=1)) == torch.device("cuda:1")
+    with pytest.raises(UsageError, match="one process for each GPU"):
+        choose_device("cuda", Ranks(own=2, count=4, local=2))
+    with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES"):
+        choose_device("cuda:0", Ranks(own=1, count=2, local=1))

@@ -1,16 +1,11 @@
-"""Sentence BLEU, updated character by character. `compiled_bleu` prepares the arrays.
+"""From growing prefixes of tokens to the ids of their new words. `compiled` prepares the arrays.
 
-Three steps, none of which looks back at the prefix:
+No step looks back at the prefix. `_assemble` joins loose bytes into characters, `_segment` cuts
+those into the words that sacrebleu's tokenizers would give, and a trie of all reference words gives
+each word an exact id. Where a metric counts characters, each of them is cut off as a word.
 
-1. `_segment` cuts characters into the words that sacrebleu's tokenizers would give.
-2. A trie of all reference words gives each word an exact id.
-3. `_end_word` claims the reference positions that the new n-grams match, which clips the counts.
-
-The last word may still grow (`3.` is two words and `3.5` one), so a score is taken by finishing a
-copy of the row. So may the last character, where tokens hold loose bytes: `_assemble` joins those.
+The last words may still change (`3.` is two words and `3.5` one), so they are handed on apart.
 """
-
-import math
 
 from numpy.typing import NDArray
 
@@ -28,16 +23,15 @@ _BREAK = -1  # Between words, in the output of `_segment`.
 # From one symbol: a held stop between breaks, a space, itself between breaks; then the last break.
 OUT_SIZE = 8
 
-EXP, FLOOR, ADD_K, NO_SMOOTHING = range(4)
-
-# The columns of a row's state. After the HEADER come `order` match counts, the last `order` words,
-# and for each reference word a bit mask of the orders whose n-gram ending there is claimed.
+# The columns of a row's state.
 # GAVE_UP is 1, or the code point of an assembled character whose symbol is not in the table yet.
 # _OPEN is the bits of an unfinished character, and then two bits for how many bytes it lacks.
-CONSUMED, _PREVIOUS, _HELD, _SPACED, _NODE, _WORDS, _RECENT, _OPEN, GAVE_UP, HEADER = range(10)
+_CONSUMED, _PREVIOUS, _HELD, _SPACED, _NODE, _RECENT, _OPEN, GAVE_UP, STATE_SIZE = range(9)
 # Values of _PREVIOUS: the character before, as the rules for stops and dashes see it.
 _NOTHING, _A_DIGIT, _A_CUT_STOP, _OTHER = range(4)
-_ROOT, _NO_WORD = 0, -1
+_ROOT, _NO_WORD, _LETTERS = 0, -1, -2
+# How a text is read: as it is cut, with 13a's rewrites and padding, or with spaces as words.
+PLAINLY, AS_13A, WITH_SPACES = range(3)
 
 REWRITES = {
     "<skipped>": "",
@@ -163,49 +157,17 @@ def _child(trie: NDArray, node: int, symbol: int) -> int:
 def index_tokens(symbols: NDArray, starts: NDArray, trie: NDArray, word_starts: NDArray) -> None:
     """For each token that is a space and then only letters, fill in where it leads in the trie.
 
-    Most tokens are, and they then cost one look-up. The others are left at 0.
+    Most tokens are, and they then cost one look-up. One of letters alone gets `_LETTERS`, and any
+    other 0.
     """
     for token in range(len(word_starts)):
         begin, end, node = starts[token], starts[token + 1], _ROOT
-        is_plain = begin < end and symbols[begin] == ord(" ") << KIND_BITS | SPACE
-        for place in range(begin + 1, end):
+        is_plain = begin < end
+        is_spaced = is_plain and symbols[begin] == ord(" ") << KIND_BITS | SPACE
+        for place in range(begin + is_spaced, end):
             is_plain &= symbols[place] & _KIND_MASK == LETTER
             node = _child(trie, node, symbols[place])
-        word_starts[token] = node if is_plain else _ROOT
-
-
-@helper
-def _end_word(state: NDArray, references: tuple, order: int) -> None:
-    """Count the word at `state[_NODE]`, if one is open.
-
-    An n-gram is correct while some reference has an unclaimed copy of it. Claiming one copy in
-    every reference makes that the usual clipping by the largest count.
-    """
-    words, starts, first, last = references
-    word, history = state[_NODE], state[HEADER + order :]
-    if word == _ROOT:
-        return
-    state[_NODE], older = _ROOT, word
-    for n in range(order):
-        history[n], older = older, history[n]
-    state[_WORDS] += 1
-    if word == _NO_WORD:
-        return
-    correct = 0
-    for reference in range(first, last):
-        text, claimed = words[starts[reference] : starts[reference + 1]], 0
-        claims = history[order + starts[reference] - starts[first] :]
-        for place in range(len(text)):
-            if text[place] == word:
-                longest, n = min(order, place + 1), 1
-                while n < longest and text[place - n] == history[n]:
-                    n += 1
-                new = ((1 << n) - 1) & ~claimed & ~claims[place]
-                claims[place] |= new
-                claimed |= new
-        correct |= claimed
-    for n in range(order):
-        state[HEADER + n] += correct >> n & 1
+        word_starts[token] = (node if is_spaced else _LETTERS) if is_plain else _ROOT
 
 
 @helper
@@ -220,49 +182,21 @@ def _completes_rewrite(state: NDArray, symbol: int) -> bool:
 
 
 @helper
-def _closest_length(starts: NDArray, first: int, last: int, length: int) -> int:
-    best = starts[first + 1] - starts[first]
-    for reference in range(first + 1, last):
-        other = starts[reference + 1] - starts[reference]
-        if (abs(other - length), other) < (abs(best - length), best):
-            best = other
-    return best
+def _end_word(state: NDArray, stream: NDArray, end: int) -> int:
+    """Write the open word, if there is one, at the `end` of `stream`. Returns its new end."""
+    stream[end], state[_NODE] = state[_NODE], _ROOT
+    return end + (stream[end] != _ROOT)
 
 
 @helper
-def _bleu(state: NDArray, reference_length: int, options: tuple) -> float:
-    _, order, smoothing, smooth_value, effective_order = options
-    if state[HEADER] == 0:
-        return 0.0
-    length, product, orders, halves = state[_WORDS], 1.0, 0, 1.0
-    for n in range(order):
-        correct, total = float(state[HEADER + n]), float(max(0, length - n))
-        if smoothing == ADD_K and n > 0:
-            correct, total = correct + smooth_value, total + smooth_value
-        if total == 0:
-            break
-        if correct == 0 and smoothing == EXP:
-            halves /= 2
-            correct = halves
-        elif correct == 0 and smoothing == FLOOR:
-            correct = smooth_value
-        product *= correct / total
-        orders += 1
-    if product == 0 or (orders < order and not effective_order):
-        return 0.0
-    return math.exp(min(0.0, 1 - reference_length / length) + math.log(product) / orders)
-
-
-@helper
-def _count(
-    state: NDArray, out: NDArray, size: int, trie: NDArray, references: tuple, order: int
-) -> None:
+def _name(state: NDArray, out: NDArray, size: int, trie: NDArray, stream: NDArray, end: int) -> int:
     """Take in the output of `_segment`."""
     for i in range(size):
         if out[i] == _BREAK:
-            _end_word(state, references, order)
+            end = _end_word(state, stream, end)
         else:
             state[_NODE] = _child(trie, state[_NODE], out[i])
+    return end
 
 
 @helper
@@ -296,73 +230,89 @@ def _assemble(state: NDArray, symbol: int, characters: NDArray) -> tuple[int, in
 
 
 @helper
-def _is_plain(state: NDArray, token: int, word_starts: NDArray) -> bool:
-    """Whether the token only ends the open word and begins another."""
-    return word_starts[token] != _ROOT and not state[_HELD] | state[_OPEN]
-
-
-@helper
-def _read_token(
-    state: NDArray, token: int, out: NDArray, tables: tuple, references: tuple, options: tuple
-) -> None:
-    symbols, token_starts, word_starts, trie, _, _, _, characters = tables
-    is_13a, order = options[0], options[1]
-    if _is_plain(state, token, word_starts):
-        _end_word(state, references, order)
-        state[_NODE], state[_PREVIOUS] = word_starts[token], _OTHER
-        state[_SPACED], state[_RECENT] = 0, 0
-        return
-    for part in symbols[token_starts[token] : token_starts[token + 1]]:
-        for symbol in _assemble(state, part, characters):
-            if symbol == _NO_SYMBOL:
-                continue
-            if symbol & _KIND_MASK == INEXACT or (is_13a and _completes_rewrite(state, symbol)):
-                state[GAVE_UP] = max(state[GAVE_UP], 1)
-            _count(state, out, _segment(state, symbol, out, 0), trie, references, order)
+def _read_symbol(
+    state: NDArray, symbol: int, out: NDArray, trie: NDArray, mode: int, stream: NDArray, end: int
+) -> int:
+    kind = symbol & _KIND_MASK
+    is_inexact = kind == INEXACT or (mode == AS_13A and _completes_rewrite(state, symbol))
+    if mode == WITH_SPACES and state[_SPACED]:
+        is_inexact |= kind == SPACE  # Decoding may shorten a run of them.
+        state[_NODE] = _child(trie, _ROOT, ord(" ") << KIND_BITS | ALONE)
+    if is_inexact:
+        state[GAVE_UP] = max(state[GAVE_UP], 1)
+    return _name(state, out, _segment(state, symbol, out, 0), trie, stream, end)
 
 
 @kernel
-def score_rows(
+def restart_rows(states: NDArray, rows: NDArray) -> None:
+    for row in rows:
+        states[row, _CONSUMED] = 0
+
+
+@kernel
+def read_rows(
+    symbols: NDArray,
+    token_starts: NDArray,
+    word_starts: NDArray,
+    trie: NDArray,
+    characters: NDArray,
+    mode: int,
+    longest: int,
     states: NDArray,
+    out: NDArray,
+    spans: NDArray,
+    stream: NDArray,
     rows: NDArray,
-    examples: NDArray,
     prefixes: NDArray,
     lengths: NDArray,
-    tables: tuple,
-    options: tuple,
-    out: NDArray,
-    scores: NDArray,
-) -> bool:
-    """Feed each row the tokens that it has not seen, and fill `scores`.
+) -> int:
+    """Feed each row the tokens that it has not seen, and write their words to `stream` in turn.
 
-    `states` is `[rows, 2, columns]`: each row as it stands, and its finished copy. A score that
-    cannot be exact is NaN, and the result says whether there is one.
+    A row of `spans` says where a row's certain words end, where its last words end, and whether it
+    has just begun. The last row of `states` is a spare. Returns how many rows are given up; or,
+    with nothing done, minus the size that `stream` needs for tokens of `longest` symbols.
     """
-    _, _, word_starts, trie, words, starts, first_references, characters = tables
-    is_13a, order = options[0], options[1]
-    any_given_up = False
+    needed = OUT_SIZE * len(rows)
+    for row in rows:
+        needed += 2 * longest * (lengths[row] - states[row, _CONSUMED])
+    if needed > len(stream):
+        return -needed
+    end, given_up, spare = 0, 0, states[-1]
     for place, row in enumerate(rows):
-        state, finished = states[row, 0], states[row, 1]
-        first, last = first_references[examples[row]], first_references[examples[row] + 1]
-        references = (words, starts, first, last)
-        width = HEADER + 2 * order + starts[last] - starts[first]
-        if state[CONSUMED] == 0:
-            state[:width] = 0
-            state[_PREVIOUS] = _OTHER if is_13a else _NOTHING
-
-        # Ending the open word is all that finishing did, so a new word can go on from there.
-        seen = state[CONSUMED]
-        goes_on = 0 < seen < lengths[row] and _is_plain(state, prefixes[row, seen], word_starts)
-        current, spare = (finished, state) if goes_on else (state, finished)
+        state, seen = states[row], states[row, _CONSUMED]
+        if seen == 0:
+            for column in range(STATE_SIZE):
+                state[column] = 0
+            state[_PREVIOUS] = _OTHER if mode == AS_13A else _NOTHING
         for step in range(seen, lengths[row]):
-            _read_token(current, prefixes[row, step], out, tables, references, options)
-        current[CONSUMED] = lengths[row]
-        for column in range(width):
-            spare[column] = current[column]
+            token = prefixes[row, step]
+            start = word_starts[token] if not state[_HELD] | state[_OPEN] else _ROOT
+            # No rewrite begins with a letter, so after none but letters these need no remembering.
+            if start == _LETTERS and not state[_SPACED] | state[_RECENT]:
+                node, at = state[_NODE], token_starts[token]
+                while at < token_starts[token + 1] and node != _NO_WORD:
+                    node, at = _child(trie, node, symbols[at]), at + 1
+                state[_NODE], state[_PREVIOUS] = node, _OTHER
+            elif start != _ROOT and start != _LETTERS:
+                end = _end_word(state, stream, end)
+                state[_NODE], state[_PREVIOUS] = start, _OTHER
+                state[_SPACED], state[_RECENT] = 0, 0
+            else:
+                for part in symbols[token_starts[token] : token_starts[token + 1]]:
+                    for symbol in _assemble(state, part, characters):
+                        if symbol != _NO_SYMBOL:
+                            end = _read_symbol(state, symbol, out, trie, mode, stream, end)
+        state[_CONSUMED], spans[place, 0] = lengths[row], end
 
-        size = _segment(finished, characters[REPLACEMENT], out, 0) if finished[_OPEN] else 0
-        _count(finished, out, _finish(finished, out, size, is_13a), trie, references, order)
-        closest = _closest_length(starts, first, last, finished[_WORDS])
-        scores[place] = math.nan if state[GAVE_UP] else _bleu(finished, closest, options)
-        any_given_up |= state[GAVE_UP] != 0
-    return any_given_up
+        if state[_HELD] | state[_OPEN]:
+            for column in range(STATE_SIZE):
+                spare[column] = state[column]
+            if spare[_OPEN]:
+                end = _read_symbol(spare, characters[REPLACEMENT], out, trie, mode, stream, end)
+            end = _name(spare, out, _finish(spare, out, 0, mode == AS_13A), trie, stream, end)
+        else:
+            stream[end] = state[_NODE]
+            end += state[_NODE] != _ROOT
+        spans[place, 1], spans[place, 2] = end, seen == 0
+        given_up += state[GAVE_UP] != 0
+    return given_up

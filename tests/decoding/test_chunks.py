@@ -1,0 +1,39 @@
+import weakref
+
+import pytest
+import torch
+
+from seqgym.decoding import chunks
+from seqgym.decoding.policy import Policy
+from tests.every_agent import CASES, learn, make_agent
+
+TOKENS, VOCABULARY = 7, 10
+
+
+@pytest.mark.parametrize("spec", [spec for spec, tagger in CASES if not tagger])
+def test_chunks_change_no_gradient_and_no_scoring_holds_more(monkeypatch, spec):
+    whole, logits, sizes = learn(make_agent(spec), [3]), Policy.logits, []
+
+    def noted(policy, hidden):
+        sizes.extend([len(hidden)] * torch.is_grad_enabled())
+        return logits(policy, hidden)
+
+    monkeypatch.setattr(chunks, "MOST_SCORES", TOKENS * VOCABULARY)
+    monkeypatch.setattr(Policy, "logits", noted)
+    torch.testing.assert_close(learn(make_agent(spec), [3]), whole, atol=1e-5, rtol=1e-4)
+    assert max(sizes) <= TOKENS
+
+
+def test_only_the_last_chunk_is_kept_for_the_gradient(monkeypatch):
+    monkeypatch.setattr(chunks, "MOST_SCORES", 2 * VOCABULARY)
+    weight, hidden, made = torch.randn(3, VOCABULARY, requires_grad=True), torch.randn(7, 3), []
+
+    def normalizers(rows):
+        scores = rows @ weight
+        made.append(weakref.ref(scores.untyped_storage()))
+        return scores.logsumexp(dim=1)
+
+    total = chunks.in_chunks(normalizers, VOCABULARY, hidden).sum()
+    assert [scores() is not None for scores in made] == [False, False, False, True]
+    expected = torch.autograd.grad((hidden @ weight).logsumexp(dim=1).sum(), weight)
+    torch.testing.assert_close(torch.autograd.grad(total, weight), expected)

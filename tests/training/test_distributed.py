@@ -1,0 +1,197 @@
+"""Two real processes, over gloo on the loopback address."""
+
+import os
+import shutil
+import socket
+import subprocess
+import sys
+from dataclasses import replace
+
+import pytest
+import torch
+
+import seqgym
+from seqgym import UsageError
+from seqgym.ranks import Ranks
+from seqgym.training.devices import Machine
+from seqgym.training.options import TrainOptions
+from seqgym.training.plan import make_plan
+from seqgym.training.tensors import read_tensors
+from tests.support import CPU, QUICK, ROOT
+from tests.training.folders import assert_same_run, records
+from tests.training.two_processes import SPECS
+
+TRAIN = [
+    *("train", "--env", "Copy-v0", "--env-options", QUICK["env_options"], "--device", "cpu"),
+    *("--model", QUICK["model"], "--eval-examples", "40", "--resume"),
+    *("--warm-start", "updates=120,batch_size=16,evaluations=3"),
+    *("--agent", "reinforce:updates=20,baseline=batch-mean,replay=8,batch_size=5,evaluations=4"),
+]
+KILLED_AT = """
+import os
+from seqgym.cli.main import main
+from seqgym.training.learner import Learner
+learn = Learner.learn
+def learn_or_die(self, batch, update):
+    if (self.agent.imitates, update, os.environ["RANK"]) == {}:
+        os.kill(os.getpid(), 9)
+    return learn(self, batch, update)
+Learner.learn = learn_or_die
+main()
+"""
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return str(probe.getsockname()[1])
+
+
+def environment(folder, **more):
+    loopback = "lo0" if sys.platform == "darwin" else "lo"
+    own = {"PYTHONPATH": ROOT, "GLOO_SOCKET_IFNAME": loopback, "SEQGYM_CACHE": folder / "cache"}
+    return os.environ | own | more
+
+
+def torchrun(folder, *arguments):
+    meeting = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "-m", *arguments]
+    done = subprocess.run(
+        command, cwd=folder, env=environment(folder), capture_output=True, text=True, timeout=300
+    )
+    assert done.returncode == 0, done.stderr
+    return done.stdout
+
+
+def on_two_machines(folder, *arguments, code=None, second=()):
+    """Each process has a working folder and a cache that the other does not see."""
+    meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
+    children = []
+    for rank, more in [("0", ()), ("1", second)]:
+        (folder / rank).mkdir(exist_ok=True)
+        child = subprocess.Popen(
+            [sys.executable, *(["-c", code] if code else ["-m", "seqgym"]), *arguments, *more],
+            cwd=folder / rank,
+            env=environment(folder / rank, RANK=rank, **meeting),
+            stdout=subprocess.PIPE,
+            stderr=subprocess.STDOUT,
+            text=True,
+        )
+        children.append(child)
+    try:
+        shown = [child.communicate(timeout=300)[0] for child in children]
+    finally:
+        for child in children:
+            child.kill()
+    assert "Traceback" not in "".join(shown)
+    return [child.returncode for child in children], shown
+
+
+@pytest.fixture(scope="module")
+def found(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("found")
+    torchrun(folder, "tests.training.two_processes", folder)
+    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+
+
+@pytest.fixture(scope="module")
+def unbroken(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("unbroken")
+    return folder / "run", torchrun(folder, "seqgym", *TRAIN, "--out", "run")
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("spec", SPECS)
+def test_the_gradient_and_the_log_are_one_processs_on_the_same_episodes(found, spec):
+    """Seven sources are shared out as four and three."""
+    (together, alone), (others, _) = (each[spec] for each in found)
+    assert any(log.get("gradient_norm") for log in alone[0][-1])
+    torch.testing.assert_close(together, alone, atol=2e-5, rtol=1e-4)
+    torch.testing.assert_close(together, others, atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_the_smaller_share_bounds_the_minibatches(found):
+    assert len(found[0]["minibatches"][1]) == 3
+    torch.testing.assert_close(*(each["minibatches"] for each in found), atol=0, rtol=0)
+
+
+@pytest.mark.slow
+def test_faults_of_one_process_are_told_by_both(found):
+    for each in found:
+        assert "more steps in one process than in another" in each["steps"]
+        faulty, message = each["fault"]
+        assert f"not finite at update 1, on example {faulty} of the train split" in message
+
+
+@pytest.mark.slow
+def test_decoding_is_shared_out_and_gives_the_same_texts(found):
+    for together, alone in (each["texts"] for each in found):
+        assert together == alone
+        assert len(set(alone)) > 1
+
+
+@pytest.mark.slow
+def test_torchrun_trains_one_run_with_one_writer(unbroken):
+    folder, shown = unbroken
+    run = seqgym.load(folder)
+    assert run.config["machine"]["processes"] == 2
+    assert run.result["warm_start"]["test"]["bleu"] > 10  # Untrained: 0.
+    assert shown.count("cpu x 2 processes") == shown.count("final - warm start") == 1
+    assert [line["update"] for line in records(folder, "agent")] == [0, 5, 10, 15, 20]
+    tensors, _ = read_tensors(folder / "checkpoint.safetensors")
+    assert not torch.equal(*(tensors[f"{each}.buffer._extra_state"] for each in ("agent", "rank1")))
+    again = torchrun(folder.parent, "seqgym", "train", "--resume", "--out", "run")
+    assert again.count("has finished already") == 1
+
+
+@pytest.mark.slow
+def test_machines_with_no_shared_folder_resume_exactly_whichever_one_died(tmp_path, unbroken):
+    for phase_update_rank in [(True, 90, "0"), (False, 13, "1")]:
+        code = KILLED_AT.format(phase_update_rank)
+        statuses, shown = on_two_machines(tmp_path, *TRAIN, "--out", "run", code=code)
+        assert sorted(statuses) == [-9, 1]
+        assert "Lost touch with another process" in shown[statuses.index(1)]
+    shutil.copytree(tmp_path / "0" / "run", tmp_path / "fewer")
+
+    statuses, shown = on_two_machines(tmp_path, *TRAIN, "--out", "run")
+    assert statuses == [0, 0]
+    assert "Resuming after update 10" in shown[0]
+    assert not shown[1]
+    assert not (tmp_path / "1" / "run").exists()
+    assert_same_run(tmp_path / "0" / "run", unbroken[0])
+
+    with pytest.warns(UserWarning, match="machine.processes was 2 and is now 1"):
+        fewer = seqgym.train(out=tmp_path / "fewer", resume=True, device="cpu", quiet=True)
+    assert fewer.result["last"]["update"] == 20
+
+
+@pytest.mark.slow
+def test_machines_with_other_settings_are_refused(tmp_path):
+    statuses, shown = on_two_machines(tmp_path, *TRAIN, "--out", "run", second=["--seed", "1"])
+    assert statuses == [2, 2]
+    assert all("Process 1 has other settings or data than process 0: seed." in s for s in shown)
+    assert not (tmp_path / "0" / "run").exists()
+
+
+@pytest.mark.parametrize(
+    ("keys", "message"),
+    [
+        ({"agent": "sb3-ppo"}, "sb3-ppo trains inside stable.baselines3, in one process"),
+        ({"agent": "reinforce:batch_size=2"}, "The agent has batches of 2 .* among 3 processes"),
+        ({"labelled": 5, "warm_start": "batch_size=4"}, "The warm start has batches of 2 from 5"),
+    ],
+)
+def test_what_cannot_be_shared_out_is_refused(keys, message):
+    plan = make_plan(TrainOptions(**QUICK | keys))
+    with pytest.raises(UsageError, match=message):
+        replace(plan, machine=Machine(CPU, ranks=Ranks(count=3)))
+
+
+@pytest.mark.parametrize(("rank", "message"), [("2", "names no process"), ("0", "MASTER_ADDR")])
+def test_stray_variables_get_a_clear_error(monkeypatch, tmp_path, rank, message):
+    monkeypatch.delenv("MASTER_ADDR", raising=False)
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    monkeypatch.setenv("RANK", rank)
+    with pytest.raises(UsageError, match=message):
+        seqgym.train(**QUICK, out=tmp_path)

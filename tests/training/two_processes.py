@@ -1,0 +1,106 @@
+"""What each of two processes runs for `test_distributed`. It saves what it found in a folder."""
+
+import sys
+from contextlib import ExitStack
+from pathlib import Path
+from unittest import mock
+
+import torch
+from torch.nn.functional import pad
+
+from seqgym import UsageError
+from seqgym.agents.reinforce import Reinforce
+from seqgym.decoding import sampling, text
+from seqgym.decoding.policy import Outputs, Sources
+from seqgym.ranks import Ranks
+from seqgym.training import pooling
+from seqgym.training.devices import seeded
+from tests.every_agent import learn, make_agent
+from tests.support import CPU
+
+# All but those whose loss draws random numbers: the examples of mle_weight, or a minibatch.
+SPECS = [
+    *("mle:label_smoothing=0.1", "constant-reward", "reinforce:entropy=0.1,kl=0.1"),
+    *("reinforce:baseline=batch-mean", "reinforce:baseline=batch-mean,credit=to-go,gamma=0.9"),
+    *("reinforce:baseline=batch-mean,replay=2,replay_steps=3", "reinforce:baseline=running-mean"),
+    *("mixer:baseline=batch-mean", "a2c", "actor-critic:pretrain=0.5,replay=1"),
+    *("ppo:minibatches=1,baseline=batch-mean,credit=to-go", "grpo:minibatches=1"),
+    *("mrt", "sequence-nll", "cost-hinge", "bso", "self-training"),
+]
+
+
+def sample_apart(policy, sources, samples, prefixes=None):
+    """Each source's episodes follow from the source alone, whichever batch it is in."""
+    parts, shift = [], int(torch.randint(1000, ()))
+    for row, length in enumerate(sources.lengths.tolist()):
+        source = Sources(sources.tokens[row, None, :length], sources.lengths[row, None])
+        prefix = prefixes and sampling.Prefixes(*(each[row, None] for each in prefixes))
+        with seeded([shift, *source.tokens[0].tolist()], CPU):
+            parts.append(sampling.sample(policy, source, samples, prefix))
+    tokens, lengths, log_probs = zip(*parts, strict=True)
+    time = max(each.shape[-1] for each in tokens)
+
+    def joined(rows):
+        return torch.cat([pad(each, (0, time - each.shape[-1])) for each in rows])
+
+    return Outputs(joined(tokens), torch.cat(lengths), joined(log_probs))
+
+
+def agent_in(ranks, spec):
+    agent = make_agent(spec, length=30, dropout=0)
+    agent.world.ranks = ranks
+    agent.policy.model.prepare_to_explore()  # So episodes end, at times that differ by process.
+    return agent
+
+
+def refusal(agent):
+    try:
+        learn(agent)
+    except UsageError as error:
+        return str(error)
+    return ""
+
+
+def with_more_steps_in_one(ranks):
+    agent = agent_in(ranks, "reinforce")
+    agent.steps = lambda rollout: [rollout] * (1 + ranks.own)
+    return agent
+
+
+def with_a_fault_in_the_second(ranks):
+    agent = agent_in(ranks, "reinforce")
+    faulty = agent.world.spread(7)[3]
+    agent.loss = lambda rollout: (
+        Reinforce.loss(agent, rollout).value / (faulty not in rollout.batch.indices)
+    )
+    return faulty, refusal(agent)
+
+
+def main(folder):
+    ranks = Ranks.from_environment()
+    ranks.connect(CPU)
+    found = {}
+    with ExitStack() as patches:
+        for module in ("base", "candidates"):
+            patches.enter_context(mock.patch(f"seqgym.agents.{module}.sample", sample_apart))
+        patches.enter_context(mock.patch.object(pooling, "_BUCKET", 1000))
+        for spec in SPECS:
+            found[spec] = [learn(agent_in(each, spec), (1, 2, 3)) for each in (ranks, Ranks())]
+    found["minibatches"] = learn(agent_in(ranks, "ppo:minibatches=4,passes=1"), [1])
+    found["steps"] = refusal(with_more_steps_in_one(ranks))
+    faulty, message = with_a_fault_in_the_second(ranks)
+    found["fault"] = int(faulty), message
+
+    agent = agent_in(ranks, "reinforce")
+    given = (
+        agent.policy,
+        agent.policy.tokenizer,
+        [e.source for e in agent.world.rules.examples[:9]],
+    )
+    with mock.patch.object(text, "_MOST_ROWS", 2):
+        found["texts"] = text.decode_texts(*given, ranks=ranks), text.decode_texts(*given)
+    torch.save(found, folder / f"{ranks.own}.pt")
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
