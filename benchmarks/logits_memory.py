@@ -3,7 +3,7 @@
     python benchmarks/logits_memory.py
 
 The model is small and its random weights write to the length cap, so the logits are nearly all of
-the memory. Each figure is from a process of its own.
+the memory. Each figure is from a process of its own, with the allocator settings of the command.
 """
 
 import argparse
@@ -18,6 +18,8 @@ from pathlib import Path
 import numpy as np
 from timing import show_machine
 
+from seqgym.cli.allocator import tune_allocator
+
 VOCABULARY, SAMPLES, LENGTH = 32_000, 8, 32
 
 
@@ -30,6 +32,7 @@ def write_corpus(folder):
 
 def measure(folder, agent, sources, in_chunks):
     """The megabytes that an update adds to the process's peak, and its seconds."""
+    tune_allocator()
     import torch
 
     from seqgym.decoding import chunks
@@ -66,7 +69,7 @@ def resident():
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--agent", default="reinforce")
-    parser.add_argument("--sources", type=int, nargs="+", default=[8, 32, 128])
+    parser.add_argument("--sources", type=int, nargs="+", default=[8, 32, 64])
     args = parser.parse_args()
 
     show_machine("torch")

@@ -7,6 +7,11 @@ An update samples, pays BLEU, scores, and takes one step of GRPO. All sides run 
 process, so they share its threads and allocator, and all get the same batches of Multi30k.
 """
 
+# ruff: noqa: E402
+from seqgym.cli.allocator import tune_allocator
+
+tune_allocator()  # Importing the peers makes tensors.
+
 import argparse
 import tempfile
 import warnings
@@ -20,7 +25,6 @@ import torch
 import transformers
 from timing import in_turn, show, show_machine
 
-from seqgym.cli.main import keep_freed_memory
 from seqgym.training.learner import Learner
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import make_plan
@@ -136,7 +140,6 @@ def main():
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
 
-    keep_freed_memory()
     torch.set_num_threads(args.threads)
     torch.manual_seed(0)
     warnings.filterwarnings("ignore", ".*(imitated only that far|is deprecated)")

@@ -2,7 +2,7 @@
 
 import torch
 
-from seqgym.training.learner import Learner
+from seqgym.training.learner import Learner, trainable
 from seqgym.training.schedule import Schedule
 from tests.support import agent_of, policy_for, world_of
 
@@ -48,7 +48,7 @@ def make_agent(spec, tagger=None, length=4, **model_keys):
     tags = TAGS | {"costs": {"a": {"b": 0.5}}} if tagger else {}
     world = world_of("Copy-v0", length=length, vocabulary=6, max_length=length + 1, **tags)
     agent = agent_of(spec, world, policy_for(world, name=tagger or "transformer", **model_keys))
-    for weight in agent.parameters():  # A critic starts at 0, and would give no gradient.
+    for weight in trainable(agent):  # A critic starts at 0, and would give no gradient.
         torch.nn.init.normal_(weight, std=0.1)
     return agent
 

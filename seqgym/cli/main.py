@@ -1,9 +1,7 @@
 """The entry point: parsing, and how errors and warnings reach the user."""
 
-import ctypes
 import io
 import os
-import platform
 import signal
 import sys
 import warnings
@@ -15,12 +13,12 @@ from typing import Any, Union, get_args
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
+from seqgym.cli.allocator import tune_allocator
 from seqgym.cli.commands import Data, Decode, Evaluate, Export, List, Train, Variance
 from seqgym.errors import PeerLostError, UsageError
 from seqgym.printing import visible
 from seqgym.storage import DISK_FAULTS
 
-_M_TRIM_THRESHOLD, _M_MMAP_MAX = -1, -4  # From glibc's malloc.h.
 _RULES = ConstructorRegistry()
 
 
@@ -47,7 +45,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         config=(tyro.conf.FlagCreatePairsOff, tyro.conf.DisallowNone),
         registry=_RULES,
     )
-    keep_freed_memory()
+    tune_allocator()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some of a user's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
@@ -92,14 +90,3 @@ def _terminated_as_interrupted() -> Iterator[None]:
 
 def _show_warning(message: Warning | str, *_: Any, **__: Any) -> None:
     print(f"seqgym: warning: {visible(str(message))}", file=sys.stderr)
-
-
-def keep_freed_memory() -> None:
-    """Stop glibc from returning each large tensor to the system, to be faulted in again.
-
-    It holds for the whole process, so the library leaves this to the command.
-    """
-    if platform.libc_ver()[0] == "glibc":
-        libc = ctypes.CDLL(None)
-        libc.mallopt(_M_MMAP_MAX, 0)
-        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)

@@ -48,7 +48,7 @@ def _compare_block(_: Any, word: Any, words: Any, begin: Any) -> Any:
 @helper
 def _places_of(word: int, words: NDArray, begin: int, end: int) -> int:
     """In the block at `begin`, of a reference that stops at `end`."""
-    equal = _compare_block(word, words, begin)  # type: ignore[call-arg]
+    equal: int = _compare_block(word, words, begin)  # type: ignore[call-arg]
     return equal & (1 << min(BLOCK, end - begin)) - 1
 
 
