@@ -20,11 +20,11 @@ format: .venv/.installed-extras
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-benchmark: .venv/.installed-peers  ## About 10 minutes, on a machine that does nothing else.
+benchmark: .venv/.installed-peers  ## About 15 minutes, on a machine that does nothing else.
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/vector_env.py
 	$(BIN)/python benchmarks/logits_memory.py
-	$(BIN)/python benchmarks/update.py
+	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 $(BIN)/python benchmarks/update.py
 
 .venv/.installed-peers: benchmarks/requirements.txt .venv/.installed-extras
 	$(BIN)/pip install --constraint constraints.txt --requirement $<

@@ -1,22 +1,23 @@
 """Sampled tokens per second of whole updates, beside TRL and a plain Hugging Face loop.
 
-    make benchmark                        # installs TRL, and runs this among the others
+    pip install -r benchmarks/requirements.txt
+    MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 python benchmarks/update.py
     python benchmarks/update.py --device cuda --peers plain
 
 An update samples, pays BLEU, scores, and takes one step of GRPO. All sides run in turn in one
-process, so they share its threads and allocator, and all get the same batches of Multi30k.
+process, so they share its threads and allocator, and all get the same batches of Multi30k. Those
+allocator settings help the peers most, since they make the most large tensors.
 """
 
-# ruff: noqa: E402
-from seqgym.cli.allocator import tune_allocator
-
-tune_allocator()  # Importing the peers makes tensors.
-
 import argparse
+import os
 import tempfile
 import warnings
+from collections import Counter
+from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
+from unittest import mock
 
 import numpy as np
 import peers
@@ -75,6 +76,38 @@ class Ours:
         seconds = peers.clock(world.device) - start
         return sum(log["length"].item() for log in logs) * self.episodes / seconds
 
+    def stages(self, batches):
+        """The share of the time that each stage of an update takes."""
+        agent, seconds, device = self.learner.agent, Counter(), self.bench.world.device
+
+        def timed(name, function, *arguments):
+            seconds[name] -= peers.clock(device)
+            result = function(*arguments)
+            seconds[name] += peers.clock(device)
+            return result
+
+        places = [(agent, "collect"), (agent.world, "play"), (agent, "loss")]
+        with ExitStack() as patches:
+            for owner, name in [*places, (torch.Tensor, "backward")]:
+                stage = partial(timed, name, getattr(owner, name))
+                patches.enter_context(mock.patch.object(owner, name, lambda *a, f=stage: f(*a)))
+            timed("all", self, batches)
+        parts = {
+            "sampling": seconds["collect"] - seconds["play"],
+            "rewards": seconds["play"],
+            "scoring": seconds["loss"],
+            "gradient": seconds["backward"],
+        }
+        parts["step"] = seconds["all"] - sum(parts.values())
+        return {name: part / seconds["all"] for name, part in parts.items()}
+
+    def in_products(self, batches):
+        """The share of torch's time on the CPU that multiplies by the weights."""
+        with torch.profiler.profile(activities=[torch.profiler.ProfilerActivity.CPU]) as profile:
+            self(batches)
+        times = {event.key: event.self_cpu_time_total for event in profile.key_averages()}
+        return (times["aten::mm"] + times.get("aten::addmm", 0)) / sum(times.values())
+
 
 def save_gpt2(folder, vocabulary):
     """Random weights, and byte-level pieces: learnt from the corpus, or with 0 GPT-2's own."""
@@ -108,7 +141,11 @@ def compare(title, work, ours, rivals, args):
         model = side.bench.model
         tables = {each.weight for each in model.modules() if isinstance(each, torch.nn.Embedding)}
         size = sum(weight.numel() for weight in {*model.parameters()} - tables)
-        print(f"  {name} has {size:,} weights besides its embeddings")
+        shares = side.stages(batches)
+        if work.device.type == "cpu":
+            shares["of all these, matrix products"] = side.in_products(batches[:1])
+        print(f"  {name}, {size:,} weights besides its embeddings:")
+        print("   ", ", ".join(f"{stage} {share:.1%}" for stage, share in shares.items()))
 
 
 def gpt2(args):
@@ -136,7 +173,7 @@ def main():
     parser.add_argument("--device", type=torch.device, default="cpu")
     parser.add_argument("--precision", choices=["float32", "bf16"], default="float32")
     parser.add_argument("--threads", type=int, default=1)
-    parser.add_argument("--updates", type=int, default=3, help="in one repeat")
+    parser.add_argument("--updates", type=int, default=2, help="in one repeat")
     parser.add_argument("--repeats", type=int, default=5)
     args = parser.parse_args()
 
@@ -148,6 +185,7 @@ def main():
     show_machine("torch", "transformers", *{"trl"} & {*args.peers})
     card = torch.cuda.get_device_name(args.device) if args.device.type == "cuda" else "CPU"
     print(f"{card}, {args.precision}, threads: {args.threads}")
+    print("Allocator:", {k: v for k, v in os.environ.items() if k.startswith("MALLOC_")} or "as is")
     for name in args.models:
         {"gpt2": gpt2, "t5": t5}[name](args)
 
