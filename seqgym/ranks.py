@@ -6,8 +6,10 @@ order. In a run of one process each gives its argument back.
 
 import atexit
 import os
+import time
+import uuid
 from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from datetime import timedelta
 from typing import Any, TypeVar
@@ -20,6 +22,11 @@ from seqgym.errors import PeerLostError, UsageError
 
 T = TypeVar("T")
 _PATIENCE = timedelta(hours=2)  # The others wait while the writer scores the test split.
+_PATIENCE_TO_MEET = timedelta(minutes=15)
+
+
+class _PeersMistake(UsageError):
+    pass
 
 
 @dataclass(frozen=True)
@@ -42,6 +49,23 @@ class Ranks:
             )
         return cls(*map(int, texts))
 
+    @contextmanager
+    def together(self) -> Iterator[None]:
+        """A block that all leave at once. A UsageError of one is raised in the others too.
+
+        So a program that catches it can go on. Every message follows an `exchange`, which is
+        where the others hear of it.
+        """
+        try:
+            yield
+        except _PeersMistake:
+            raise
+        except UsageError as error:
+            with suppress(PeerLostError, _PeersMistake):
+                self.exchange(_PeersMistake(f"Process {self.own} has stopped: {error}"))
+            raise
+        self.exchange(None)
+
     def connect(self, device: torch.device) -> None:
         """Join the program's process group, or make one that lasts until it exits."""
         if self.count == 1:
@@ -52,13 +76,37 @@ class Ranks:
             return
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         try:
-            distributed.init_process_group(backend, timeout=_PATIENCE)
+            store = next(distributed.rendezvous("env://", timeout=_PATIENCE_TO_MEET))[0]
+            store = distributed.PrefixStore(self._name_this_attempt(store), store)
+            place: Any = {"store": store, "rank": self.own, "world_size": self.count}
+            distributed.init_process_group(backend, timeout=_PATIENCE, **place)
         except (RuntimeError, ValueError) as error:
             raise UsageError(
-                f"WORLD_SIZE is {self.count}, but the processes cannot meet: {_first_line(error)} "
-                "Start the run with torchrun, or unset RANK and WORLD_SIZE."
+                f"WORLD_SIZE is {self.count}, but the processes cannot meet: "
+                f"{_first_sentence(error)} "
+                "If torchrun did not start this run, unset RANK and WORLD_SIZE."
             ) from error
         atexit.register(_disconnect)
+
+    def _name_this_attempt(self, store: distributed.Store) -> str:
+        """A new name that all agree on.
+
+        After a restart, torchrun's store still holds the addresses of the dead processes, and its
+        count of restarts differs between machines. So the writer answers each greeting by name.
+        """
+        own, deadline = uuid.uuid4().hex, time.monotonic() + _PATIENCE_TO_MEET.total_seconds()
+        if not self.is_writer:
+            store.set(f"seqgym/greeting/{self.own}", own)
+            name = store.get(f"seqgym/answer/{own}").decode()
+            store.add(f"seqgym/arrived/{name}", 1)
+            return name
+        while store.add(f"seqgym/arrived/{own}", 0) < self.count - 1:
+            if time.monotonic() > deadline:
+                raise RuntimeError("some have not arrived.")
+            for rank in range(1, self.count):
+                store.set(f"seqgym/answer/{store.get(f'seqgym/greeting/{rank}').decode()}", own)
+            time.sleep(0.02)
+        return own
 
     @property
     def is_writer(self) -> bool:
@@ -75,11 +123,15 @@ class Ranks:
         if self.count > 1:
             with _reaching_peers():
                 distributed.all_gather_object(values, value)
+        for each in values:
+            if isinstance(each, _PeersMistake):
+                raise each
         return values
 
     def writers(self, value: T) -> T:
         """The writer's value."""
         box = [value]
+        self.exchange(None)
         if self.count > 1:
             with _reaching_peers():
                 distributed.broadcast_object_list(box, 0)
@@ -87,12 +139,14 @@ class Ranks:
 
     def copy_writers(self, tensors: Iterable[Tensor]) -> None:
         """Overwrite each tensor with the writer's."""
+        self.exchange(None)
         for tensor in tensors if self.count > 1 else ():
             with _reaching_peers():
                 distributed.broadcast(tensor.detach(), 0)
 
     def add_up(self, tensor: Tensor) -> Tensor:
         """Overwrite it with the sum over the processes."""
+        self.exchange(None)
         if self.count > 1:
             with _reaching_peers():
                 distributed.all_reduce(tensor)
@@ -116,15 +170,17 @@ ALONE = Ranks()
 def _reaching_peers() -> Iterator[None]:
     try:
         yield
+    except (torch.OutOfMemoryError, torch.AcceleratorError):
+        raise
     except RuntimeError as error:  # gloo has no narrower class for a closed connection.
         raise PeerLostError(
-            f"Lost touch with another process of this run, whose own message says why: "
-            f"{_first_line(error)}"
+            f"Lost touch with another process of this run, which may have stopped: "
+            f"{_first_sentence(error)}"
         ) from error
 
 
-def _first_line(error: Exception) -> str:
-    return str(error).partition("\n")[0][:200]
+def _first_sentence(error: Exception) -> str:
+    return str(error).partition("\n")[0].partition(". ")[0].rstrip(".") + "."
 
 
 def _disconnect() -> None:

@@ -2,6 +2,8 @@
 
 import torch
 
+from seqgym.decoding.policy import Policy
+from seqgym.models.registry import Architecture
 from seqgym.training.learner import Learner, trainable
 from seqgym.training.schedule import Schedule
 from tests.support import agent_of, policy_for, world_of
@@ -51,6 +53,13 @@ def make_agent(spec, tagger=None, length=4, **model_keys):
     for weight in trainable(agent):  # A critic starts at 0, and would give no gradient.
         torch.nn.init.normal_(weight, std=0.1)
     return agent
+
+
+def pretrained_agent(spec, max_length, agent="reinforce:samples=2"):
+    world = world_of("Copy-v0", tokenizer=spec, max_length=max_length, length=2)
+    source, target = world.rules.task.source_tokenizer, world.rules.task.target_tokenizer
+    model = Architecture.from_table({"name": spec}).make(source, target)
+    return agent_of(agent, world, Policy(model, target, max_length))
 
 
 def learn(agent, updates=(1, 3), accumulate=1):

@@ -58,6 +58,8 @@ class World:
 
         Its other dimensions are padded with 0. Every process must ask, and no gradient passes.
         """
+        if not tensor.dim():
+            raise UsageError("whole_batch needs a row for each source. Take the mean after it.")
         return self.ranks.gathered(tensor)
 
     def is_labelled(self, batch: Batch) -> NDArray[np.bool_]:

@@ -60,7 +60,7 @@ def generate(
     lengths, limits = torch.zeros_like(live), policy.limits(sources)[live // samples]
     blank_tokens, blank_log_probs = lengths.clone(), lengths.float()
     tokens, log_probs, goes_on = [], [], lengths == 0
-    with without_autocast(device):  # So the weights are cast once, and not for each token.
+    with without_autocast(device):  # So trainable weights are cast once, not for each token.
         for time in range(1, policy.max_length + 1):
             distributions = policy.distributions(hidden)
             chosen = choose(distributions, live, time - 1)
@@ -96,4 +96,10 @@ def draw(distributions: Tensor) -> Tensor:
     totals = cumulative[:, -1:]
     # Points lie in (0, total], so the first sum to reach one is never that of a banned token.
     points = (1 - torch.rand_like(totals)) * totals
-    return torch.searchsorted(cumulative, points)[:, 0].clamp_(max=cumulative.shape[1] - 1)
+    drawn = torch.searchsorted(cumulative, points)[:, 0].clamp_(max=cumulative.shape[1] - 1)
+    return drawn if drawn.is_cpu else _made_possible(drawn, distributions)
+
+
+def _made_possible(drawn: Tensor, distributions: Tensor) -> Tensor:
+    """A GPU adds in parallel, so its sums may still rise by a last bit at a banned token."""
+    return drawn.where(of_tokens(distributions, drawn).exp() > 0, distributions.argmax(dim=-1))

@@ -36,6 +36,6 @@ def autocast(device: torch.device) -> AbstractContextManager:
 def without_autocast(device: torch.device) -> AbstractContextManager:
     """Inside `autocast`, for a part that needs float32.
 
-    Around it, torch keeps the weights that it has cast until this block ends.
+    Around it, torch keeps the trainable weights that it has cast until this block ends.
     """
     return torch.autocast(device.type, enabled=False) if is_low() else nullcontext()

@@ -160,7 +160,15 @@ class PretrainedModel(Model[Read, Cache]):
         return nn.functional.linear(hidden, weight, bias)
 
     def _own_logits(self, hidden: Tensor) -> Tensor:
-        """Through a pass over one token, for a model that scales or caps its logits."""
+        """Through a pass over one token, for a model that scales or caps its logits.
+
+        Never with dropout, so that a chunk which is computed again comes out the same.
+        """
+        if self.training:
+            try:
+                return self.eval()._own_logits(hidden)
+            finally:
+                self.train()
         token = hidden.new_zeros((1, 1), dtype=torch.int64)
         mask = torch.ones_like(token, dtype=torch.bool)
         memory = self._bare.get_encoder()(input_ids=token)[0] if self.opening else None

@@ -70,8 +70,8 @@ def check_unchanged(
         return None
     return (
         f"Since the run began, {'; '.join(changes.values())}. It goes on, but its weights may "
-        "differ from an unbroken run's. OMP_NUM_THREADS sets the number of threads."
-    )
+        "differ from an unbroken run's."
+    ) + " OMP_NUM_THREADS sets the number of threads." * ("machine.threads" in changes)
 
 
 def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:

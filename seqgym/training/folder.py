@@ -101,8 +101,12 @@ def _unwritable(folder: Path | None, error: OSError) -> UsageError:
     )
 
 
-def how_to_resume(folder: Path) -> str:
-    return f"To go on: seqgym train --resume --out {shlex.quote(str(folder))}"
+def how_to_resume(folder: Path, config: Mapping[str, Any]) -> str:
+    flags = f"--resume --out {shlex.quote(str(folder))}"
+    machine = config.get("machine")
+    if isinstance(machine, Mapping) and machine.get("processes", 1) != 1:
+        return f"To go on, repeat its torchrun command with {flags}"
+    return f"To go on: seqgym train {flags}"
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -1,6 +1,7 @@
 """From a user's options to a finished run: its processes, its plan and its folder."""
 
 from contextlib import closing
+from dataclasses import replace
 from pathlib import Path
 
 from seqgym.envs.faults import naming_the_example
@@ -19,27 +20,32 @@ from seqgym.training.runner import Runner
 from seqgym.training.workbench import Workbench
 
 
-@naming_the_example()
 def run_training(options: TrainOptions) -> Run | None:
     """None in all processes but the writer, since theirs may be machines without the folder."""
     ranks = Ranks.from_environment()
     device = choose_device(options.device, ranks)
     ranks.connect(device)
+    with ranks.together(), naming_the_example():
+        return _run(options, ranks, str(device))
+
+
+def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
     out = None if options.out is None else Path(options.out).expanduser()
     if options.resume and not out:
         raise UsageError("--resume needs --out, the folder of the run to continue.")
     if out and ranks.is_writer:
         files.check_free(out, options.resume)
     is_own = bool(out and options.resume and takes_own_settings(out, options))
-    if out and ranks.writers(is_own and (out / files.RESULT).is_file() and options.data is None):
-        if not ranks.is_writer:
+    if ranks.writers(out and is_own and (out / files.RESULT).is_file() and options.data is None):
+        if not (out and ranks.is_writer):
             return None
-        run = Run(out, device=str(device))
+        run = Run(out, device=device)
         say(f"The run in {out} has finished already.", options.quiet)
         return run
 
     plan = saved_plan(out, options, ranks) if out and is_own else make_plan(options, ranks=ranks)
-    bench = Workbench(plan)
+    precision = ranks.writers(plan.machine.precision)  # It may come from the folder.
+    bench = Workbench(replace(plan, machine=replace(plan.machine, precision=precision)))
     check_alike(ranks.exchange(bench.config))
     bench.check(plan.agent)
     display = Display(plan, bench.validate.criterion, options.quiet or not ranks.is_writer)
@@ -56,11 +62,11 @@ def run_training(options: TrainOptions) -> Run | None:
         else:
             display.say(f"The run in {folder} has finished already.")
             display.scores(Run(folder, device="cpu").result)
-    return Run(folder, device=str(device))
+    return Run(folder, device=device)
 
 
 def _carry_out(bench: Workbench, folder: Path, display: Display) -> None:
-    advice = files.how_to_resume(folder)
+    advice = files.how_to_resume(folder, bench.config)
     try:
         with (
             writing_to(folder, f"The last checkpoint is whole. Make room. {advice}"),

@@ -73,17 +73,18 @@ class Plan:
                 "step of a fixed shape."
             )
         if issubclass(kind, ForeignAgent) and (processes > 1 or self.machine.cuda_graph):
+            how = "in one process" if processes > 1 else "with no --cuda-graph"
             raise UsageError(
-                f"{self.agent.agent} trains inside {kind.library}, in one process and with no "
-                "--cuda-graph. Use one of seqgym's own agents, such as ppo or a2c."
+                f"{self.agent.agent} trains inside {kind.library}, {how}. "
+                "Use one of seqgym's own agents, such as ppo or a2c."
             )
         for phase in filter(None, (self.warm_start, self.agent)):
             examples = _pool_size(phase, self.rules, self.keywords)
             if (smallest := phase.schedule.smallest_batch(examples)) < processes:
                 raise UsageError(
-                    f"The {phase.name.replace('_', ' ')} has batches of {smallest} from {examples} "
-                    f"examples: too few sources to share among {processes} processes. Raise its "
-                    "batch_size, or start fewer."
+                    f"The {phase.name.replace('_', ' ')} cuts its {examples} examples into even "
+                    f"batches as small as {smallest}, and each of the {processes} processes needs "
+                    f"a source. Start fewer{', or raise its batch_size' * (examples >= processes)}."
                 )
 
     @property

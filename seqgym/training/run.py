@@ -41,9 +41,8 @@ class Run:
         """The content of `config.toml`."""
         self._weights = self.folder / choose("weights", weights, files.WEIGHTS)
         if not (self.folder / files.RESULT).is_file():
-            raise UsageError(
-                f"The run in {self.folder} has not finished. {files.how_to_resume(self.folder)}"
-            )
+            advice = files.how_to_resume(self.folder, self.config)
+            raise UsageError(f"The run in {self.folder} has not finished. {advice}")
         target = choose_device(device)
         try:
             self.result: dict[str, Any] = files.parsed(self.folder / files.RESULT, json.loads)

@@ -43,7 +43,6 @@ class Runner:
         final = Outcome(trainer.best, trainer.best_update, trainer.agent.policy)
         last = Outcome(snapshot(self._model), trainer.update, trainer.agent.policy)
         self._finish(warm, final, last, trainer.records)
-        self._ranks.exchange("finished")  # No process goes on before the folder is whole.
 
     def adopt(self, weights: Tensors, updates: int) -> None:
         """Fill the folder for weights that were trained elsewhere, from the plan's warm start."""

@@ -88,3 +88,10 @@ def test_mle_is_torchs_cross_entropy_over_the_allowed_tokens(smoothing):
     loss = torch.nn.CrossEntropyLoss(reduction="sum", label_smoothing=smoothing)
     expected = loss(model.logits(hidden)[:, 2:], rollout.tokens[rollout.mask] - 2) / 14
     torch.testing.assert_close(agent.loss(agent.collect(rollout.batch)).value, expected)
+
+
+def test_one_process_has_the_whole_batch_and_refuses_what_several_could_not_join():
+    world, rewards = world_of("Tiny-v0"), torch.ones(3, 2)
+    assert world.whole_batch(rewards) is rewards
+    with pytest.raises(UsageError, match="a row for each source"):
+        world.whole_batch(rewards.mean())

@@ -5,7 +5,8 @@ import torch
 
 from seqgym.decoding import chunks
 from seqgym.decoding.policy import Policy
-from tests.every_agent import CASES, learn, make_agent
+from tests.every_agent import CASES, learn, make_agent, pretrained_agent
+from tests.tiny_models import save_model
 
 TOKENS, VOCABULARY = 7, 10
 
@@ -22,6 +23,18 @@ def test_chunks_change_no_gradient_and_no_scoring_holds_more(monkeypatch, spec):
     monkeypatch.setattr(Policy, "logits", noted)
     torch.testing.assert_close(learn(make_agent(spec), [3]), whole, atol=1e-5, rtol=1e-4)
     assert max(sizes) <= TOKENS
+
+
+def test_logits_from_a_models_own_pass_are_chunked_whatever_the_dropout(monkeypatch, tmp_path):
+    """The rollout is scored without dropout, and then the term of mle_weight turns it on."""
+    model = save_model("cohere", tmp_path, attention_dropout=0.1)
+
+    def learnt():
+        return learn(pretrained_agent(model, 12, "reinforce:samples=2,mle_weight=0.1"), [3])
+
+    whole = learnt()
+    monkeypatch.setattr(chunks, "MOST_SCORES", 10_000)
+    torch.testing.assert_close(learnt(), whole, atol=1e-4, rtol=1e-4)
 
 
 def test_only_the_last_chunk_is_kept_for_the_gradient(monkeypatch):

@@ -10,7 +10,7 @@ from seqgym.agents.candidates import as_outputs
 from seqgym.agents.costs import HammingCost
 from seqgym.decoding import graphs
 from seqgym.decoding.beam import beam_search
-from seqgym.decoding.sampling import Prefixes, generate
+from seqgym.decoding.sampling import Prefixes, _made_possible, generate
 from seqgym.models.precision import bfloat16
 from tests.every_agent import make_agent
 from tests.pretend_gpu import looking_every, pretend_gpu
@@ -67,6 +67,11 @@ def test_nor_does_it_change_the_length_of_a_lesson(spec):
         lesson = agent.collect(agent.world.batch(np.arange(3)))
     assert lesson.inputs.shape == lesson.labels.shape == lesson.mask.shape
     assert lesson.mask[..., -1].any()
+
+
+def test_a_banned_token_that_rounding_drew_gives_way_to_the_likeliest():
+    distributions = torch.tensor([[-1e9, -0.1, -30.0]]).expand(3, -1)
+    assert _made_possible(torch.arange(3), distributions).tolist() == [1, 1, 2]
 
 
 @pytest.fixture

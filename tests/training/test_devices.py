@@ -10,29 +10,20 @@ import seqgym
 from seqgym import UsageError
 from seqgym.agents.registry import AGENTS
 from seqgym.decoding.beam import beam_search
-from seqgym.decoding.policy import Policy
 from seqgym.models.precision import bfloat16
-from seqgym.models.registry import Architecture
 from seqgym.ranks import Ranks
 from seqgym.training.agreement import check_agreement
 from seqgym.training.devices import Machine, choose_device
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import make_plan
 from seqgym.training.probe import Probe
-from tests.every_agent import CASES, learn, make_agent
+from tests.every_agent import CASES, learn, make_agent, pretrained_agent
 from tests.pretend_gpu import pretend_gpu
-from tests.support import CPU, QUICK, agent_of, train_until_interrupted, world_of
+from tests.support import CPU, QUICK, train_until_interrupted
 from tests.tiny_models import FAMILIES
 from tests.training.folders import assert_same_run, weights
 
 NEVER = 1000
-
-
-def pretrained_agent(spec, max_length):
-    world = world_of("Copy-v0", tokenizer=spec, max_length=max_length, length=2)
-    source, target = world.rules.task.source_tokenizer, world.rules.task.target_tokenizer
-    model = Architecture.from_table({"name": spec}).make(source, target)
-    return agent_of("reinforce:samples=2", world, Policy(model, target, max_length))
 
 
 def waits_of(agent):

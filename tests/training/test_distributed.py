@@ -39,6 +39,17 @@ def learn_or_die(self, batch, update):
 Learner.learn = learn_or_die
 main()
 """
+SWEEP = """
+import os, seqgym
+from tests.support import QUICK
+def fails_in_one(*_):
+    return 1 / (1 - int(os.environ["RANK"]))
+for out, metric in [("a", "bleu"), ("a", "bleu"), ("b", fails_in_one), ("c", "bleu")]:
+    try:
+        print(type(seqgym.train(**QUICK, out=out, metric=metric)).__name__)
+    except seqgym.UsageError as error:
+        print(error)
+"""
 
 
 def free_port():
@@ -53,9 +64,9 @@ def environment(folder, **more):
     return os.environ | own | more
 
 
-def torchrun(folder, *arguments):
+def torchrun(folder, *arguments, flags=()):
     meeting = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    command = [sys.executable, "-m", "torch.distributed.run", *meeting, "-m", *arguments]
+    command = [sys.executable, "-m", "torch.distributed.run", *meeting, *flags, "-m", *arguments]
     done = subprocess.run(
         command, cwd=folder, env=environment(folder), capture_output=True, text=True, timeout=300
     )
@@ -63,11 +74,11 @@ def torchrun(folder, *arguments):
     return done.stdout
 
 
-def on_two_machines(folder, *arguments, code=None, second=()):
+def on_two_machines(folder, *arguments, code=None, first=(), second=()):
     """Each process has a working folder and a cache that the other does not see."""
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
     children = []
-    for rank, more in [("0", ()), ("1", second)]:
+    for rank, more in [("0", first), ("1", second)]:
         (folder / rank).mkdir(exist_ok=True)
         child = subprocess.Popen(
             [sys.executable, *(["-c", code] if code else ["-m", "seqgym"]), *arguments, *more],
@@ -167,6 +178,36 @@ def test_machines_with_no_shared_folder_resume_exactly_whichever_one_died(tmp_pa
 
 
 @pytest.mark.slow
+def test_torchrun_restarts_a_run_whose_process_was_killed(tmp_path, unbroken):
+    once = '(False, 13, "1") and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"'
+    (tmp_path / "dying.py").write_text(KILLED_AT.format(once))
+    shown = torchrun(tmp_path, "dying", *TRAIN, "--out", "run", flags=["--max-restarts=1"])
+    assert "Resuming after update 10" in shown
+    assert_same_run(tmp_path / "run", unbroken[0])
+
+
+@pytest.mark.slow
+def test_a_program_goes_on_after_a_mistake_that_one_process_met(tmp_path):
+    statuses, shown = on_two_machines(tmp_path, code=SWEEP)
+    assert statuses == [0, 0]
+    first, second = (text.splitlines() for text in shown)
+    assert (first[0], first[3], second[0], second[3]) == ("Run", "Run", "NoneType", "NoneType")
+    assert "already exists" in first[1]
+    assert second[1] == f"Process 0 has stopped: {first[1]}"
+    assert "The reward failed on example" in second[2]
+    assert first[2] == f"Process 1 has stopped: {second[2]}"
+
+
+@pytest.mark.slow
+def test_only_the_writer_needs_the_folder_and_its_precision_holds(tmp_path):
+    command = [word for word in TRAIN if word != "--resume"]
+    code = KILLED_AT.replace("    if (self", "    assert is_low()\n    if (self").format(None)
+    code = f"from seqgym.models.precision import is_low\n{code}"
+    first = ["--out", "run", "--precision", "bf16"]
+    assert on_two_machines(tmp_path, *command, code=code, first=first)[0] == [0, 0]
+
+
+@pytest.mark.slow
 def test_machines_with_other_settings_are_refused(tmp_path):
     statuses, shown = on_two_machines(tmp_path, *TRAIN, "--out", "run", second=["--seed", "1"])
     assert statuses == [2, 2]
@@ -178,8 +219,8 @@ def test_machines_with_other_settings_are_refused(tmp_path):
     ("keys", "message"),
     [
         ({"agent": "sb3-ppo"}, "sb3-ppo trains inside stable.baselines3, in one process"),
-        ({"agent": "reinforce:batch_size=2"}, "The agent has batches of 2 .* among 3 processes"),
-        ({"labelled": 5, "warm_start": "batch_size=4"}, "The warm start has batches of 2 from 5"),
+        ({"agent": "reinforce:batch_size=2"}, "The agent .* as small as 2, and each of the 3"),
+        ({"labelled": 5, "warm_start": "batch_size=4"}, "The warm start cuts its 5 examples"),
     ],
 )
 def test_what_cannot_be_shared_out_is_refused(keys, message):
