@@ -93,6 +93,7 @@ def test_a_restarted_row_forgets_its_past(text, request):
     assert score(1, "b a") == 1
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("pair", "tokenize"), [("de-en", "13a"), ("de-en", "intl"), ("en-zh", "zh")]
 )

@@ -67,6 +67,7 @@ def test_the_pretence_catches_what_a_gpu_would_refuse(fault):
         fault(torch.ones(3, device=CPU))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("spec", "tagger"), [case for case in CASES if "monte" not in case[0]])
 def test_the_host_waits_no_more_often_for_longer_outputs(spec, tagger):
     """`monte-carlo` is left out: its extra rollouts are more batches, one for each 1,024."""
@@ -74,6 +75,7 @@ def test_the_host_waits_no_more_often_for_longer_outputs(spec, tagger):
     assert long == short
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("family", FAMILIES)
 def test_nor_does_it_for_a_pretrained_model(pretrained, family):
     """Scoring runs once for each group of like lengths, so only sampling is compared."""
@@ -124,6 +126,7 @@ def test_bfloat16_rounds_log_probabilities_a_little_and_leaves_them_float32(pret
         torch.testing.assert_close(rounded, exact, atol=0.15, rtol=0)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("agent", [QUICK["agent"], "sb3-a2c:n_envs=4,evaluations=2"])
 def test_a_run_in_bfloat16_is_validated_as_it_is_later_decoded(tmp_path, agent):
     options = QUICK | {"agent": agent}
