@@ -4,11 +4,12 @@ import os
 from typing import TYPE_CHECKING, Any, cast
 
 from seqgym.envs.cards import descriptions
-from seqgym.experiments.options import VarianceOptions
+from seqgym.experiments.options import CompareOptions, VarianceOptions
 from seqgym.settings import build, choose
 from seqgym.training.options import TrainOptions
 
 if TYPE_CHECKING:
+    from seqgym.experiments.comparison.report import Comparison
     from seqgym.experiments.variance_report import VarianceReport
     from seqgym.training.run import Run
 
@@ -25,6 +26,19 @@ def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
     from seqgym.training.launch import run_training
 
     return cast("Run", run_training(checked))
+
+
+def compare(env: str | os.PathLike | None = None, **options: Any) -> "Comparison":
+    """Train several agents over seeds, and test each against continued maximum likelihood.
+
+    The options are the flags of `seqgym compare`, with underscores for hyphens:
+    `compare("seqgym/Copy-v0", agents=["reinforce", "mrt"], seeds=3, out="runs/copy")`, or
+    `compare(experiment="mine.toml")`. The result has `rows`, `runs` and a `folder`.
+    """
+    checked = build(CompareOptions, {"env": env, **options}, "compare")
+    from seqgym.experiments.comparison.study import run_comparison
+
+    return run_comparison(checked)
 
 
 def variance(env: str | os.PathLike | None = None, **options: Any) -> "VarianceReport":

@@ -41,7 +41,6 @@ _DESCRIPTIONS = {
     int: "a whole number",
     float: "a number",
     str: "text",
-    tuple: "a list of names",
     Mapping: "a dictionary",
     Iterable: "a list of pairs",
     Callable: "a function",
@@ -141,6 +140,13 @@ def _describe(hint: Any) -> str:
     if origin is Annotated:
         kind, bounds = get_args(hint)
         return f"{_describe(kind)} {bounds}"
+    if origin is tuple:
+        item = get_args(hint)[0]
+        return (
+            "a list of names"
+            if get_origin(item) is UnionType
+            else f"a list, each {_describe(item)}"
+        )
     if origin is Literal:
         return " or ".join(map(repr, get_args(hint)))
     return _DESCRIPTIONS.get(origin, f"a {origin.__name__}")

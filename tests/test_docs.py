@@ -10,6 +10,9 @@ import pytest
 import seqgym
 from seqgym.cli.main import main
 from seqgym.envs import cards
+from seqgym.experiments.comparison.experiment_file import with_experiment
+from seqgym.experiments.comparison.lineup import line_up
+from seqgym.experiments.options import CompareOptions
 from seqgym.training.foreign import find_kind
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import make_plan
@@ -37,7 +40,7 @@ def _a_readers_folder(tmp_path, monkeypatch):
 
 def example(code):
     marks = [pytest.mark.download] if "hf:" in code else []
-    marks += [pytest.mark.slow] if marks or "seqgym.train(" in code else []
+    marks += [pytest.mark.slow] if marks or re.search(r"seqgym\.(train|compare)\(", code) else []
     return pytest.param(code, id=code.splitlines()[-1][:30], marks=marks)
 
 
@@ -72,8 +75,10 @@ def test_every_agent_and_key_is_documented():
     assert [key.name for key in fields(Schedule) if f"`{key.name}`" not in training] == []
 
 
-def test_the_card_and_the_recipe(tmp_path):
-    card, recipe = blocks("toml")
+def test_the_experiment_the_card_and_the_recipe(tmp_path):
+    experiment, card, recipe = blocks("toml")
+    (tmp_path / "study.toml").write_text(experiment)
+    assert len(line_up(with_experiment(CompareOptions(experiment="study.toml"))).entries) == 4
     (tmp_path / "legal.toml").write_text(card)
     (tmp_path / "mine.toml").write_text(recipe)
     assert seqgym.register("legal.toml") == "mine/Legal-v0"

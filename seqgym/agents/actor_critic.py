@@ -80,6 +80,13 @@ class ActorCritic(SamplingAgent):
         loss = loss.plus(Loss(-episode_mean(expected, rollout.mask)))
         return loss.plus(self.regularizers(rollout, scored))
 
+    def advantages(self, rollout: Rollout) -> Tensor:
+        """A token's Q less the mean Q. `loss` weights every token of the vocabulary so."""
+        delayed = self._delayed.score(rollout.batch.sources, rollout.tokens, rollout.mask)
+        reading = self.critic(rollout, self.world.references_for_critic(rollout.batch), delayed)
+        chosen = delayed.padded(of_tokens(self.critic.q_values(*reading), delayed.tokens))
+        return chosen - _expectation(self.critic, reading, self.score(rollout))
+
     @torch.no_grad()
     def _targets(self, rollout: Rollout, references: Sources, delayed: Scored) -> Tensor:
         """The reward, and then the target critic's mean Q under the delayed actor."""

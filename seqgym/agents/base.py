@@ -79,6 +79,13 @@ class Agent(nn.Module, ABC):
         """
         yield experience
 
+    def advantages(self, experience: Any) -> Tensor | None:
+        """For reports: the weight that `loss` gives each token's log-probability in a rollout.
+
+        Shaped like its tokens; None for an agent that gives no such credit.
+        """
+        return None
+
     @property
     def pool(self) -> NDArray[np.int64]:
         """The examples that its batches are drawn from."""

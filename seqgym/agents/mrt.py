@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import torch
 from torch import Tensor
 
 from seqgym.agents.base import Agent, Loss
@@ -50,17 +51,26 @@ class Mrt(Agent):
         return self.world.play(batch, outputs).extended(Candidates, unique=unique)
 
     def loss(self, rollout: Candidates) -> Loss:
-        settings, unique = self.settings, rollout.unique
-        scored = self.policy.score(
-            rollout.batch.sources, rollout.tokens, rollout.mask & unique[..., None]
-        )
-        log_probs = scored.log_probs.sum(dim=-1)
-        if settings.length_norm:
-            log_probs = log_probs / rollout.mask.sum(dim=-1)
-        costs = 1 - rollout.rewards.sum(dim=-1)
-        risk = expected_risk(log_probs, costs, unique, settings.temperature)
+        unique, risk = rollout.unique, self._risk(rollout, self._log_probs(rollout))
         loss = Loss(risk, {"risk": risk, "distinct": unique.sum(dim=1).float().mean()})
         return with_mle(loss, self, len(unique))
+
+    @torch.enable_grad()
+    def advantages(self, rollout: Candidates) -> Tensor:
+        log_probs = self._log_probs(rollout).detach().requires_grad_()
+        slopes = torch.autograd.grad(self._risk(rollout, log_probs), log_probs)[0]
+        return -slopes * rollout.unique.numel()
+
+    def _log_probs(self, rollout: Candidates) -> Tensor:
+        mask = rollout.mask & rollout.unique[..., None]
+        return self.policy.score(rollout.batch.sources, rollout.tokens, mask).log_probs
+
+    def _risk(self, rollout: Candidates, log_probs: Tensor) -> Tensor:
+        log_probs = log_probs.sum(dim=-1)
+        if self.settings.length_norm:
+            log_probs = log_probs / rollout.mask.sum(dim=-1)
+        costs = 1 - rollout.rewards.sum(dim=-1)
+        return expected_risk(log_probs, costs, rollout.unique, self.settings.temperature)
 
     def _with_references(self, batch: Batch, outputs: Outputs) -> Outputs:
         """An unlabelled example gets a repeat instead."""

@@ -46,12 +46,14 @@ class Clipped(SamplingAgent):
             for rows in order.tensor_split(minibatches):
                 yield take(rollout, rows.numpy())
 
+    def advantages(self, rollout: Credited) -> Tensor:
+        is_normed = self.settings.length_norm
+        return per_length(rollout.credit, rollout.mask) if is_normed else rollout.credit
+
     def surrogate(self, rollout: Credited, scored: Scored) -> Loss:
         mask, clip_range = rollout.mask, self.settings.clip_range
         ratios = (scored.log_probs - rollout.log_probs).exp()
-        advantages = (
-            per_length(rollout.credit, mask) if self.settings.length_norm else rollout.credit
-        )
+        advantages = self.advantages(rollout)
         objective = episode_mean(clipped_objective(ratios, advantages, clip_range), mask)
         clipped = token_mean((ratios - 1).abs() > clip_range, mask)
         return Loss(-objective, {"clipped": clipped}).plus(self.regularizers(rollout, scored))
@@ -72,6 +74,9 @@ class Ppo(PolicyGradient, Clipped):
         credit: Credit = "gae"
 
     lacks: ClassVar = _NO_REPLAY
+
+    def advantages(self, rollout: Credited) -> Tensor:
+        return Clipped.advantages(self, rollout)
 
     def collect(self, batch: Batch) -> Valued:
         return self.valued(super().collect(batch))

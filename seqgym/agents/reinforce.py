@@ -31,15 +31,21 @@ class PolicyGradient(SamplingAgent):
         yield from super().steps(rollout)
         self.estimator.remember(rollout)
 
+    def advantages(self, rollout: Credited) -> Tensor:
+        values = self.estimator.values(self.score(rollout))
+        return self._advantages(self.estimator.targets(rollout, values), values, rollout.mask)
+
+    def _advantages(self, targets: Tensor, values: Tensor, mask: Tensor) -> Tensor:
+        advantages = targets - values.detach()
+        return per_length(advantages, mask) if self.settings.length_norm else advantages
+
     def policy_gradient(
         self, rollout: Credited, scored: Scored, mask: Tensor, weights: Tensor | int = 1
     ) -> Loss:
         """The whole loss, for the tokens in `mask` and with `weights` on the episodes."""
         values = self.estimator.values(scored)
         targets = self.estimator.targets(rollout, values)
-        advantages = targets - values.detach()
-        if self.settings.length_norm:
-            advantages = per_length(advantages, mask)
+        advantages = self._advantages(targets, values, mask)
         loss = Loss(-episode_mean(weights * advantages * scored.log_probs, mask))
         loss = loss.plus(self.estimator.fit(values, targets, mask, weights))
         return loss.plus(self.regularizers(rollout, scored, weights * mask))
@@ -99,6 +105,9 @@ class ConstantReward(SamplingAgent):
     lacks: ClassVar = dict.fromkeys(
         ["baseline", "credit", "gamma", "replay"], "it is a control that gives every token 1"
     )
+
+    def advantages(self, rollout: Rollout) -> Tensor:
+        return rollout.mask.to(rollout.rewards)
 
     def loss(self, rollout: Rollout) -> Loss:
         scored = self.score(rollout)

@@ -24,6 +24,8 @@ class World:
         self, rules: Rules, labelled: NDArray[np.int64], device: torch.device, ranks: Ranks = ALONE
     ) -> None:
         self.rules, self.labelled, self.device, self.ranks = rules, labelled, device, ranks
+        self.played = 0
+        """Episodes paid so far, those that only serve a baseline included."""
         self.sources = rules.task.sources(rules.split)
         cap, ending = rules.task.max_length, rules.task.target_tokenizer.ending
         self._is_labelled = np.zeros(len(rules.examples), bool)
@@ -46,7 +48,8 @@ class World:
 
     def play(self, batch: Batch, outputs: Outputs) -> Rollout:
         """Have the episode engine pay `outputs`, with one transfer each way."""
-        _, samples, time = outputs.tokens.shape
+        sources, samples, time = outputs.tokens.shape
+        self.played += sources * samples
         both = torch.cat([outputs.tokens, outputs.lengths[..., None]], dim=-1)
         rows = both.cpu().numpy().reshape(-1, time + 1)
         paid = play(self.rules, batch.indices.repeat(samples), rows[:, :-1], rows[:, -1])

@@ -12,7 +12,7 @@ from seqgym import api
 from seqgym.data.examples import SplitName
 from seqgym.data.reading.lines import decode, read_text
 from seqgym.data.user_data import ReadingOptions, UserData
-from seqgym.experiments.options import VarianceOptions
+from seqgym.experiments.options import CompareOptions, VarianceOptions
 from seqgym.printing import one_line, visible
 from seqgym.settings import build
 from seqgym.training.options import TrainOptions, Weights
@@ -64,6 +64,17 @@ class Train(TrainOptions):
 
     def __call__(self) -> None:
         api.train(**asdict(self))
+
+
+@dataclass(frozen=True)
+class Compare(CompareOptions):
+    __doc__ = CompareOptions.__doc__
+
+    experiment: Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")] = None
+    """An experiment: these options in TOML. Flags overrule it."""
+
+    def __call__(self) -> None:
+        api.compare(**asdict(self))
 
 
 @dataclass(frozen=True)

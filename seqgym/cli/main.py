@@ -13,8 +13,8 @@ from typing import Any, Union, get_args
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from seqgym.cli.allocator import tune_allocator
-from seqgym.cli.commands import Data, Decode, Evaluate, Export, List, Train, Variance
+from seqgym.allocator import tune_allocator
+from seqgym.cli.commands import Compare, Data, Decode, Evaluate, Export, List, Train, Variance
 from seqgym.errors import PeerLostError, UsageError
 from seqgym.printing import visible
 from seqgym.storage import DISK_FAULTS
@@ -36,7 +36,7 @@ def _words(default: object) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Sequence generation as Gymnasium environments, and agents that train on them."""
-    commands: Any = List | Data | Train | Evaluate | Decode | Export | Variance
+    commands: Any = List | Data | Train | Evaluate | Decode | Export | Compare | Variance
     command = tyro.cli(
         commands,
         args=arguments,

@@ -14,21 +14,10 @@ from seqgym.agents.base import Agent
 from seqgym.agents.ppo import Clipped
 from seqgym.agents.registry import is_built_in
 from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.agents.world import World
-from seqgym.decoding.policy import Outputs
 from seqgym.errors import UsageError
 from seqgym.training.devices import seeded
 from seqgym.training.learner import Learner, Log, backward, steps_of, trainable
 from seqgym.training.schedule import Schedule, batches
-
-
-class CountingWorld(World):
-    played = 0
-    """Episodes paid so far, those that only serve a baseline included."""
-
-    def play(self, batch: Batch, outputs: Outputs) -> Rollout:
-        self.played += outputs.lengths.numel()
-        return super().play(batch, outputs)
 
 
 @dataclass(frozen=True)
@@ -50,12 +39,18 @@ class Moments:
         return (self.mean - point).square().sum().item() - self.variance / self.count
 
 
+def _nothing() -> None:
+    pass
+
+
 def has_state(agent: Agent) -> bool:
     """Whether it has anything to fit, such as a critic or a running mean."""
     return bool([*agent.parameters(), *agent.buffers()])
 
 
-def fit(agent: Agent, schedule: Schedule, updates: int, seed: int, tick: Callable) -> None:
+def fit(
+    agent: Agent, schedule: Schedule, updates: int, seed: int, tick: Callable = _nothing
+) -> None:
     """Train the agent's own state as a run would, with the model frozen."""
     world, weights = agent.world, trainable(agent.policy.model)
     agent.policy.model.requires_grad_(False)
@@ -81,10 +76,11 @@ def gradient_of(agent: Agent, experience: Any, accumulate: int = 1) -> tuple[Ten
     return -gradient, {name: figure.value for name, figure in log.items()}
 
 
-def samples_of(agent: Agent, world: CountingWorld) -> int:
+def samples_of(agent: Agent) -> int:
     """How many episodes of each source it learns from. A user's agent may not have the key."""
     if is_built_in(agent):
         return getattr(agent.settings, "samples", 1)
+    world = agent.world
     before = world.played
     with seeded([0], world.device), torch.no_grad():
         experience = agent.collect(world.batch(np.resize(agent.pool, 2)))
@@ -100,7 +96,7 @@ def _first_step(agent: Agent, batch: Batch) -> Any:
 
 
 def measure(
-    agent: Agent, sources: int, count: int, seed: int, accumulate: int, tick: Callable
+    agent: Agent, sources: int, count: int, seed: int, accumulate: int, tick: Callable = _nothing
 ) -> Moments:
     """Each estimate is from `sources` independent draws of a training example."""
     world, pool, start = agent.world, agent.pool, time.perf_counter()

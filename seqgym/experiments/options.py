@@ -4,8 +4,10 @@ import os
 from dataclasses import dataclass
 from typing import Annotated
 
-from seqgym.settings import Bounds, Count, Natural
+from seqgym.settings import Bounds, Count, Natural, Positive
 from seqgym.training.options import StartOptions, Weights
+
+Spec = str | os.PathLike | type
 
 
 @dataclass(frozen=True)
@@ -15,7 +17,7 @@ class VarianceOptions(StartOptions):
     The model is that of --init, or else the environment's warm start.
     """
 
-    agents: tuple[str | os.PathLike | type, ...] = (
+    agents: tuple[Spec, ...] = (
         "reinforce:baseline=none",
         "reinforce:baseline=batch-mean",
         "reinforce:baseline=leave-one-out",
@@ -35,3 +37,36 @@ class VarianceOptions(StartOptions):
     """Which checkpoint of --init to use."""
     out: str | os.PathLike | None = None
     """A new or empty folder for the figures and the plot. By default a new one under runs/."""
+
+
+@dataclass(frozen=True)
+class CompareOptions(StartOptions):
+    """Train several agents over seeds, from the same warm starts and on the same budget.
+
+    By default it compares the main credit schemes on Pronounce.
+    """
+
+    experiment: str | os.PathLike | None = None
+    """A TOML file of these options. Flags overrule it."""
+    agents: tuple[Spec, ...] | None = None
+    """Agent specs, as for --agent of `seqgym train`."""
+    seeds: Count | None = None
+    """How many seeds, counted from --seed. By default 3."""
+    episodes: Count | None = None
+    """Each run's budget in episodes. By default half of what reinforce's recipe samples."""
+    updates: Count | None = None
+    """Or in updates."""
+    seconds: Positive | None = None
+    """Or in seconds of training."""
+    evaluations: Count | None = None
+    """How often each run is validated. By default as often as the first agent's recipe says."""
+    learning_rates: tuple[Positive, ...] | None = None
+    """Try each for every agent, and report the one with the best mean validation score."""
+    no_controls: bool = False
+    """Leave out continued mle and constant-reward."""
+    beam: Annotated[int, Bounds(2)] | None = None
+    """Also score the test split with a beam of this width."""
+    jobs: Count | None = None
+    """Runs at a time. By default one for each core, or for each GPU."""
+    out: str | os.PathLike | None = None
+    """A new folder, or that of a comparison to go on with. By default a new one under runs/."""

@@ -1,23 +1,22 @@
 """`seqgym variance`: how noisy, and how biased, each agent's gradient is on one model."""
 
-import os
-from dataclasses import fields
 from pathlib import Path
 from typing import NamedTuple
 
 from seqgym.agents.base import Agent
+from seqgym.agents.world import World
 from seqgym.envs.faults import naming_the_example
 from seqgym.errors import UsageError
 from seqgym.experiments import gradients
 from seqgym.experiments.enumeration import Enumeration, is_enumerable
-from seqgym.experiments.gradients import CountingWorld, Moments
-from seqgym.experiments.options import VarianceOptions
+from seqgym.experiments.gradients import Moments
+from seqgym.experiments.options import Spec, VarianceOptions
+from seqgym.experiments.starts import label_of, load_warm_start, plans_for, require_one_start
 from seqgym.experiments.variance_report import Row, VarianceReport
 from seqgym.storage import writing_to
 from seqgym.training import folder as files
 from seqgym.training.display import Display
-from seqgym.training.options import StartOptions, TrainOptions
-from seqgym.training.plan import Plan, make_plan
+from seqgym.training.plan import Plan
 from seqgym.training.workbench import Workbench
 
 _CLEAR = 3  # A squared distance is shown only from this many times the noise of its estimate.
@@ -26,7 +25,7 @@ _CLEAR = 3  # A squared distance is shown only from this many times the noise of
 class _Entry(NamedTuple):
     label: str
     plan: Plan
-    world: CountingWorld
+    world: World
     samples: int
 
 
@@ -35,7 +34,10 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
     out = None if options.out is None else Path(options.out).expanduser()
     if out:
         files.check_free(out)
-    plans = _plans(options)
+    if options.weights != "final" and options.init is None:
+        raise UsageError(f"--weights {options.weights} needs --init, the run that has them.")
+    plans = plans_for(options, options.agents, options.weights)
+    require_one_start(plans)
     first = plans[0]
     bench = Workbench(first)
     display = Display(first, bench.validate.criterion, options.quiet)
@@ -44,7 +46,7 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
         for spec, plan in zip(options.agents, plans, strict=True)
     ]
     folder = files.make_folder(out, f"{first.env_name}-variance")
-    _load_model(bench, display)
+    load_warm_start(bench, display)
 
     rows = [_measure(entry, bench, options, display) for entry in entries]
     for row in rows:
@@ -61,46 +63,18 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
     return report
 
 
-def _plans(options: VarianceOptions) -> list[Plan]:
-    if not options.agents:
-        raise UsageError("Name at least one agent, as in --agents reinforce grpo.")
-    if options.weights != "final" and options.init is None:
-        raise UsageError(f"--weights {options.weights} needs --init, the run that has them.")
-    start = {field.name: getattr(options, field.name) for field in fields(StartOptions)}
-    plans = [
-        make_plan(TrainOptions(**start, agent=spec), options.weights) for spec in options.agents
-    ]
-    if len({(plan.architecture, plan.warm_start) for plan in plans}) > 1:
-        raise UsageError(
-            "The agents are compared on one model, but their recipes differ in [model] or "
-            "[warm_start]. Give a trained one with --init."
-        )
-    return plans
-
-
-def _entry(spec: str | os.PathLike | type, plan: Plan, bench: Workbench, episodes: int) -> _Entry:
+def _entry(spec: Spec, plan: Plan, bench: Workbench, episodes: int) -> _Entry:
     """Try the agent out, before any time is spent on the model."""
-    label = plan.agent.agent if isinstance(spec, type) else os.fspath(spec)
-    world = CountingWorld(plan.rules, bench.world.labelled, plan.device)
+    label = label_of(spec, plan)
+    world = World(plan.rules, bench.world.labelled, plan.device)
     bench.check(plan.agent, world)
-    samples = gradients.samples_of(bench.agent(plan.agent, world), world)
+    samples = gradients.samples_of(bench.agent(plan.agent, world))
     if episodes % samples:
         raise UsageError(
             f"{label} draws {samples} samples of each source, so --episodes must be a multiple "
             f"of {samples}, not {episodes}. Change that, or the agent's samples."
         )
     return _Entry(label, plan, world, samples)
-
-
-def _load_model(bench: Workbench, display: Display) -> None:
-    if not (phase := bench.plan.warm_start):
-        return
-    if not (warm := bench.cached_warm_start()):
-        trainer = bench.trainer(phase)
-        with display.progress(phase, 0) as advance:
-            trainer.run(advance)
-        warm = bench.keep_warm_start(trainer)
-    bench.model.load_state_dict(warm.weights)
 
 
 def _measure(entry: _Entry, bench: Workbench, options: VarianceOptions, display: Display) -> Row:

@@ -56,6 +56,16 @@ class Metric(ABC):
     def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
         """The figure to report for a whole split."""
 
+    def resampled(
+        self, hypotheses: Sequence[str], references: References, counts: NDArray
+    ) -> NDArray:
+        """A corpus score for each row of `counts`, which says how often each example is in it.
+
+        Here it is the mean of the examples' scores. A metric that sums other counts overrides it.
+        """
+        scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
+        return self.corpus_scale * (counts @ scores) / counts.sum(axis=1)
+
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> "PrefixScorer":
         return PrefixScorer(self, references, tokenizer)
 

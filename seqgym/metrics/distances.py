@@ -7,6 +7,7 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Literal
 
+from numpy.typing import NDArray
 from rapidfuzz.distance import Hamming as HammingDistance
 from rapidfuzz.distance import Levenshtein
 
@@ -37,6 +38,13 @@ class _Accuracy(Metric):
         errors, chances = map(sum, zip(*counts, strict=True))
         signature = "|".join([self.name, *(f"{k}:{v}" for k, v in self._options().items())])
         return CorpusScore(100 * (1 - errors / chances), signature)
+
+    def resampled(
+        self, hypotheses: Sequence[str], references: References, counts: NDArray
+    ) -> NDArray:
+        rows = [self._best(*pair) for pair in zip(hypotheses, references, strict=True)]
+        errors, chances = (counts @ rows).T
+        return 100 * (1 - errors / chances)
 
     def _options(self) -> dict[str, str]:
         return asdict(self)

@@ -7,7 +7,9 @@ from functools import cached_property
 from itertools import zip_longest
 from typing import Any
 
+import numpy as np
 import sacrebleu
+from numpy.typing import NDArray
 
 from seqgym.metrics import score_kernels
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
@@ -46,6 +48,15 @@ class SacreMetric(Metric):
         streams = list(zip_longest(*references))
         value = self._corpus_scorer.corpus_score(hypotheses, streams).score
         return CorpusScore(value, str(self._corpus_scorer.get_signature()))
+
+    def resampled(
+        self, hypotheses: Sequence[str], references: References, counts: NDArray
+    ) -> NDArray:
+        """By the two methods that sacrebleu's own significance tests use."""
+        scorer = self._corpus_scorer
+        rows = scorer._extract_corpus_statistics(hypotheses, list(zip_longest(*references)))
+        sums = (counts @ np.array(rows, float)).tolist()
+        return np.array([scorer._compute_score_from_stats(each).score for each in sums])
 
 
 @dataclass(frozen=True)

@@ -2,7 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Self
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -33,12 +33,25 @@ class WeightedSum(Metric):
         total, signatures = 0.0, []
         for weight, metric in self.terms:
             value, signature = metric.corpus_score(hypotheses, references)
-            value *= self.corpus_scale / metric.corpus_scale
-            total += weight * (value if metric.corpus_sign > 0 else self.corpus_scale - value)
+            total += weight * self._rescaled(value, metric)
             signatures.append(
                 f"{weight:g}*{metric.name}({signature.removeprefix(metric.name + '|')})"
             )
         return CorpusScore(total, " + ".join(signatures))
+
+    def resampled(
+        self, hypotheses: Sequence[str], references: References, counts: NDArray
+    ) -> NDArray:
+        terms = [
+            weight * self._rescaled(metric.resampled(hypotheses, references, counts), metric)
+            for weight, metric in self.terms
+        ]
+        return np.sum(terms, axis=0)
+
+    def _rescaled(self, value: Any, metric: Metric) -> Any:
+        """A term's corpus score on the sum's scale, where more is better."""
+        value = value * (self.corpus_scale / metric.corpus_scale)
+        return value if metric.corpus_sign > 0 else self.corpus_scale - value
 
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
         return _SumScorer([(w, m.prefix_scorer(references, tokenizer)) for w, m in self.terms])

@@ -63,7 +63,9 @@ class _Sb3Agent(ForeignAgent):
         self._update = 1
         self._algorithm = self._make(
             env=VecMonitor(self._venv),
-            learning_rate=lambda _: schedule.learning_rate * schedule.rate_factor(self._update),
+            learning_rate=lambda _: (
+                schedule.learning_rate * self.schedule.rate_factor(self._update)
+            ),
             max_grad_norm=schedule.clip,
             stats_window_size=settings.n_envs * settings.n_steps,
             policy_kwargs={
@@ -99,6 +101,7 @@ class _Sb3Agent(ForeignAgent):
         if episodes := algorithm.ep_info_buffer:
             log["reward"] = statistics.fmean(episode["r"] for episode in episodes)
             log["length"] = statistics.fmean(episode["l"] for episode in episodes)
+            self.world.played += len(episodes)
             episodes.clear()
         return [{name: torch.tensor(value, device="cpu") for name, value in log.items()}]
 

@@ -20,15 +20,21 @@ def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
     return {key: value for key, value in _flatten(config) if not key.startswith(free)}
 
 
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """In words; empty if there are none."""
+    return _listed(
+        [
+            f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
+            for key in _differing(before, now)
+        ]
+    )
+
+
 def check_unedited(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Both are `settings_in` the file at `path`; the first, when a checkpoint was saved."""
-    edits = [
-        f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
-        for key in _differing(before, now)
-    ]
-    if edits:
+    if edits := differences(before, now):
         raise UsageError(
-            f"{path} was edited or damaged after the last checkpoint: {_listed(edits)}. "
+            f"{path} was edited or damaged after the last checkpoint: {edits}. "
             "Put it back as it was to resume."
         )
 

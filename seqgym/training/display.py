@@ -14,7 +14,7 @@ from rich.table import Table
 from seqgym.data.examples import SPLITS, Example
 from seqgym.printing import shortened, visible
 from seqgym.training.plan import WARM_START, Phase, Plan
-from seqgym.training.trainer import Record
+from seqgym.training.trainer import Record, Trainer
 
 _SHOWN_OUTPUTS = 4
 
@@ -52,7 +52,7 @@ class Display:
             self.say("The references are too short for corpus BLEU, so the mean reward decides.")
 
     @contextmanager
-    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[[], None]]:
+    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
         """A bar that goes away at the end, and a function that moves it on by one."""
         bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -66,16 +66,16 @@ class Display:
         )
         task = bar.add_task(visible(label), total=total, completed=done)
         with bar:
-            yield partial(bar.advance, task)
+            yield partial(bar.update, task, advance=1)
 
     @contextmanager
-    def progress(self, phase: Phase, done: int) -> Iterator[Callable[[Record | None], None]]:
+    def progress(self, phase: Phase, trainer: Trainer) -> Iterator[Callable[[Record | None], None]]:
         """A bar, and a function to call after each update. Evaluations get a line of their own."""
         label = "warm start" if phase.name == WARM_START else phase.agent
-        total = phase.schedule.updates
 
         def advance(record: Record | None) -> None:
-            tick()
+            total = trainer.schedule.updates
+            tick(total=total)
             if record and (score := record.get(f"valid_{self._metric}")) is not None:
                 sampled = f"  sampled reward {record['reward']:.3f}" if "reward" in record else ""
                 self.say(
@@ -83,7 +83,7 @@ class Display:
                     f"{record['seconds']:5.0f} s  valid {self._metric} {score:5.2f}{sampled}"
                 )
 
-        with self.bar(label, total, done) as tick:
+        with self.bar(label, trainer.schedule.updates, trainer.update) as tick:
             yield advance
 
     def scores(self, result: Mapping[str, Any]) -> None:

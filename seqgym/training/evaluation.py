@@ -85,10 +85,11 @@ class Validator:
         )
         self.criterion = "reward" if is_blind else metric.name
         """The score that decides; the mean reward breaks its ties."""
-        self._sign = metric.corpus_sign
+        self.sign = 1 if is_blind else metric.corpus_sign
+        """-1 if less of it is better."""
 
     def __call__(self, policy: Policy) -> tuple[dict[str, float], tuple[float, float]]:
         """The scores for the log, and a merit of which more is better."""
         scores = self._evaluate(policy).scores
         record = {f"valid_{k}": value for k, value in scores.items() if isinstance(value, float)}
-        return record, (self._sign * scores[self.criterion], scores["reward"])
+        return record, (self.sign * scores[self.criterion], scores["reward"])

@@ -33,7 +33,7 @@ PRETRAINED = "pretrained"
 TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
 WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
 
-_LOCK = ".lock"
+LOCK = ".lock"
 
 
 def check_free(folder: Path, resume: bool | None = None, called: str = "--out") -> None:
@@ -67,7 +67,7 @@ def claim(
             check_free(folder, resume)
             if not (folder / RESULT).is_file():  # A finished run is only read.
                 folder.mkdir(parents=True, exist_ok=True)
-                held.enter_context(FileLock(folder / _LOCK, timeout=0))
+                held.enter_context(FileLock(folder / LOCK, timeout=0))
                 check_free(folder, resume)
                 remove_partials(folder)
             if (folder / CONFIG).is_file():
@@ -147,7 +147,7 @@ def _new_folder(label: str) -> Path:
 
 def _is_empty(folder: Path) -> bool:
     """A process killed in its first write leaves only its lock and a partial file."""
-    return all(path.name == _LOCK or path.match(".*.partial") for path in folder.iterdir())
+    return all(path.name == LOCK or path.match(".*.partial") for path in folder.iterdir())
 
 
 def _without_none(table: Mapping[str, Any]) -> dict[str, Any]:

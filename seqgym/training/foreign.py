@@ -34,11 +34,14 @@ class ForeignAgent(ABC):
     has_changed_model = True
 
     def __init__(self, settings: Any, policy: Policy, world: World, schedule: Schedule) -> None:
-        self.settings, self.policy, self.world = settings, policy, world
+        self.settings, self.policy, self.world, self.schedule = settings, policy, world, schedule
 
     @abstractmethod
     def learn(self, update: int) -> list[Log]:
-        """Train `policy.model` in place, with all randomness drawn from torch's generator."""
+        """Train `policy.model` in place, with all randomness drawn from torch's generator.
+
+        Adds the episodes that it finishes to `world.played`. `schedule` may change between calls.
+        """
 
     @abstractmethod
     def state(self) -> Tensors:

@@ -20,8 +20,8 @@ from seqgym.training.tensors import Tensors, load_moments, moments, under_prefix
 
 Log = dict[str, Tensor]
 _COMMON_LOGS = {
-    *("phase", "update", "seconds", "loss", "gradient_norm", "reward", "length", "capped"),
-    *("replay_age", "greedy_reward", "entropy", "kl"),
+    *("phase", "update", "episodes", "seconds", "training_seconds", "loss", "gradient_norm"),
+    *("reward", "length", "capped", "replay_age", "greedy_reward", "entropy", "kl"),
 }
 
 

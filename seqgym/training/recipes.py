@@ -62,9 +62,12 @@ class Recipe:
 
 
 def overlay(keys: dict[str, Any], above: Mapping[str, Any]) -> None:
-    """Update `keys`. A number of updates is not lowered by the `max_epochs` of a layer below it."""
-    if "updates" in above:
-        keys.pop("max_epochs", None)
+    """Update `keys`. A length for the phase overrules those of the layers below it."""
+    lengths = [key for key in ("updates", "episodes", "seconds") if key in above]
+    if len(lengths) > 1:
+        raise UsageError(f"{' and '.join(lengths)} each say how long to train: give one of them.")
+    for key in ("max_epochs", "episodes", "seconds") if lengths else ():
+        keys.pop(key, None)
     keys.update(above)
 
 
@@ -87,6 +90,11 @@ def load_recipe(
     if is_pretrained(recipe.model["name"]):
         recipe = _layered(Recipe(recipe.agent, recipe.kind, ["pretrained"]), env_id, users, models)
     return recipe, keys
+
+
+def spec_keys(spec: str | os.PathLike | type) -> dict[str, str]:
+    """Those after its colon."""
+    return {} if isinstance(spec, type) else _parse(os.fspath(spec))[2]
 
 
 def _layered(

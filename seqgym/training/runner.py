@@ -10,6 +10,7 @@ from seqgym.training import folder as files
 from seqgym.training.checkpoints import Checkpoints
 from seqgym.training.display import Display
 from seqgym.training.logs import RunLog
+from seqgym.training.meter import Spent
 from seqgym.training.plan import AGENT, WARM_START, Phase
 from seqgym.training.report import Outcome, write_report
 from seqgym.training.tensors import Tensors, read_tensors, serialize, snapshot
@@ -78,7 +79,8 @@ class Runner:
 
     def _log_start(self, policy: Policy) -> None:
         """The warm start under the agent's search, where the agent's curve begins."""
-        self._add_to_log(AGENT, [{"update": 0, **self._bench.validate(policy)[0], "seconds": 0.0}])
+        record = {"update": 0, **Spent()._asdict(), **self._bench.validate(policy)[0]}
+        self._add_to_log(AGENT, [record | {"seconds": 0.0}])
 
     def _finish(
         self, warm: WarmStart, final: Outcome, last: Outcome, records: list[Record]
@@ -122,11 +124,10 @@ class Runner:
             self._add_to_log(phase.name, trainer.records)
             self._display.say(f"Resuming after update {trainer.update}.")
 
-        with self._display.progress(phase, trainer.update) as advance:
+        with self._display.progress(phase, trainer) as advance:
 
             def after_update(record: Record | None) -> None:
-                is_evaluated = phase.schedule.is_evaluated(trainer.update)
-                if is_evaluated or (record and self._checkpoints.is_due):
+                if trainer.was_evaluated or (record and self._checkpoints.is_due):
                     self._checkpoints.save(phase.name, trainer)
                 self._add_to_log(phase.name, [record] if record else [])
                 advance(record)

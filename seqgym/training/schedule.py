@@ -2,12 +2,13 @@
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import count
 
 import numpy as np
 from numpy.typing import NDArray
 
+from seqgym.errors import UsageError
 from seqgym.settings import Count, NonNegative, Positive, Share
 
 _POOL = 16  # Batches are cut from pools of this many, sorted by length to save padding.
@@ -20,6 +21,10 @@ class Schedule:
     updates: Count = 1000
     max_epochs: Count | None = None
     """Lowers `updates` to this many passes over the examples."""
+    episodes: Count | None = None
+    """Train for this many episodes, however many updates that takes."""
+    seconds: Positive | None = None
+    """Or for this many seconds of training."""
     batch_size: Count = 32
     """Sources in an update."""
     accumulate: Count = 1
@@ -38,6 +43,23 @@ class Schedule:
     evaluations: Count = 10
     """How often the phase is validated and saved."""
 
+    def __post_init__(self) -> None:
+        if self.episodes and self.seconds:
+            raise UsageError("Give one of episodes and seconds, not both.")
+
+    @property
+    def is_open_ended(self) -> bool:
+        """Whether `updates` is only a first guess."""
+        return bool(self.episodes or self.seconds)
+
+    def projected(self, update: int, episodes: int, seconds: float) -> "Schedule":
+        """With the `updates` that fit the budget, if the first `update` took so much of it.
+
+        So whatever follows the share of the updates made follows the share of the budget spent.
+        """
+        spent = episodes / self.episodes if self.episodes else seconds / (self.seconds or math.inf)
+        return replace(self, updates=max(update, round(update / spent))) if spent else self
+
     def length(self, examples: int) -> int:
         """The updates that a phase on so many examples makes."""
         if self.max_epochs is None:
@@ -54,11 +76,9 @@ class Schedule:
         falling = (self.updates - update + 1) / max(1, self.decay * self.updates)
         return min(1, rising, falling)
 
-    def is_evaluated(self, update: int) -> bool:
-        """True for evenly spread updates, the last among them."""
-        return update * self.evaluations // self.updates > (
-            (update - 1) * self.evaluations // self.updates
-        )
+    def evaluations_due(self, update: int) -> int:
+        """It rises at evenly spread updates, the last among them."""
+        return update * self.evaluations // self.updates
 
 
 def batches(

@@ -13,6 +13,7 @@ from seqgym.training.devices import seeded
 from seqgym.training.evaluation import Validator
 from seqgym.training.foreign import ForeignAgent
 from seqgym.training.learner import Learner, Log
+from seqgym.training.meter import Meter
 from seqgym.training.probe import Probe
 from seqgym.training.schedule import Schedule, batches
 from seqgym.training.tensors import Tensors, snapshot, under_prefix, with_prefix
@@ -44,6 +45,8 @@ class Trainer:
         self._probe = None if agent.imitates else Probe(agent.policy, agent.world)
         self.update = 0
         """How many updates have been made."""
+        self.was_evaluated = False
+        """Whether the last of them was."""
         self.records: list[Record] = []
         """The log: means over the last few updates, with the validation scores where taken."""
         self.best: Tensors = {}
@@ -51,35 +54,53 @@ class Trainer:
         self.best_update = 0
         self.was_restored = False
         self._best_merit: tuple[float, ...] = ()
+        self._evaluations = 0
 
     def run(self, after_update: Callable[[Record | None], None]) -> None:
         """Make the remaining updates. After one that gives a record, `state` may be saved."""
-        world, schedule, learn = self.agent.world, self.schedule, self._learning()
-        start = time.perf_counter() - (self.records[-1]["seconds"] if self.records else 0)
+        world, learn = self.agent.world, self._learning()
+        last = self.records[-1] if self.records else {}
+        start, meter = time.perf_counter() - last.get("seconds", 0), Meter(world, last)
         logs: list[Log] = []
         stream = [world.ranks.own] if world.ranks.count > 1 else []
-        while self.update < schedule.updates:
+        self._project(meter)
+        while self.update < self.schedule.updates:
             self.update += 1
-            with seeded([*self._seed, 1, self.update, *stream], world.device), self._accelerated():
-                logs += learn(self.update)
-            is_evaluated, record = schedule.is_evaluated(self.update), None
-            if is_evaluated or self.update % LOG_EVERY == 0:
-                record = {"update": self.update, **_means(logs)}
+            seed = [*self._seed, 1, self.update, *stream]
+            with seeded(seed, world.device), self._accelerated(), meter.running():
+                logs += learn(self.update, meter)
+            self._project(meter)
+            due, record = self.schedule.evaluations_due(self.update), None
+            self.was_evaluated = due > self._evaluations
+            self._evaluations = max(due, self._evaluations)
+            if self.was_evaluated or self.update % LOG_EVERY == 0:
+                record = {"update": self.update, **meter.reading()._asdict(), **_means(logs)}
                 record |= self._probe() if self._probe else {}
-                record |= self._evaluate() if is_evaluated else {}
+                record |= self._evaluate() if self.was_evaluated else {}
                 record["seconds"] = time.perf_counter() - start
                 self.records.append(record)
                 logs.clear()
             after_update(record)
 
-    def _learning(self) -> Callable[[int], list[Log]]:
+    def _project(self, meter: Meter) -> None:
+        if self.schedule.is_open_ended:
+            self.schedule = self.schedule.projected(self.update, *meter.reading())
+            self._learner.schedule = self.schedule
+
+    def _learning(self) -> Callable[[int, Meter], list[Log]]:
         """The function that makes each of the remaining updates."""
         learner, world = self._learner, self.agent.world
         if isinstance(learner, ForeignAgent):
-            return learner.learn
+            return lambda update, _: learner.learn(update)
         pool, size, seed = learner.agent.pool, self.schedule.batch_size, [*self._seed, 0]
         order = batches(pool, world.sources.lengths, size, seed, self.update)
-        return lambda update: learner.learn(world.batch(world.ranks.shard(next(order))), update)
+
+        def learn(update: int, meter: Meter) -> list[Log]:
+            batch = world.batch(world.ranks.shard(next(order)))
+            meter.sources = len(batch.indices)
+            return learner.learn(batch, update)
+
+        return learn
 
     def _evaluate(self) -> Record:
         record, merit = self._validate(self.agent.policy)
@@ -93,12 +114,14 @@ class Trainer:
         """What `restore` needs: tensors, and notes that JSON can hold."""
         tensors = self._learner.state() | with_prefix("best", self.best)
         best = {"best_update": self.best_update, "best_merit": self._best_merit}
-        return tensors, {"update": self.update, "records": self.records, **best}
+        done = {"update": self.update, "evaluations": self._evaluations}
+        return tensors, {**done, "records": self.records, **best}
 
     def restore(self, tensors: Tensors, notes: dict[str, Any]) -> None:
         self._learner.restore(tensors)
         self.best, self.best_update = under_prefix("best", tensors), notes["best_update"]
         self.update, self.records = notes["update"], notes["records"]
+        self._evaluations = notes.get("evaluations", self.schedule.evaluations_due(self.update))
         self._best_merit, self.was_restored = tuple(notes["best_merit"]), True
 
 

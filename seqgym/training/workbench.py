@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqgym.agents.base import Agent
@@ -31,7 +32,8 @@ class WarmStart(NamedTuple):
 
 
 class Workbench:
-    def __init__(self, plan: Plan) -> None:
+    def __init__(self, plan: Plan, warm_start_file: Path | None = None) -> None:
+        """`warm_start_file` keeps the warm start as the cache does, and is asked first."""
         self.plan, task, ranks = plan, plan.rules.task, plan.machine.ranks
         self._with_graphs = Graphs().in_use if plan.machine.cuda_graph else nullcontext
         with seeded([plan.seed, _STREAMS["model"]], plan.device):
@@ -51,7 +53,8 @@ class Workbench:
         self.validate = Validator(task.source_tokenizer, valid, plan.rules.metric, ranks)
         self.config = describe(plan, model)
         key = warm_start_key(self.config) if plan.warm_start and ranks.is_writer else None
-        self._cached = cache_folder() / "warm-starts" / f"{key}.safetensors" if key else None
+        self._copies = [warm_start_file] if warm_start_file else []
+        self._copies += [cache_folder() / "warm-starts" / f"{key}.safetensors"] if key else []
 
     @contextmanager
     def accelerated(self) -> Iterator[None]:
@@ -89,9 +92,12 @@ class Workbench:
             check_agreement(self.agent(phase, world))
 
     def cached_warm_start(self) -> WarmStart | None:
-        if self._cached:
+        for place, path in enumerate(self._copies):
             with suppress(UsageError):
-                return WarmStart(*read_tensors(self._cached))
+                warm = WarmStart(*read_tensors(path))
+                for lacking in self._copies[:place]:
+                    write_to_cache(lacking, serialize(*warm))
+                return warm
         return None
 
     def keep_warm_start(self, trainer: Trainer) -> WarmStart:
@@ -100,6 +106,6 @@ class Workbench:
         A resumed one is not: it may have begun with other code, or on another machine.
         """
         warm = WarmStart(trainer.best, {"update": trainer.best_update, "log": trainer.records})
-        if self._cached and not trainer.was_restored:
-            write_to_cache(self._cached, serialize(*warm))
+        for path in () if trainer.was_restored else self._copies:
+            write_to_cache(path, serialize(*warm))
         return warm

@@ -9,8 +9,8 @@ from torch.distributions import Categorical, kl_divergence
 
 from seqgym import UsageError
 from seqgym.agents.estimator import Baseline, Credit
+from seqgym.agents.world import World
 from seqgym.decoding.policy import Outputs
-from seqgym.experiments.gradients import CountingWorld
 from tests.support import CPU, agent_of, gradients, policy_for, rules_of, world_of
 
 PAD, EOS, A, B = 0, 2, 4, 5
@@ -92,7 +92,7 @@ def test_momentum_weights_the_earlier_batches():
 
 
 def test_each_token_gets_its_branches():
-    world = CountingWorld(rules_of("Tiny-v0"), np.arange(14), CPU)
+    world = World(rules_of("Tiny-v0"), np.arange(14), CPU)
     agent = agent_of("reinforce:baseline=none,credit=monte-carlo,branches=3", world)
     rollout = agent.collect(world.batch(np.arange(2)))
     assert world.played == 2 * 8 + 3 * rollout.mask.sum()

@@ -9,7 +9,11 @@ import seqgym
 
 def records(folder, phase=None):
     lines = map(json.loads, (folder / "metrics.jsonl").read_text().splitlines())
-    return [line | {"seconds": 0} for line in lines if phase in (None, line["phase"])]
+    return [
+        line | {"seconds": 0, "training_seconds": 0}
+        for line in lines
+        if phase in (None, line["phase"])
+    ]
 
 
 def weights(folder):

@@ -1,4 +1,4 @@
-from dataclasses import asdict
+from dataclasses import asdict, replace
 
 import pytest
 import torch
@@ -40,7 +40,8 @@ def test_all_agents_start_alike_and_the_control_trains_as_reinforce_does(env_id,
     plans = {agent: plan(agent=agent, **options) for agent in seqgym.available("agents")}
     assert len({(each.architecture, each.warm_start) for each in plans.values()}) == 1
     control, reinforce = plans["constant-reward"].agent, plans["reinforce"].agent
-    assert control.schedule == reinforce.schedule
+    rate = 1e-5 if "Pronounce" in env_id else reinforce.schedule.learning_rate
+    assert control.schedule == replace(reinforce.schedule, learning_rate=rate)
     assert asdict(control.settings).items() <= asdict(reinforce.settings).items()
 
 

@@ -15,7 +15,8 @@ def test_the_rate_rises_holds_and_falls():
 @pytest.mark.parametrize(("updates", "expected"), [(1, [1]), (2, [1, 2]), (10, [4, 7, 10])])
 def test_evaluations_are_spread_and_include_the_last_update(updates, expected):
     schedule = Schedule(updates=updates, evaluations=3)
-    assert [n for n in range(1, updates + 1) if schedule.is_evaluated(n)] == expected
+    due = schedule.evaluations_due
+    assert [n for n in range(1, updates + 1) if due(n) > due(n - 1)] == expected
 
 
 def test_each_epoch_has_each_example_once_and_any_place_can_be_skipped_to():

@@ -1,0 +1,52 @@
+"""Experiment files: the options of a comparison, in TOML."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from seqgym.errors import UsageError
+from seqgym.experiments.options import CompareOptions
+from seqgym.settings import build
+from seqgym.storage import read_toml
+
+BUDGETS = ("episodes", "updates", "seconds")
+
+
+def with_experiment(options: CompareOptions) -> CompareOptions:
+    """The options laid over those of their file, whose paths are relative to it."""
+    if options.experiment is None:
+        return options
+    path = Path(options.experiment).expanduser()
+    table = read_toml(path, "experiment")
+    given = {
+        field.name: value
+        for field in fields(options)
+        if (value := getattr(options, field.name)) is not field.default and value != field.default
+    }
+    try:
+        if "experiment" in table:
+            raise UsageError("It cannot name another experiment.")
+        build(CompareOptions, table, "experiment")
+    except UsageError as error:
+        raise UsageError(f"In {path}: {error}") from None
+    if given.keys() & set(BUDGETS):
+        table = {key: value for key, value in table.items() if key not in BUDGETS}
+    return build(CompareOptions, _from_folder(table, path.parent) | given, "compare")
+
+
+def _from_folder(table: dict[str, Any], folder: Path) -> dict[str, Any]:
+    def moved(path: Any) -> Any:
+        return str(folder / Path(path).expanduser()) if isinstance(path, str) else path
+
+    def moved_if_file(name: str) -> str:
+        return moved(name) if re.search(r"\.toml(:|$)", name) else name
+
+    paths: dict[str, Any] = {
+        key: moved(table[key]) for key in ("data", "init", "out") if key in table
+    }
+    if "env" in table:
+        paths["env"] = moved_if_file(table["env"])
+    if "agents" in table:
+        paths["agents"] = [*map(moved_if_file, table["agents"])]
+    return table | paths

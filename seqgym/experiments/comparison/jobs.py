@@ -1,0 +1,106 @@
+"""The work of a comparison, in pieces that a worker can do. Each leaves one JSON file."""
+
+import json
+from abc import ABC, abstractmethod
+from contextlib import closing
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from seqgym.experiments.comparison import measures
+from seqgym.experiments.comparison.lineup import Variant
+from seqgym.experiments.starts import load_warm_start
+from seqgym.storage import FORMAT, write_atomically
+from seqgym.training import folder as files
+from seqgym.training.display import Display
+from seqgym.training.plan import AGENT
+from seqgym.training.run import Run
+from seqgym.training.runner import Runner
+from seqgym.training.workbench import Workbench
+
+Findings = dict[str, Any]
+_CURVES = ("update", "episodes", "training_seconds", "entropy", "length")
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    root: Path
+    """The comparison's folder."""
+    label: str
+    variant: Variant
+    seed: int
+    beam: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.label}, seed {self.seed}"
+
+    @property
+    @abstractmethod
+    def path(self) -> Path:
+        """Where its findings are kept."""
+
+    @abstractmethod
+    def _find(self, bench: Workbench, display: Display) -> Findings: ...
+
+    def findings(self) -> Findings | None:
+        """None if it is still to do. A damaged file is made again."""
+        try:
+            findings = json.loads(self.path.read_bytes())
+            is_done = findings["format"] == FORMAT and self.beam in (None, findings["beam"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return findings if is_done else None
+
+    def carry_out(self, device: str) -> None:
+        plan = self.variant.plan(self.seed, device)
+        bench = Workbench(plan, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
+        findings = self._find(bench, Display(plan, bench.validate.criterion, quiet=True))
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.path, json.dumps({"format": FORMAT, "beam": self.beam, **findings}))
+
+
+class WarmStartJob(Job):
+    @property
+    def path(self) -> Path:
+        return self.root / "warm-starts" / f"seed-{self.seed}.json"
+
+    def _find(self, bench: Workbench, display: Display) -> Findings:
+        load_warm_start(bench, display)
+        valid = bench.validate(bench.warm_policy)[0][f"valid_{bench.validate.criterion}"]
+        return {"valid": valid} | measures.of_policy(bench, bench.warm_policy, self.beam)
+
+
+class RunJob(Job):
+    @property
+    def path(self) -> Path:
+        return self.root / "runs" / self.variant.name / f"seed-{self.seed}" / "findings.json"
+
+    def _find(self, bench: Workbench, display: Display) -> Findings:
+        bench.check(bench.plan.agent)
+        with files.claim(self.path.parent, self.label, bench.config, resume=True) as folder:
+            if not (folder / files.RESULT).is_file():
+                with closing(Runner(bench, folder, display)) as runner:
+                    runner.run()
+        run, criterion = Run(folder, device=str(bench.plan.device)), bench.validate.criterion
+        lines = map(json.loads, (folder / files.METRICS).read_text("utf-8").splitlines())
+        log = [
+            {key: line[key] for key in _CURVES if key in line}
+            | ({"valid": line[f"valid_{criterion}"]} if f"valid_{criterion}" in line else {})
+            for line in lines
+            if line["phase"] == AGENT
+        ]
+        valid = run.result["final"]["valid"][criterion]
+        return {"valid": valid, "log": log} | measures.of_policy(bench, run.policy, self.beam)
+
+
+class GradientJob(Job):
+    def __str__(self) -> str:
+        return f"{self.label}, gradient variance"
+
+    @property
+    def path(self) -> Path:
+        return self.root / "runs" / self.variant.name / f"gradients-{self.seed}.json"
+
+    def _find(self, bench: Workbench, display: Display) -> Findings:
+        load_warm_start(bench, display)
+        return measures.of_gradients(bench)

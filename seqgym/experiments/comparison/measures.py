@@ -1,0 +1,96 @@
+"""What a comparison measures of a trained policy, and of an agent at the warm start."""
+
+from dataclasses import replace
+from typing import Any
+
+import torch
+
+from seqgym.agents.base import Agent
+from seqgym.agents.rollouts import Rollout
+from seqgym.decoding.beam import search_name
+from seqgym.decoding.policy import Policy
+from seqgym.experiments import gradients
+from seqgym.experiments.comparison.significance import resampling
+from seqgym.metrics.base import Metric
+from seqgym.training.devices import seeded
+from seqgym.training.evaluation import evaluate
+from seqgym.training.probe import Probe
+from seqgym.training.workbench import Workbench
+
+EPISODES, ESTIMATES = 64, 50
+"""Gradient variance is that of an estimate from so many episodes, and is taken from so many."""
+_MOST_CRITIC_UPDATES = 100
+_SOURCES_SHOWN = 12
+
+
+def of_policy(bench: Workbench, policy: Policy, beam: int | None) -> dict[str, Any]:
+    """The test scores under the policy's own search and then any beam, and its entropy."""
+    tests = [_test(bench, policy, width) for width in dict.fromkeys([None, beam])]
+    probe = Probe(replace(policy, global_scores=None), bench.world)
+    return {"tests": tests, "entropy": probe()["entropy"], "machine": bench.config["machine"]}
+
+
+def _test(bench: Workbench, policy: Policy, beam: int | None) -> dict[str, Any]:
+    task, metric = bench.plan.rules.task, bench.plan.rules.metric
+    examples, criterion = task.split("test")[: bench.plan.eval_examples], bench.validate.criterion
+    outputs = evaluate(policy, task.source_tokenizer, examples, "test", metric, beam)
+    references, counts = [each.references for each in examples], resampling(len(examples))
+    if criterion == metric.name:
+        resampled = metric.resampled(outputs.hypotheses, references, counts)
+    else:  # The mean reward.
+        resampled = Metric.resampled(metric, outputs.hypotheses, references, counts)
+        resampled /= metric.corpus_scale
+    length = len if bench.plan.keywords.unit == "char" else lambda text: len(text.split())
+    wanted = sum(length(texts[0]) for texts in references)
+    return {
+        "search": search_name(policy, beam),
+        "score": outputs.scores[criterion],
+        "signature": outputs.scores.get(f"{criterion}_signature", "the mean reward"),
+        "resampled": resampled.round(6).tolist(),
+        "length_ratio": sum(map(length, outputs.hypotheses)) / max(1, wanted),
+    }
+
+
+def of_gradients(bench: Workbench) -> dict[str, Any]:
+    """As `seqgym variance` measures, but at equal cost: extra episodes count too."""
+    phase, world, seed = bench.plan.agent, bench.world, bench.plan.seed
+    agent, schedule = bench.agent(phase), phase.schedule
+    samples = gradients.samples_of(agent)
+    if gradients.has_state(agent):  # For about half of a run.
+        whole = (schedule.episodes or 0) // (samples * schedule.batch_size)
+        updates = (whole if schedule.episodes else schedule.updates) // 2 + 1
+        gradients.fit(agent, schedule, min(updates, _MOST_CRITIC_UPDATES), seed)
+    sources, world.played = max(1, min(schedule.batch_size, EPISODES // samples)), 0
+    moments = gradients.measure(agent, sources, ESTIMATES, seed, schedule.accumulate)
+    scale = max(sources, world.played / ESTIMATES) / EPISODES
+    return {
+        "variance": scale * moments.variance,
+        "variance_error": scale * moments.variance_error,
+        "samples": _credited_samples(agent),
+    }
+
+
+@torch.no_grad()
+def _credited_samples(agent: Agent) -> list[dict[str, Any]]:
+    """One episode of each of a few sources. Agents that sample alike get the same ones."""
+    world, tokens = agent.world, agent.policy.tokenizer.tokens
+    if agent.imitates:
+        return []
+    batch = world.batch(world.spread(_SOURCES_SHOWN))
+    with seeded([0], world.device):
+        rollout = agent.collect(batch)
+        if not isinstance(rollout, Rollout) or (advantages := agent.advantages(rollout)) is None:
+            return []
+    samples = []
+    for row, index in enumerate(batch.indices):
+        example, mask = world.rules.examples[index], rollout.mask[row, 0]
+        samples.append(
+            {
+                "source": example.source,
+                "reference": example.references[0],
+                "tokens": [tokens[token] for token in rollout.tokens[row, 0][mask].tolist()],
+                "credit": advantages[row, 0][mask].tolist(),
+                "reward": rollout.rewards[row, 0].sum().item(),
+            }
+        )
+    return samples

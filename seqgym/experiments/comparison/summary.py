@@ -1,0 +1,149 @@
+"""From the jobs' findings to a row for each agent: the choice of rate, the means and the tests."""
+
+import statistics
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqgym.experiments.comparison import significance
+from seqgym.experiments.comparison.jobs import Findings, GradientJob, Job, RunJob, WarmStartJob
+from seqgym.experiments.comparison.lineup import Entry, Lineup
+
+Row = dict[str, Any]
+WARM_START = "warm start"
+_SPENT = {"updates": "update", "episodes": "episodes", "seconds": "training_seconds"}
+
+
+@dataclass(frozen=True)
+class Series:
+    """One agent at one learning rate, over the seeds."""
+
+    label: str
+    learning_rate: float | None
+    found: dict[int, Findings]
+    errors: dict[int, str]
+    folder: str | None = None
+    """Of its runs, within the comparison's."""
+
+    def mean(self, key: str) -> float | None:
+        return _mean([each[key] for each in self.found.values()])
+
+
+@dataclass(frozen=True)
+class Summary:
+    lineup: Lineup
+    chosen: list[Series]
+    """The warm start, and then each agent at its best rate."""
+    tables: list[list[Row]]
+    """A row for each of those: under their own searches, and then with any beam."""
+    runs: list[Row]
+    """A row for each seed, at every rate."""
+    gradients: dict[str, Findings]
+
+    @property
+    def criterion(self) -> str:
+        return self.lineup.bench.validate.criterion
+
+
+def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
+    def series(kind: type[Job], entry: Entry, place: int = 0) -> Series:
+        variant = entry.variants[place]
+        jobs = {seed: kind(root, entry.label, variant, seed, lineup.beam) for seed in lineup.seeds}
+        found = {seed: findings for seed, job in jobs.items() if (findings := job.findings())}
+        failed = {seed: errors[job.path] for seed, job in jobs.items() if seed not in found}
+        if kind is WarmStartJob:
+            return Series(WARM_START, None, found, failed)
+        return Series(entry.label, variant.learning_rate, found, failed, f"runs/{variant.name}")
+
+    sign = lineup.bench.validate.sign
+    tried = [[series(WarmStartJob, lineup.entries[0])]]
+    tried += [[series(RunJob, e, n) for n in range(len(e.variants))] for e in lineup.entries]
+    chosen = [
+        max(rates, key=lambda s: (len(s.found), sign * (s.mean("valid") or 0))) for rates in tried
+    ]
+    gradients = {
+        entry.label: findings
+        for entry in lineup.entries
+        if (findings := GradientJob(root, "", entry.variants[0], lineup.seeds[0]).findings())
+    }
+    yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]
+    tables = []
+    for search in range(2 if lineup.beam else 1):
+        rows = [_row(each, search, gradients.get(each.label, {})) for each in chosen]
+        _add_tests(rows[1:], chosen[1:], yardstick, search, sign)
+        tables.append(rows)
+    runs = [_run(each, seed, lineup) for rates in tried for each in rates for seed in lineup.seeds]
+    return Summary(lineup, chosen, tables, runs, gradients)
+
+
+def _mean(values: list[float]) -> float | None:
+    return statistics.fmean(values) if values else None
+
+
+def _row(series: Series, search: int, gradients: Findings) -> Row:
+    tests = [each["tests"][search] for each in series.found.values()]
+    ends = [each["log"][-1] for each in series.found.values() if "log" in each]
+    scores, failed = [test["score"] for test in tests], len(series.errors)
+    return {
+        "agent": series.label,
+        "search": tests[0]["search"] if tests else None,
+        "learning_rate": series.learning_rate,
+        "seeds": len(tests),
+        "valid": None if search else series.mean("valid"),
+        "test": _mean(scores),
+        "test_margin": significance.margin(scores),
+        **dict.fromkeys(["difference", "difference_margin", "p"]),
+        "verdict": f"failed on {failed} of {failed + len(tests)} seeds" if failed else None,
+        **{name: _mean([end[key] for end in ends]) for name, key in _SPENT.items()},
+        "entropy": series.mean("entropy"),
+        "length_ratio": _mean([test["length_ratio"] for test in tests]),
+        "variance": gradients.get("variance"),
+        "variance_error": gradients.get("variance_error"),
+    }
+
+
+def _add_tests(
+    rows: list[Row], agents: list[Series], yardstick: Series, search: int, sign: int
+) -> None:
+    """An agent that failed on a seed is not tested, as its other seeds would flatter it."""
+    tested = []
+    for row, series in zip(rows, agents, strict=True):
+        if series is yardstick:
+            row["verdict"] = row["verdict"] or "control"
+        elif not (series.errors or yardstick.errors):
+            scores, resampled = (
+                np.subtract(_of_tests(series, search, key), _of_tests(yardstick, search, key))
+                for key in ("score", "resampled")
+            )
+            test = significance.paired_test(scores, resampled)
+            row |= {"difference": test.mean, "difference_margin": test.margin, "p": test.p}
+            tested.append(row)
+        else:
+            row["verdict"] = row["verdict"] or "not tested: the control failed"
+    for row, p in zip(tested, significance.holm([row["p"] for row in tested]), strict=True):
+        claim = "better" if sign * row["difference"] > 0 else "worse"
+        claim += " on this seed" * (row["seeds"] == 1)
+        row |= {"p": p, "verdict": claim if p < significance.LEVEL else "within noise"}
+
+
+def _of_tests(series: Series, search: int, key: str) -> list:
+    return [each["tests"][search][key] for each in series.found.values()]
+
+
+def _run(series: Series, seed: int, lineup: Lineup) -> Row:
+    findings = series.found.get(seed, {})
+    scores = [test["score"] for test in findings.get("tests", [])] or [None, None]
+    end = findings.get("log", [{}])[-1]
+    return {
+        "agent": series.label,
+        "learning_rate": series.learning_rate,
+        "seed": seed,
+        "valid": findings.get("valid"),
+        "test": scores[0],
+        **({"test_with_beam": scores[1]} if lineup.beam else {}),
+        **{name: end.get(key) for name, key in _SPENT.items()},
+        "folder": series.folder and f"{series.folder}/seed-{seed}",
+        "error": series.errors.get(seed),
+    }

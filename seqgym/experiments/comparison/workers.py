@@ -1,0 +1,160 @@
+"""Running jobs through joblib, so that no job's failure stops another."""
+
+import itertools
+import os
+import socket
+import threading
+import time
+import traceback
+import warnings
+from collections.abc import Iterator, Sequence
+from concurrent.futures import BrokenExecutor
+from contextlib import ExitStack, chdir, contextmanager, suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import joblib
+import torch
+from filelock import FileLock, Timeout
+from joblib.parallel import LokyBackend, get_active_backend
+
+from seqgym.allocator import tune_allocator
+from seqgym.envs import cards
+from seqgym.envs.faults import naming_the_example
+from seqgym.errors import UsageError
+from seqgym.experiments.comparison.jobs import Job
+from seqgym.storage import digest, write_atomically
+from seqgym.training.devices import choose_device
+
+_ONE_AT_A_TIME = threading.Lock()  # A process's threads share torch's random numbers.
+_VARIABLES = ("SEQGYM_DATA", "SEQGYM_CACHE")
+_DIED = "Its process died, as when memory runs out. Fewer --jobs need less."
+
+
+class Ending(NamedTuple):
+    place: int
+    """Of the job among those given."""
+    error: str | None
+    warnings: Sequence[str] = ()
+
+
+@dataclass(frozen=True)
+class _Caller:
+    """What a worker takes over from the process that compares."""
+
+    card: tuple[str, dict[str, Any]] | None
+    """The environment, which may have been registered in that process alone."""
+    host: str = field(default_factory=socket.gethostname)
+    pid: int = field(default_factory=os.getpid)
+    folder: Path = field(default_factory=Path.cwd)
+    variables: dict[str, str] = field(
+        default_factory=lambda: {name: os.environ.get(name, "") for name in _VARIABLES}
+    )
+
+
+def carry_out(jobs: Sequence[Job], count: int | None) -> Iterator[Ending]:
+    """Each job's ending, as they come. `count` is how many run at a time."""
+    if not jobs:
+        return
+    options = jobs[0].variant.options
+    is_id = options.env is not None and not cards.is_card(options.env)
+    caller = _Caller(cards.find(options.env) if options.env and is_id else None)
+    backend, configured = get_active_backend()
+    count = count or configured or _most_at_a_time(options.device, backend)
+    waiting, suspects = dict(enumerate(jobs)), 0
+    while waiting:
+        # A process that dies takes the pool with it. Then each job that was running goes alone.
+        group = dict(itertools.islice(waiting.items(), 1 if suspects else None))
+        parallel = joblib.Parallel(
+            count,
+            batch_size=1,
+            return_as="generator_unordered" if backend.supports_return_generator else "list",
+        )
+        calls = (joblib.delayed(_attempt)(*each, caller) for each in group.items())
+        try:
+            for ending in parallel(calls):
+                del waiting[ending.place]
+                yield ending
+        except Exception as error:
+            if not (isinstance(error, BrokenExecutor) or type(error).__name__ == "KilledWorker"):
+                raise
+            if not suspects:
+                suspects = joblib.effective_n_jobs(count)
+                continue
+            del waiting[min(group)]
+            yield Ending(min(group), _DIED)
+        suspects = max(0, suspects - 1)
+
+
+def _most_at_a_time(device: str, backend: object) -> int:
+    if isinstance(backend, LokyBackend) and (chosen := choose_device(device)).type == "cuda":
+        return torch.cuda.device_count() if chosen.index is None else 1
+    return -1
+
+
+def _attempt(place: int, job: Job, caller: _Caller) -> Ending:
+    error_file = job.root / "errors" / f"{'-'.join(job.path.relative_to(job.root).parts)}.txt"
+    with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
+        try:
+            with _as_in(caller), naming_the_example(), _a_device(job) as device:
+                job.carry_out(device)
+            error_file.unlink(missing_ok=True)
+            message = None
+        except (Exception, SystemExit) as error:
+            message = str(error) if isinstance(error, UsageError) else repr(error)
+            with suppress(OSError):
+                error_file.parent.mkdir(exist_ok=True)
+                write_atomically(error_file, traceback.format_exc().encode(errors="replace"))
+    return Ending(place, message, [str(each.message) for each in caught])
+
+
+@contextmanager
+def _as_in(caller: _Caller) -> Iterator[None]:
+    """With one thread, so that a run's result does not depend on how many go at a time."""
+    if caller.host == socket.gethostname() and caller.pid == os.getppid():
+        _adopt(caller)
+    if caller.card and caller.card[0] not in cards.descriptions:
+        cards.register(caller.card[0], **caller.card[1])
+    with ExitStack() as stack:
+        stack.callback(torch.set_num_threads, torch.get_num_threads())
+        torch.set_num_threads(1)
+        if caller.folder.is_dir():
+            stack.enter_context(chdir(caller.folder))
+        yield
+
+
+def _adopt(caller: _Caller) -> None:
+    """Set up a process that the caller started, perhaps for an earlier comparison."""
+    tune_allocator()
+    os.environ.update(caller.variables)
+    if not any(thread.name == __name__ for thread in threading.enumerate()):
+        threading.Thread(None, _end_with, __name__, [caller.pid], daemon=True).start()
+
+
+def _end_with(parent: int) -> None:
+    """An orphan would hold its run's folder against the command that comes to continue it."""
+    while os.getppid() == parent:
+        time.sleep(0.2)
+    os._exit(1)
+
+
+@contextmanager
+def _a_device(job: Job) -> Iterator[str]:
+    """The CPU, or a GPU of this machine that no other job of the comparison is using."""
+    if not job.root.is_dir():
+        raise UsageError(f"{socket.gethostname()} cannot see {job.root}: workers must share --out.")
+    device = choose_device(job.variant.options.device)
+    if device.type == "cpu":
+        yield "cpu"
+        return
+    indices = range(torch.cuda.device_count()) if device.index is None else [device.index]
+    machine = digest(socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))[:8]
+    for index in itertools.cycle(indices):
+        try:
+            held = FileLock(job.root / f".gpu-{machine}-{index}.lock").acquire(timeout=0.1)
+        except Timeout:
+            continue
+        with held:
+            yield f"cuda:{index}"
+        return

@@ -1,0 +1,69 @@
+"""What the tests of `seqgym compare` share."""
+
+import os
+import signal
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+import torch
+
+import seqgym
+from seqgym.agents.reinforce import Reinforce
+from seqgym.experiments.comparison import measures, report
+from tests.support import SMALL_SPEC
+
+SMALL = {
+    "env": "Tiny-v0",
+    "model": SMALL_SPEC,
+    "warm_start": "evaluations=1",
+    "warm_start_updates": 4,
+    "evaluations": 1,
+    "seeds": 2,
+    "jobs": 1,
+    "device": "cpu",
+    "quiet": True,
+}
+ALONE = SMALL | {"no_controls": True, "updates": 2}
+
+
+def compare(out, plots=False, **options):
+    """To be quick it draws nothing, and in this process takes few gradient estimates."""
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(measures, "ESTIMATES", 3)
+        if not plots:
+            patch.setattr(report, "_images", lambda summary: {})
+        return seqgym.compare(**options, out=out)
+
+
+def scores(comparison):
+    return [(run["agent"], run["seed"], run["valid"], run["test"]) for run in comparison.runs]
+
+
+def last_weights(comparison):
+    folders = [comparison.folder / run["folder"] for run in comparison.runs if run["folder"]]
+    return [seqgym.load(folder, weights="last").model.state_dict() for folder in folders]
+
+
+def assert_same_runs(first, second):
+    assert scores(first) == scores(second)
+    torch.testing.assert_close(last_weights(first), last_weights(second), atol=0, rtol=0)
+
+
+class Faulty(Reinforce):
+    """Fails in its second update, for as long as the file `while_there` is."""
+
+    @dataclass(frozen=True)
+    class Settings(Reinforce.Settings):
+        while_there: str = "/"
+        how: str = "error"
+
+    def loss(self, rollout):
+        if self.update == 2 and Path(self.settings.while_there).exists():
+            if self.settings.how == "death":
+                os.kill(os.getpid(), signal.SIGKILL)
+            raise KeyboardInterrupt if self.settings.how == "interrupt" else KeyError("<b>=lost")
+        return super().loss(rollout)
+
+
+FAULTY = f"{__name__}.Faulty"
