@@ -16,7 +16,7 @@ class Spent(NamedTuple):
 class Meter:
     """Runs during updates only, so that validating and saving cost an agent nothing.
 
-    On the CPU its seconds are processor time, so neither does other work on the machine.
+    On the CPU it counts processor time, so other work on the machine costs nothing either.
     """
 
     def __init__(self, world: World, record: Mapping[str, Any]) -> None:

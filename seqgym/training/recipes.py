@@ -14,7 +14,7 @@ from seqgym.huggingface import is_pretrained
 from seqgym.settings import checked, parse_keys, parse_spec
 from seqgym.storage import catalogue, read_toml
 from seqgym.training.foreign import NAMES, ForeignAgent, Kind, find_kind
-from seqgym.training.schedule import Schedule
+from seqgym.training.schedule import BUDGETS, Schedule
 
 WARM_START_AGENT = "mle"
 _TRAITS = ("tagging", "own_data", "pretrained")
@@ -63,7 +63,7 @@ class Recipe:
 
 def overlay(keys: dict[str, Any], above: Mapping[str, Any]) -> None:
     """Update `keys`. A length for the phase overrules those of the layers below it."""
-    lengths = [key for key in ("updates", "episodes", "seconds") if key in above]
+    lengths = [key for key in BUDGETS if key in above]
     if len(lengths) > 1:
         raise UsageError(f"{' and '.join(lengths)} each say how long to train: give one of them.")
     for key in ("max_epochs", "episodes", "seconds") if lengths else ():

@@ -11,6 +11,8 @@ from numpy.typing import NDArray
 from seqgym.errors import UsageError
 from seqgym.settings import Count, NonNegative, Positive, Share
 
+BUDGETS = ("updates", "episodes", "seconds")
+"""The keys that each say how long a phase is."""
 _POOL = 16  # Batches are cut from pools of this many, sorted by length to save padding.
 
 

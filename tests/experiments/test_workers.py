@@ -52,6 +52,7 @@ def test_a_process_that_dies_fails_its_own_run_alone(tmp_path):
         comparison = compare(tmp_path, **options)
     assert [bool(run["error"]) for run in comparison.runs] == [False, True, False, False]
     assert "Its process died" in comparison.runs[1]["error"]
+    assert "SIGKILL" in next((tmp_path / "errors").iterdir()).read_text()
 
 
 @pytest.mark.slow

@@ -9,8 +9,7 @@ from seqgym.errors import UsageError
 from seqgym.experiments.options import CompareOptions
 from seqgym.settings import build
 from seqgym.storage import read_toml
-
-BUDGETS = ("episodes", "updates", "seconds")
+from seqgym.training.schedule import BUDGETS
 
 
 def with_experiment(options: CompareOptions) -> CompareOptions:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from filelock import FileLock
+
 from seqgym.experiments.comparison import measures
 from seqgym.experiments.comparison.lineup import Variant
 from seqgym.experiments.starts import load_warm_start
@@ -51,7 +53,18 @@ class Job(ABC):
             return None
         return findings if is_done else None
 
+    @property
+    def name(self) -> str:
+        """For files about it."""
+        return "-".join(self.path.relative_to(self.root).with_suffix("").parts)
+
     def carry_out(self, device: str) -> None:
+        """Waits for any earlier attempt, which a cluster may have left running."""
+        with FileLock(self.root / ".locks" / self.name):
+            if not self.findings():
+                self._write(device)
+
+    def _write(self, device: str) -> None:
         plan = self.variant.plan(self.seed, device)
         bench = Workbench(plan, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
         findings = self._find(bench, Display(plan, bench.validate.criterion, quiet=True))

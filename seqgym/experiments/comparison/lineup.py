@@ -8,7 +8,6 @@ from typing import Any, NamedTuple
 from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
 from seqgym.errors import UsageError
-from seqgym.experiments.comparison.experiment_file import BUDGETS
 from seqgym.experiments.options import CompareOptions, Spec
 from seqgym.experiments.starts import label_of, options_for, plans_for, require_one_start
 from seqgym.settings import checked
@@ -18,6 +17,7 @@ from seqgym.training.foreign import ForeignAgent
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import Plan, make_plan
 from seqgym.training.recipes import spec_keys
+from seqgym.training.schedule import BUDGETS
 from seqgym.training.workbench import Workbench
 
 CONTROLS = ("mle", "constant-reward")
@@ -75,6 +75,12 @@ class Lineup:
     def yardstick(self) -> Entry:
         """What the others are tested against."""
         return next((each for each in self.entries if each.agent == CONTROLS[0]), self.entries[0])
+
+    @property
+    def digits(self) -> int:
+        """Of a score, after the point."""
+        is_reward = self.bench.validate.criterion == "reward"
+        return 4 if is_reward or self.bench.plan.rules.metric.corpus_scale == 1 else 2
 
     @property
     def settings(self) -> dict[str, Any]:

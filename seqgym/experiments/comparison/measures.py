@@ -25,7 +25,10 @@ _SOURCES_SHOWN = 12
 
 def of_policy(bench: Workbench, policy: Policy, beam: int | None) -> dict[str, Any]:
     """The test scores under the policy's own search and then any beam, and its entropy."""
-    tests = [_test(bench, policy, width) for width in dict.fromkeys([None, beam])]
+    tests = [_test(bench, policy, None)]
+    if beam:
+        is_same = search_name(policy, beam) == tests[0]["search"]
+        tests.append(tests[0] if is_same else _test(bench, policy, beam))
     probe = Probe(replace(policy, global_scores=None), bench.world)
     return {"tests": tests, "entropy": probe()["entropy"], "machine": bench.config["machine"]}
 

@@ -23,8 +23,10 @@ _AXES = {"episodes": "episodes", "training_seconds": "seconds of training"}
 def figures(summary: Summary) -> Iterator[tuple[str, Figure]]:
     """Those that have something to show, by name."""
     rows, agents = summary.tables[0], [each for each in summary.chosen[1:] if each.found]
-    if tested := [row for row in rows if row["difference"] is not None]:
-        label = f"test {summary.criterion} less that of {summary.lineup.yardstick.label}"
+    alike = min(summary.tables, key=lambda table: len({row["search"] for row in table} - {None}))
+    if tested := [row for row in alike if row["difference"] is not None]:
+        beam = f", beam {tested[0]['beam']}," if tested[0]["beam"] else ""
+        label = f"test {summary.criterion}{beam} less that of {summary.lineup.yardstick.label}"
         yield "differences", _differences(tested, label)
     if agents:
         label = f"validation {summary.criterion}"

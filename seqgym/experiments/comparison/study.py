@@ -72,8 +72,8 @@ def _claimed(folder: Path, settings: dict[str, Any]) -> Iterator[None]:
             raise UsageError(f"{path} is damaged ({error}). Choose another --out.") from None
         if changes := differences(saved, json.loads(text)):
             raise UsageError(
-                f"The comparison in {folder} has other settings or data: {changes}. Only its "
-                "agents, seeds, learning rates and beam may change. Choose another --out."
+                f"The comparison in {folder} has other settings or data: {changes}. "
+                "Put them back, or choose another --out."
             )
         yield
 

@@ -41,6 +41,8 @@ class Summary:
     runs: list[Row]
     """A row for each seed, at every rate."""
     gradients: dict[str, Findings]
+    unmeasured: dict[str, str]
+    """Why an agent's gradients are missing."""
 
     @property
     def criterion(self) -> str:
@@ -63,19 +65,17 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     chosen = [
         max(rates, key=lambda s: (len(s.found), sign * (s.mean("valid") or 0))) for rates in tried
     ]
-    gradients = {
-        entry.label: findings
-        for entry in lineup.entries
-        if (findings := GradientJob(root, "", entry.variants[0], lineup.seeds[0]).findings())
-    }
+    jobs = [GradientJob(root, e.label, e.variants[0], lineup.seeds[0]) for e in lineup.entries]
+    gradients = {job.label: findings for job in jobs if (findings := job.findings())}
+    unmeasured = {job.label: errors[job.path] for job in jobs if job.path in errors}
     yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]
     tables = []
     for search in range(2 if lineup.beam else 1):
         rows = [_row(each, search, gradients.get(each.label, {})) for each in chosen]
         _add_tests(rows[1:], chosen[1:], yardstick, search, sign)
-        tables.append(rows)
+        tables.append([row | {"beam": lineup.beam if search else None} for row in rows])
     runs = [_run(each, seed, lineup) for rates in tried for each in rates for seed in lineup.seeds]
-    return Summary(lineup, chosen, tables, runs, gradients)
+    return Summary(lineup, chosen, tables, runs, gradients, unmeasured)
 
 
 def _mean(values: list[float]) -> float | None:
@@ -125,6 +125,9 @@ def _add_tests(
     for row, p in zip(tested, significance.holm([row["p"] for row in tested]), strict=True):
         claim = "better" if sign * row["difference"] > 0 else "worse"
         claim += " on this seed" * (row["seeds"] == 1)
+        claim += " with another search" * (
+            row["search"] != _of_tests(yardstick, search, "search")[0]
+        )
         row |= {"p": p, "verdict": claim if p < significance.LEVEL else "within noise"}
 
 

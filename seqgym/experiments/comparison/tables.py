@@ -20,8 +20,7 @@ class Table(NamedTuple):
 
 def score_tables(summary: Summary) -> list[Table]:
     """One under the agents' own searches, and then one for any beam."""
-    name, digits = summary.criterion, 3 if summary.criterion == "reward" else 2
-    is_tuned = len(summary.lineup.entries[0].variants) > 1
+    name, digits = summary.criterion, summary.lineup.digits
     tables = []
     for rows in summary.tables:
         searches = list(dict.fromkeys(row["search"] for row in rows if row["search"]))
@@ -37,8 +36,6 @@ def score_tables(summary: Summary) -> list[Table]:
         }
         if len(searches) == 1:
             del columns["search"]
-        if not is_tuned:
-            del columns["learning_rate"]
         tables.append(_table(f"Test {name}, {' or '.join(searches)}", rows, columns))
     return tables
 
@@ -104,4 +101,5 @@ def notes(summary: Summary) -> list[str]:
         for error in dict.fromkeys(series.errors.values()):
             seeds = ", ".join(str(seed) for seed, own in series.errors.items() if own == error)
             lines.append(f"{series.label} failed on seed {seeds}: {error}")
+    lines += [f"{label} has no variance: {error}" for label, error in summary.unmeasured.items()]
     return lines

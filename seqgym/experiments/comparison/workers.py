@@ -29,7 +29,7 @@ from seqgym.training.devices import choose_device
 
 _ONE_AT_A_TIME = threading.Lock()  # A process's threads share torch's random numbers.
 _VARIABLES = ("SEQGYM_DATA", "SEQGYM_CACHE")
-_DIED = "Its process died, as when memory runs out. Fewer --jobs need less."
+_DIED = "Its process died: it may have run out of memory, or been unable to import its agent."
 
 
 class Ending(NamedTuple):
@@ -83,30 +83,40 @@ def carry_out(jobs: Sequence[Job], count: int | None) -> Iterator[Ending]:
                 suspects = joblib.effective_n_jobs(count)
                 continue
             del waiting[min(group)]
+            _keep_traceback(group[min(group)])
             yield Ending(min(group), _DIED)
         suspects = max(0, suspects - 1)
 
 
 def _most_at_a_time(device: str, backend: object) -> int:
     if isinstance(backend, LokyBackend) and (chosen := choose_device(device)).type == "cuda":
-        return torch.cuda.device_count() if chosen.index is None else 1
+        # With 1, joblib would use this process, which a crash would end. The second job waits.
+        return max(2, torch.cuda.device_count() if chosen.index is None else 1)
     return -1
 
 
 def _attempt(place: int, job: Job, caller: _Caller) -> Ending:
-    error_file = job.root / "errors" / f"{'-'.join(job.path.relative_to(job.root).parts)}.txt"
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         try:
             with _as_in(caller), naming_the_example(), _a_device(job) as device:
                 job.carry_out(device)
-            error_file.unlink(missing_ok=True)
+            _error_file(job).unlink(missing_ok=True)
             message = None
         except (Exception, SystemExit) as error:
             message = str(error) if isinstance(error, UsageError) else repr(error)
-            with suppress(OSError):
-                error_file.parent.mkdir(exist_ok=True)
-                write_atomically(error_file, traceback.format_exc().encode(errors="replace"))
+            _keep_traceback(job)
     return Ending(place, message, [str(each.message) for each in caught])
+
+
+def _error_file(job: Job) -> Path:
+    return job.root / "errors" / f"{job.name}.txt"
+
+
+def _keep_traceback(job: Job) -> None:
+    """Of the error that is being handled."""
+    with suppress(OSError):
+        _error_file(job).parent.mkdir(exist_ok=True)
+        write_atomically(_error_file(job), traceback.format_exc().encode(errors="replace"))
 
 
 @contextmanager
