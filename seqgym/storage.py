@@ -136,6 +136,8 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"The {kind} {path} is not valid UTF-8 TOML: {error}.") from None
     version = table.pop("format", FORMAT)
+    if isinstance(version, str):
+        raise UsageError(f"In the {kind} {path}, write format = {FORMAT} with no quotes.")
     if version != FORMAT:
         raise UsageError(
             f"The {kind} {path} has format {version!r}, and this release reads format {FORMAT}. "

@@ -1,5 +1,6 @@
 """What only a fresh process can show."""
 
+import importlib
 import os
 import shutil
 import subprocess
@@ -37,6 +38,23 @@ def test_what_is_not_imported(code, absent):
     modules = python(f"{code}; import sys; print(*sys.modules)").split()
     assert "seqgym" in modules
     assert not set(modules) & set(absent.split())
+
+
+@pytest.mark.parametrize(
+    ("module", "names"),
+    [
+        ("seqgym", "UsageError __version__ available compare load register train variance"),
+        ("seqgym.agents", "Agent Batch Loss Rollout baselines credit episode_mean"),
+        (
+            "seqgym.sb3",
+            "BleuCallback EpisodeBuffer SequenceExtractor SequencePolicy SequenceQPolicy export "
+            "make_vec_env",
+        ),
+    ],
+)
+def test_the_public_names(module, names):
+    """A release promises to keep each of them."""
+    assert importlib.import_module(module).__all__ == names.split()
 
 
 @pytest.mark.slow

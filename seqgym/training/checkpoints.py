@@ -24,8 +24,10 @@ class Checkpoints:
     def __init__(self, folder: Path, ranks: Ranks) -> None:
         self._paths = folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT
         self._ranks, self._config = ranks, {}
-        tensors, notes = self._read() if ranks.is_writer else ({}, {})
+        tensors: dict = {}
+        notes: dict = {}
         if ranks.is_writer:
+            tensors, notes = self._read()
             self._config = settings_in(files.read_config(folder))
             check_unedited(folder / files.CONFIG, notes.get("config", self._config), self._config)
         self._tensors, self._notes = ranks.writers((tensors, notes))

@@ -226,6 +226,8 @@ def test_an_experiment_file_has_paths_of_its_own_and_yields_to_flags(tmp_path, c
         ("sedes = 2", "study.toml.*Did you mean 'seeds'"),
         ('agents = "mle"', "a list"),
         ("format = 2", "Upgrade"),
+        ('format = "1"', "no quotes"),
+        ("", "sets nothing"),
         ("seeds =", "not valid"),
         ('experiment = "a"', "another"),
     ],

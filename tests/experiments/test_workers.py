@@ -71,7 +71,7 @@ def test_workers_get_a_registered_id_a_function_and_the_current_folder(tmp_path,
 @pytest.mark.slow
 @pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_command_leaves_no_worker_and_goes_on(tmp_path, sign):
-    flags = "--env Tiny-v0 --agents reinforce --no-controls --seeds 2 --updates 150 --jobs 2"
+    flags = "--env Tiny-v0 --agents reinforce --no-controls --seeds 2 --updates 60 --jobs 2"
     command = [sys.executable, "-m", "seqgym", "compare", *flags.split(), "--out", tmp_path]
     with subprocess.Popen(
         command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL

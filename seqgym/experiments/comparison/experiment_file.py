@@ -24,6 +24,8 @@ def with_experiment(options: CompareOptions) -> CompareOptions:
         if (value := getattr(options, field.name)) is not field.default and value != field.default
     }
     try:
+        if not table:
+            raise UsageError('It sets nothing. Add lines such as agents = ["reinforce"].')
         if "experiment" in table:
             raise UsageError("It cannot name another experiment.")
         build(CompareOptions, table, "experiment")
