@@ -2,8 +2,10 @@
 
 import os
 import signal
+import time
 from dataclasses import dataclass
 from pathlib import Path
+from typing import ClassVar
 
 import pytest
 import torch
@@ -66,4 +68,16 @@ class Faulty(Reinforce):
         return super().loss(rollout)
 
 
-FAULTY = f"{__name__}.Faulty"
+class Hoarder(Reinforce):
+    """Leaves its process larger, after long enough for loky to look."""
+
+    hoard: ClassVar[list] = []
+
+    def loss(self, rollout):
+        if self.update == 2:
+            self.hoard.append(b"x" * 400_000_000)
+            time.sleep(1.1)
+        return super().loss(rollout)
+
+
+FAULTY, HOARDER = f"{__name__}.Faulty", f"{__name__}.Hoarder"

@@ -16,7 +16,7 @@ import torch
 import seqgym
 from seqgym.envs import cards
 from seqgym.experiments.comparison import workers
-from tests.experiments.comparing import ALONE, FAULTY, assert_same_runs, compare
+from tests.experiments.comparing import ALONE, FAULTY, HOARDER, assert_same_runs, compare
 from tests.support import ROOT, write_jsonl
 
 OPTIONS = ALONE | {"agents": ["mle", "reinforce"]}
@@ -53,6 +53,13 @@ def test_a_process_that_dies_fails_its_own_run_alone(tmp_path):
     assert [bool(run["error"]) for run in comparison.runs] == [False, True, False, False]
     assert "Its process died" in comparison.runs[1]["error"]
     assert "SIGKILL" in next((tmp_path / "errors").iterdir()).read_text()
+
+
+@pytest.mark.slow
+def test_a_worker_that_grows_is_replaced_in_silence(tmp_path, recwarn):
+    comparison = compare(tmp_path, **ALONE | {"agents": [HOARDER], "seeds": 6, "jobs": 2})
+    assert not any(run["error"] for run in comparison.runs)
+    assert [str(each.message) for each in recwarn if each.category is UserWarning] == []
 
 
 @pytest.mark.slow

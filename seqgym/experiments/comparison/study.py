@@ -42,7 +42,10 @@ def run_comparison(options: CompareOptions) -> Comparison:
     try:
         with writing_to(folder, f"Make room. {advice}"), _claimed(folder, lineup.settings):
             say(f"Comparing on {lineup.budget} each, in {folder}", options.quiet)
-            errors = _work(lineup, folder.absolute(), options)
+            with warnings.catch_warnings():
+                # loky replaces a worker between jobs once it has grown by 300 MB. Nothing is lost.
+                warnings.filterwarnings("ignore", "A worker stopped while some jobs")
+                errors = _work(lineup, folder.absolute(), options)
             comparison = write_report(summarize(lineup, folder.absolute(), errors), folder)
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(advice)
