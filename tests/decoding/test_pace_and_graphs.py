@@ -24,13 +24,15 @@ def setting(tagger, indices=range(9)):
 
 
 def written(policy, batch, prefixes=None):
-    """Samples whose random numbers belong to a row and a time, and not to a place in the batch."""
+    """Random outputs, whose tokens belong to a row and a time, and not to a place in the batch.
+
+    Probabilities only rule tokens out, so that rounding cannot turn a near tie.
+    """
     shape = (len(batch.indices) * 3, policy.max_length, len(policy.tokenizer))
     noise = torch.rand(shape, generator=torch.Generator().manual_seed(0), device=policy.device)
-    noise = -(-noise.log()).log() * 3
 
     def choose(log_probs, rows, time):
-        return (log_probs + noise[rows, time]).argmax(dim=-1)
+        return (noise[rows, time] * (log_probs.exp() > 0)).argmax(dim=-1)
 
     outputs = generate(policy, batch.sources, 3, choose, prefixes)
     assert len(outputs.lengths.unique()) > 1
