@@ -6,7 +6,8 @@ import shutil
 import pytest
 from markdown_it import MarkdownIt
 
-from seqgym.experiments.comparison import formats
+from seqgym.experiments.comparison import formats, plots
+from seqgym.experiments.comparison.summary import Series
 from seqgym.experiments.comparison.tables import Table
 from tests.experiments.comparing import ALONE, compare
 from tests.support import write_jsonl
@@ -90,3 +91,10 @@ def test_the_page_in_chromium(tmp_path, monkeypatch):
         assert signs == {("+", "rgba(30,"), ("-", "rgba(245")}
         page.set_viewport_size({"width": 380, "height": 700})
         assert page.evaluate("document.documentElement.scrollWidth") == 380
+
+
+def test_long_specs_that_differ_at_the_end_each_have_a_line_in_the_legend():
+    found = {0: {"log": [{"episodes": 0, "valid": 1}, {"episodes": 9, "valid": 2}]}}
+    agents = [Series(f"reinforce:{'key=value,' * 9}kl={kl}", 1e-3, found, {}) for kl in (1, 2)]
+    (legend,) = plots._curves(agents, [("episodes", "valid", "bleu")]).legends
+    assert [text.get_text()[-4:] for text in legend.get_texts()] == ["kl=1", "kl=2"]

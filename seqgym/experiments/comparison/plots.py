@@ -39,8 +39,14 @@ def figures(summary: Summary) -> Iterator[tuple[str, Figure]]:
         yield "variance", _variances(measured)
 
 
+def _name(label: str) -> str:
+    """Specs that are too long lose their middle, since they tend to differ at the end."""
+    name = visible(label)
+    return name if len(name) <= 80 else f"{name[:30]}…{name[-49:]}"
+
+
 def _by_agent(rows: list[Row], label: str) -> tuple[Figure, Axes]:
-    names = [visible(row["agent"])[:70] for row in rows]
+    names = [_name(row["agent"]) for row in rows]
     size = (0.085 * max(map(len, names)) + 5, 0.3 * len(rows) + 1.1)
     figure = Figure(figsize=size, layout="constrained")
     axes = figure.subplots()
@@ -87,7 +93,7 @@ def _curves(agents: list[Series], panels: list[tuple[str, str, str]]) -> Figure:
                     "linestyle": ["-", "--", ":", "-."][place // 10 % 4],
                     "marker": "." if len(curve[0]) < 15 else "",
                 }
-                lines[visible(series.label)[:70]] = axes.plot(*curve, **style)[0]
+                lines[series.label] = axes.plot(*curve, **style)[0]
         axes.set(xlabel=_AXES[x], ylabel=label)
         if x == "episodes":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
@@ -96,7 +102,7 @@ def _curves(agents: list[Series], panels: list[tuple[str, str, str]]) -> Figure:
         lines.values(), ["agent"] * len(lines), loc="outside lower center", ncols=2, frameon=False
     )
     for text, name in zip(legend.get_texts(), lines, strict=True):  # It would drop a name in _.
-        text.set(text=name, parse_math=False)
+        text.set(text=_name(name), parse_math=False)
     return figure
 
 
