@@ -7,8 +7,8 @@ INSTALL := $(BIN)/pip install --constraint constraints.txt --editable
 run: .venv/.installed  ## Train on Pronounce. More flags: make run ARGS="--seed 1"
 	$(BIN)/seqgym train $(ARGS)
 
-test: .venv/.installed-extras  ## SLOW=1 adds the slow tests.
-	$(BIN)/pytest $(if $(SLOW),,-m "not slow") $(ARGS)
+test: .venv/.installed-extras  ## SLOW=1 adds the slow tests. ARGS=-n0 keeps to one process.
+	$(BIN)/pytest -n auto --maxprocesses 4 --dist worksteal $(if $(SLOW),,-m "not slow") $(ARGS)
 
 lint: .venv/.installed-extras
 	$(BIN)/ruff check .
