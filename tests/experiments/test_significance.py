@@ -65,12 +65,36 @@ def test_equal_methods_are_seldom_told_apart_and_unequal_ones_are(seeds, seed_no
             ps.append(paired_test(differences.mean(axis=1), differences @ counts.T).p)
         return np.mean(np.less(ps, 0.05))
 
-    assert share_of_claims(0) < 0.1
+    assert share_of_claims(0) < 0.075
     assert share_of_claims(0.6 + 5 * seed_noise) > 0.9
 
 
-def test_identical_outputs_do_not_differ():
+def with_noise_of_examples(differences, deviation):
+    return paired_test(differences, [[-deviation, 0, deviation]])
+
+
+@pytest.mark.parametrize("seeds", [2, 3, 5])
+@pytest.mark.parametrize("of_examples", [0.1, 0.4, 1.0])
+def test_the_level_holds_however_the_noise_is_shared(seeds, of_examples):
+    """The mean is normal and independent of the seeds' spread, whose quantiles are all tried."""
+    pattern = stats.zscore(np.arange(seeds), ddof=1) * np.sqrt(seeds)
+    spreads = stats.chi.ppf((np.arange(100) + 0.5) / 100, seeds - 1) / np.sqrt(seeds - 1)
+    margins = [with_noise_of_examples(spread * pattern, of_examples).margin for spread in spreads]
+    assert 0.002 < 2 * stats.norm.sf(margins, scale=np.hypot(1, of_examples)).mean() <= 0.05
+
+
+@pytest.mark.parametrize("differences", [[1.0], [1.0, 1.0], [0.9, 1.2], [0.3, 1.1, 0.9]])
+def test_p_is_the_level_where_the_interval_touches_zero(differences):
+    test = with_noise_of_examples(differences, 0.2)
+    assert test.margin > (margin(differences) or 0)
+    touching = np.add(differences, test.margin - test.mean)
+    assert with_noise_of_examples(touching, 0.2).p == pytest.approx(0.05)
+
+
+def test_the_ends_of_p():
     assert paired_test([0, 0], np.zeros((2, 10))) == (0, 0, 1)
+    assert with_noise_of_examples([-1, 1], 0.2).p == 1
+    assert with_noise_of_examples([50], 0.2).p <= 1e-15
 
 
 def test_holm():

@@ -6,10 +6,11 @@ from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
-from scipy import stats
+from scipy import optimize, special, stats
 
 LEVEL = 0.05
 RESAMPLES = 1000
+_LEAST_P = 1e-15
 
 
 class Difference(NamedTuple):
@@ -38,18 +39,25 @@ def margin(values: Sequence[float]) -> float | None:
 def paired_test(differences: ArrayLike, resampled: ArrayLike) -> Difference:
     """From each seed's difference in score, and the same on each bootstrap sample of the test set.
 
-    The bootstrap gives the variance that is due to the examples. A few seeds are too few to
-    resample, so theirs is Student's, and the two are added as Welch and Satterthwaite do.
+    The bootstrap gives the noise of the examples. A few seeds are too few to resample, so theirs
+    is Student's. The two margins are added in squares, which holds the level whatever their ratio
+    (Banerjee, 1960). Welch's degrees of freedom do not, when a few seeds happen to agree.
     """
     differences = np.asarray(differences)
     seeds, mean = len(differences), float(differences.mean())
-    of_seeds = differences.var(ddof=1) / seeds if seeds > 1 else 0
-    variance = of_seeds + np.asarray(resampled).mean(axis=0).var(ddof=1)
-    if variance < 1e-18:
-        return Difference(mean, 0, float(math.isclose(mean, 0, abs_tol=1e-9)))
-    freedom = (seeds - 1) * (variance / of_seeds) ** 2 if of_seeds else math.inf
-    noise = stats.t(freedom, scale=math.sqrt(variance))
-    return Difference(mean, float(noise.isf(LEVEL / 2)), float(2 * noise.sf(abs(mean))))
+    of_seeds = stats.sem(differences) if seeds > 1 else 0
+    of_examples = np.asarray(resampled).mean(axis=0).std(ddof=1)
+    if math.hypot(of_seeds, of_examples) < 1e-9:
+        return Difference(mean, 0, float(abs(mean) < 1e-9))
+
+    def margin_at(level: float) -> float:
+        student = -special.stdtrit(max(seeds - 1, 1), level / 2)
+        return math.hypot(student * of_seeds, special.ndtri(level / 2) * of_examples)
+
+    p = _LEAST_P
+    if margin_at(p) > abs(mean):
+        p = 10 ** optimize.brentq(lambda x: margin_at(10**x) - abs(mean), math.log10(p), 0)
+    return Difference(mean, margin_at(LEVEL), p)
 
 
 def holm(ps: Sequence[float]) -> list[float]:
