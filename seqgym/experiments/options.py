@@ -49,7 +49,7 @@ class CompareOptions(StartOptions):
     experiment: str | os.PathLike | None = None
     """A TOML file of these options. Flags overrule it."""
     agents: tuple[Spec, ...] | None = None
-    """Agent specs, as for --agent of `seqgym train`."""
+    """Agent specs with spaces between them, each as for --agent of `seqgym train`."""
     seeds: Count | None = None
     """How many seeds, counted from --seed. By default 3."""
     episodes: Count | None = None
@@ -61,7 +61,7 @@ class CompareOptions(StartOptions):
     evaluations: Count | None = None
     """How often each run is validated. By default as often as the first agent's recipe says."""
     learning_rates: tuple[Positive, ...] | None = None
-    """Try each for every agent, and report the one with the best mean validation score."""
+    """Rates with spaces between them. Each agent is reported at its best on validation."""
     no_controls: bool = False
     """Leave out continued mle and constant-reward."""
     beam: Annotated[int, Bounds(2)] | None = None

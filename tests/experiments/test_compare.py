@@ -125,6 +125,7 @@ def test_a_failed_run_is_shown_and_tried_again_while_the_rest_are_kept(tmp_path)
         failed = compare(tmp_path / "out", **options)
     assert [row["verdict"] for row in failed.rows] == [None, "failed on 1 of 1 seeds", "control"]
     assert "KeyError('<b>=lost')" in str(failed)
+    assert "Holm" not in str(failed)
     assert "in loss" in next((tmp_path / "out" / "errors").iterdir()).read_text()
     kept = tmp_path / "out" / failed.runs[2]["folder"] / "findings.json"
     before = kept.stat().st_mtime_ns

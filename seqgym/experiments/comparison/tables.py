@@ -88,6 +88,8 @@ def notes(summary: Summary) -> list[str]:
         "outputs over that of their first references. variance: of a gradient estimate from "
         f"{EPISODES} episodes at the first seed's warm start; it grows with the scale of the loss.",
     ]
+    if not tested:
+        del lines[1]
     if len(lineup.seeds) == 1:
         lines.append("With one seed, nothing here shows how much another seed would differ.")
     if rates := ", ".join(f"{v.learning_rate:g}" for v in lineup.entries[0].variants[1:]):
