@@ -4,7 +4,7 @@ import os
 from typing import TYPE_CHECKING, Any, cast
 
 from seqgym.envs.cards import descriptions
-from seqgym.experiments.options import CompareOptions, VarianceOptions
+from seqgym.experiments.options import VarianceOptions
 from seqgym.settings import build, choose
 from seqgym.training.options import TrainOptions
 
@@ -35,7 +35,9 @@ def compare(env: str | os.PathLike | None = None, **options: Any) -> "Comparison
     `compare("seqgym/Copy-v0", agents=["reinforce", "mrt"], seeds=3, out="runs/copy")`, or
     `compare(experiment="mine.toml")`. The result has `rows`, `runs` and a `folder`.
     """
-    checked = build(CompareOptions, {"env": env, **options}, "compare")
+    from seqgym.experiments.comparison.experiment_file import with_experiment
+
+    checked = with_experiment({"env": env, **options})
     from seqgym.experiments.comparison.study import run_comparison
 
     return run_comparison(checked)

@@ -12,7 +12,6 @@ from seqgym.cli.main import main
 from seqgym.envs import cards
 from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.lineup import line_up
-from seqgym.experiments.options import CompareOptions
 from seqgym.training.foreign import find_kind
 from seqgym.training.options import TrainOptions
 from seqgym.training.plan import make_plan
@@ -78,7 +77,7 @@ def test_every_agent_and_key_is_documented():
 def test_the_experiment_the_card_and_the_recipe(tmp_path):
     experiment, card, recipe = blocks("toml")
     (tmp_path / "study.toml").write_text(experiment)
-    assert len(line_up(with_experiment(CompareOptions(experiment="study.toml"))).entries) == 4
+    assert len(line_up(with_experiment({"experiment": "study.toml"})).entries) == 4
     (tmp_path / "legal.toml").write_text(card)
     (tmp_path / "mine.toml").write_text(recipe)
     assert seqgym.register("legal.toml") == "mine/Legal-v0"

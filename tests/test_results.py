@@ -8,7 +8,6 @@ import pytest
 
 from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.lineup import CONTROLS, SEEDS, line_up
-from seqgym.experiments.options import CompareOptions
 from tests.support import ROOT, shared_data
 
 EXPERIMENTS = ROOT / "experiments"
@@ -29,7 +28,7 @@ def named(paths):
 def test_an_experiment_file_is_accepted_and_has_the_control(path):
     if path.stem in CORPORA:
         shared_data(CORPORA[path.stem])
-    assert line_up(with_experiment(CompareOptions(experiment=path))).yardstick.label == "mle"
+    assert line_up(with_experiment({"experiment": path})).yardstick.label == "mle"
 
 
 @pytest.mark.parametrize("path", named(path for path in TABLES if path.name == "runs.csv"))

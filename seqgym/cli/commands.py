@@ -2,7 +2,7 @@
 
 import sys
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
 from typing import Annotated, Literal
 
@@ -72,9 +72,13 @@ class Compare(CompareOptions):
 
     experiment: Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")] = None
     """An experiment: these options in TOML. Flags overrule it."""
+    device: str | None = None  # type: ignore[assignment]
+    """cpu, cuda, cuda:N, or auto (the default) for CUDA when it is there."""
 
     def __call__(self) -> None:
-        api.compare(**asdict(self))
+        # Only the flags that were typed may overrule the file. The others are None or False.
+        typed = [each.name for each in fields(self) if getattr(self, each.name) is not each.default]
+        api.compare(**{name: getattr(self, name) for name in typed})
 
 
 @dataclass(frozen=True)

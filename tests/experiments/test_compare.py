@@ -13,8 +13,6 @@ import seqgym
 from seqgym.cli.main import main
 from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.lineup import line_up
-from seqgym.experiments.options import CompareOptions
-from seqgym.settings import build
 from tests.experiments.comparing import ALONE, FAULTY, SMALL, assert_same_runs, compare
 from tests.support import QUICK, rules_of
 
@@ -170,7 +168,7 @@ def test_someone_elses_folder_is_left_alone(tmp_path):
 
 
 def lineup(**options):
-    return line_up(with_experiment(build(CompareOptions, options, "compare")))
+    return line_up(with_experiment(options))
 
 
 def test_the_default_lineup():
@@ -219,6 +217,21 @@ def test_an_experiment_file_has_paths_of_its_own_and_yields_to_flags(tmp_path, c
     assert "1 seed, 2 updates for each agent" in capsys.readouterr().out
     config = seqgym.load(next((tmp_path / "here").glob("runs/*/seed-0"))).config
     assert (config["agent"]["batch_size"], config["warm_start"]["updates"]) == (5, 2)
+
+
+def test_a_value_that_is_the_default_overrules_the_file_too(tmp_path, monkeypatch):
+    path = tmp_path / "study.toml"
+    path.write_text('device = "cuda:7"\nquiet = true\nno_controls = true\nseed = 3\n')
+    asked = []
+    monkeypatch.setattr("seqgym.experiments.comparison.study.run_comparison", asked.append)
+    main(["compare", str(path)])
+    main(["compare", str(path), "--device", "auto", "--seed", "0"])
+    seqgym.compare(experiment=path, quiet=False, no_controls=False, seed=None)
+    assert [(each.device, each.quiet, each.no_controls, each.seed) for each in asked] == [
+        ("cuda:7", True, True, 3),
+        ("auto", True, True, 0),
+        ("cuda:7", False, False, 3),
+    ]
 
 
 @pytest.mark.parametrize(

@@ -1,7 +1,7 @@
 """Experiment files: the options of a comparison, in TOML."""
 
 import re
-from dataclasses import fields
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -12,17 +12,14 @@ from seqgym.storage import read_toml
 from seqgym.training.schedule import BUDGETS
 
 
-def with_experiment(options: CompareOptions) -> CompareOptions:
-    """The options laid over those of their file, whose paths are relative to it."""
+def with_experiment(keywords: Mapping[str, Any]) -> CompareOptions:
+    """The keywords that are not None, over those of their file, whose paths are relative to it."""
+    options = build(CompareOptions, keywords, "compare")
     if options.experiment is None:
         return options
     path = Path(options.experiment).expanduser()
     table = read_toml(path, "experiment")
-    given = {
-        field.name: value
-        for field in fields(options)
-        if (value := getattr(options, field.name)) is not field.default and value != field.default
-    }
+    given = {key: getattr(options, key) for key, value in keywords.items() if value is not None}
     try:
         if not table:
             raise UsageError('It sets nothing. Add lines such as agents = ["reinforce"].')

@@ -13,7 +13,6 @@ from filelock import FileLock, Timeout
 
 from seqgym.errors import UsageError
 from seqgym.experiments.comparison import workers
-from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.jobs import GradientJob, Job, RunJob, WarmStartJob
 from seqgym.experiments.comparison.lineup import Lineup, line_up
 from seqgym.experiments.comparison.report import Comparison, write_report
@@ -32,7 +31,6 @@ SETTINGS = "settings.json"
 def run_comparison(options: CompareOptions) -> Comparison:
     if Ranks.from_environment().count > 1:
         raise UsageError("compare starts its own processes: run it without torchrun.")
-    options = with_experiment(options)
     out = None if options.out is None else Path(options.out).expanduser()
     if out and not (out / SETTINGS).is_file():
         files.check_free(out)
