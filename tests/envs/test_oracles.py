@@ -41,6 +41,7 @@ def test_the_best_tokens_after_every_prefix(tmp_path, distance, references):
         assert set(np.flatnonzero(env.oracle(distance))) == best, prefix
 
 
+@pytest.mark.slow
 def test_following_it_in_a_vector_earns_the_whole_reward(env_and_keywords):
     env_id, keywords = env_and_keywords
     envs = gym.make_vec(env_id, num_envs=5, **keywords)

@@ -105,6 +105,7 @@ def test_the_rate_is_chosen_on_validation_though_test_says_otherwise(tmp_path, m
 
 
 @pytest.mark.parametrize(("metric", "verdict"), [("edit", "better"), ("ter", "worse")])
+@pytest.mark.slow
 def test_verdicts_are_corrected_and_know_which_way_is_up(tmp_path, metric, verdict):
     options = ALONE | {"agents": ["grpo", "mle", AGENT], "metric": metric}
     first = compare(tmp_path, **options)
@@ -139,6 +140,7 @@ def test_it_is_an_error_if_every_run_fails(tmp_path):
     assert "failed on 1 of 1" in (tmp_path / "report.html").read_text()
 
 
+@pytest.mark.slow
 def test_an_interrupted_comparison_goes_on_to_the_same_end(tmp_path):
     (flag := tmp_path / "flag").touch()
     agents = ["mle", f"{FAULTY}:while_there={flag},how=interrupt"]

@@ -94,6 +94,7 @@ def test_only_small_spaces_are_enumerated():
     assert not is_enumerable(agent_of("reinforce", world_of("Tiny-v0", max_length=40)))
 
 
+@pytest.mark.slow
 def test_the_report_on_tiny(tmp_path, monkeypatch):
     agents = [
         "reinforce:baseline=none",

@@ -27,6 +27,7 @@ def expected(tmp_path_factory):
     return compare(tmp_path_factory.mktemp("alone"), **OPTIONS)
 
 
+@pytest.mark.slow
 def test_threads(expected, tmp_path):
     with joblib.parallel_config("threading", n_jobs=3):
         assert_same_runs(compare(tmp_path, **OPTIONS | {"jobs": None}), expected)
