@@ -119,6 +119,7 @@ def test_a_tagger_learns_what_only_the_context_tells(tmp_path, agent, model):
 
 
 @pytest.mark.parametrize("model", [name for name in MODELS if name != "crf"])
+@pytest.mark.slow
 def test_a_model_learns_to_reverse(tmp_path, model):
     task = {"env": "Reverse-v0", "env_options": "length=4,vocabulary=4", "metric": "exact"}
     task["model"] = f"{model}:width=32,encoder_layers=1,dropout=0"
@@ -151,5 +152,6 @@ def test_its_own_outputs_teach_a_model_to_sample_well(spec):
     assert sampled_reward_after(agent_of(spec, world, policy), 80, 5e-4) > before + 0.2
 
 
+@pytest.mark.slow
 def test_the_control_does_not_learn(tmp_path):
     assert gain(tmp_path, f"constant-reward:{KEYS}") < MARGIN

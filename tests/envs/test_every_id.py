@@ -60,6 +60,7 @@ def test_a_seed_decides_the_examples(env_and_keywords):
 
 @pytest.mark.parametrize("make", [gym.make, gym.make_vec])
 @pytest.mark.parametrize("clone", [copy.deepcopy, lambda env: pickle.loads(pickle.dumps(env))])
+@pytest.mark.slow
 def test_a_copy_goes_on_from_the_middle_of_an_episode(env_and_keywords, make, clone):
     env_id, keywords = env_and_keywords
     env = make(env_id, reward="delta", **keywords)

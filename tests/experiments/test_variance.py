@@ -38,6 +38,7 @@ def one_example(tiny):
         "actor-critic:samples=1",
     ],
 )
+@pytest.mark.slow
 def test_the_exact_gradients_are_those_of_brute_force(spec):
     tiny = Tiny("delta", cap=2)
     agent = tiny.agent(spec)

@@ -29,6 +29,7 @@ def test_digits_punctuation_and_other_scripts(tokenize, lowercase, vocabulary):
 @pytest.mark.parametrize("vocabulary", ["word", "char", "sentencepiece:size=120"])
 @pytest.mark.parametrize("lowercase", [False, True])
 @pytest.mark.parametrize("tokenize", ["13a", "intl", "zh"])
+@pytest.mark.slow
 def test_entities_line_breaks_and_final_sigma(tokenize, lowercase, vocabulary):
     for seed in range(3):
         metric = Bleu(tokenize=tokenize, lowercase=lowercase)

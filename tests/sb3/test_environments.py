@@ -17,6 +17,7 @@ from seqgym import UsageError, sb3
 from tests.support import SMALL_SPEC
 
 
+@pytest.mark.slow
 def test_check_env_has_no_warning(env_and_keywords):
     env_id, keywords = env_and_keywords
     with warnings.catch_warnings(record=True, action="always") as caught:
@@ -24,6 +25,7 @@ def test_check_env_has_no_warning(env_and_keywords):
     assert [str(warning.message) for warning in caught] == []
 
 
+@pytest.mark.slow
 def test_the_native_vec_env_equals_a_dummy_one(env_and_keywords):
     env_id, keywords = env_and_keywords
     keywords = keywords | {"reward": "delta", "max_length": 4}

@@ -213,6 +213,7 @@ def test_maskable_ppo_writes_no_banned_token():
 
 
 @pytest.mark.parametrize("kind", ["ours", "stock", "t5"])
+@pytest.mark.slow
 def test_trpo_takes_a_step(pretrained, kind):
     keys = {"n_steps": 16, "batch_size": 64, "n_critic_updates": 1, "cg_max_steps": 3}
     if kind == "stock":

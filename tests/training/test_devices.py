@@ -37,6 +37,7 @@ def test_the_cases_hold_every_agent():
 
 
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
+@pytest.mark.slow
 def test_no_tensor_is_made_on_the_wrong_device(spec, tagger):
     agent = make_agent(spec, tagger)
     with pretend_gpu(2):
@@ -110,6 +111,7 @@ def test_every_agent_learns_in_bfloat16_with_a_float32_loss(spec, tagger):
 
 
 @pytest.mark.parametrize("model", ["transformer", "lstm", "conv", "crf", *FAMILIES])
+@pytest.mark.slow
 def test_bfloat16_rounds_log_probabilities_a_little_and_leaves_them_float32(pretrained, model):
     if model in FAMILIES:
         agent = pretrained_agent(pretrained(model), 12)

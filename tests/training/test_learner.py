@@ -130,6 +130,7 @@ CRITIC = "critic_loss explained_variance"
         ("constant-reward:", ""),
     ],
 )
+@pytest.mark.slow
 def test_each_agent_logs_what_applies_to_it_and_the_docs_explain_it(tmp_path, spec, more):
     seqgym.train(**QUICK | {"agent": f"{spec},batch_size=4,evaluations=1"}, out=tmp_path)
     line = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])

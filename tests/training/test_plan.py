@@ -31,6 +31,7 @@ def test_each_agent_has_a_recipe_and_recipes_name_real_environments():
 
 
 @pytest.mark.parametrize("env_id", seqgym.available("envs"))
+@pytest.mark.slow
 def test_all_agents_start_alike_and_the_control_trains_as_reinforce_does(env_id, tmp_path):
     if "Multi30k" in env_id:
         shared_data("multi30k")
