@@ -1,0 +1,76 @@
+"""The names that a released program may use, which `fixtures/released.json` lists."""
+
+import importlib
+import inspect
+import json
+import pkgutil
+from dataclasses import fields
+
+import gymnasium as gym
+import pytest
+
+import seqgym
+from seqgym.cli.main import main
+from seqgym.data.task import CORPORA
+from seqgym.envs.keywords import Keywords
+from seqgym.metrics.registry import METRICS
+from seqgym.models.pretrained_files import PretrainedSettings
+from seqgym.models.registry import MODELS
+from seqgym.training.foreign import find_kind
+from seqgym.training.schedule import Schedule
+from tests.support import ROOT
+
+RELEASED = json.loads((ROOT / "tests" / "fixtures" / "released.json").read_text("utf-8"))
+
+
+def defaults(*classes):
+    return {key.name: getattr(each, key.name, None) for each in classes for key in fields(each)}
+
+
+def assert_same_keys(now, released):
+    """A key that is None is not stored, so a new one leaves old folders and hashes as they are."""
+    assert now == dict.fromkeys(now) | released
+
+
+@pytest.mark.parametrize("module", RELEASED["exports"])
+def test_exports(module):
+    assert set(RELEASED["exports"][module]) <= set(importlib.import_module(module).__all__)
+
+
+def test_parameters_keep_their_names_and_places(finished_run):
+    functions = [(pkgutil.resolve_name(k), names) for k, names in RELEASED["parameters"].items()]
+    functions += [(getattr(finished_run, k), names) for k, names in RELEASED["run"].items()]
+    for function, names in functions:
+        assert list(inspect.signature(function).parameters)[: len(names)] == names
+
+
+def test_ids():
+    assert {env_id: gym.spec(env_id).kwargs for env_id in RELEASED["ids"]} == RELEASED["ids"]
+
+
+@pytest.mark.parametrize(
+    ("kind", "classes"),
+    [
+        ("keywords", {"every environment": Keywords, **CORPORA}),
+        ("metrics", METRICS),
+        ("models", {"hf:": PretrainedSettings} | {n: m.Settings for n, m in MODELS.items()}),
+    ],
+)
+def test_keys_and_their_defaults(kind, classes):
+    for name, released in RELEASED[kind].items():
+        assert_same_keys(defaults(classes[name]), released)
+
+
+@pytest.mark.parametrize("name", RELEASED["agents"])
+def test_an_agents_keys_and_their_defaults(name):
+    kind = find_kind(name)[1]
+    schedule = {key: value for key, value in defaults(Schedule).items() if key not in kind.lacks}
+    assert_same_keys(schedule | defaults(kind.Settings), RELEASED["agents"][name])
+
+
+@pytest.mark.parametrize("command", RELEASED["flags"])
+def test_flags(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+    words = capsys.readouterr().out.split()
+    assert {f"--{name.replace('_', '-')}" for name in RELEASED["flags"][command]} <= set(words)
