@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from timing import show_machine
 
-from seqgym.allocator import tune_allocator
+from seqgym.core.allocator import tune_allocator
 
 VOCABULARY, SAMPLES, LENGTH = 32_000, 8, 32
 
@@ -35,11 +35,11 @@ def measure(folder, agent, sources, in_chunks):
     tune_allocator()
     import torch
 
+    from seqgym.config.options import TrainOptions
+    from seqgym.config.resolving import resolve
     from seqgym.decoding import chunks
     from seqgym.training.learner import Learner
-    from seqgym.training.options import TrainOptions
-    from seqgym.training.plan import make_plan
-    from seqgym.training.workbench import Workbench
+    from seqgym.training.setup import TrainingSetup
 
     torch.set_num_threads(1)
     chunks.MOST_SCORES = chunks.MOST_SCORES if in_chunks else 2**62
@@ -52,12 +52,12 @@ def measure(folder, agent, sources, in_chunks):
         warm_start_updates=0,
         device="cpu",
     )
-    bench = Workbench(make_plan(options))
-    assert len(bench.policy.tokenizer) == VOCABULARY
-    learner = Learner(bench.agent(bench.plan.agent), bench.plan.agent.schedule)
-    learner.learn(bench.world.batch(np.arange(1)), learner.schedule.updates)
+    setup = TrainingSetup(resolve(options))
+    assert len(setup.policy.tokenizer) == VOCABULARY
+    learner = Learner(setup.agent(setup.config.agent), setup.config.agent.schedule)
+    learner.learn(setup.world.batch(np.arange(1)), learner.schedule.updates)
     before, start = resident(), time.perf_counter()
-    learner.learn(bench.world.batch(np.arange(sources)), learner.schedule.updates)
+    learner.learn(setup.world.batch(np.arange(sources)), learner.schedule.updates)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return (peak - before) / 1e6, time.perf_counter() - start
 

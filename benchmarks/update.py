@@ -26,10 +26,10 @@ import torch
 import transformers
 from timing import in_turn, show, show_machine
 
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
 from seqgym.training.learner import Learner
-from seqgym.training.options import TrainOptions
-from seqgym.training.plan import make_plan
-from seqgym.training.workbench import Workbench
+from seqgym.training.setup import TrainingSetup
 
 ENV = "seqgym/Multi30kEnDe-v0"
 PEERS = {"trl": ("TRL", peers.Trl), "plain": ("plain loop", peers.PlainLoop)}
@@ -63,22 +63,22 @@ class Ours:
             precision=work.precision,
             **more,
         )
-        self.bench = Workbench(make_plan(options))
-        phase = self.bench.plan.agent
-        self.learner = Learner(self.bench.agent(phase), phase.schedule)
+        self.setup = TrainingSetup(resolve(options))
+        phase = self.setup.config.agent
+        self.learner = Learner(self.setup.agent(phase), phase.schedule)
         self.episodes = work.sources * work.samples
 
     def __call__(self, batches):
-        world = self.bench.world
+        world = self.setup.world
         start = peers.clock(world.device)
-        with self.bench.accelerated():
+        with self.setup.accelerated():
             logs = [self.learner.learn(world.batch(indices), 1)[0] for indices in batches]
         seconds = peers.clock(world.device) - start
         return sum(log["length"].item() for log in logs) * self.episodes / seconds
 
     def stages(self, batches):
         """The share of the time that each stage of an update takes."""
-        agent, seconds, device = self.learner.agent, Counter(), self.bench.world.device
+        agent, seconds, device = self.learner.agent, Counter(), self.setup.world.device
 
         def timed(name, function, *arguments):
             seconds[name] -= peers.clock(device)
@@ -86,15 +86,15 @@ class Ours:
             seconds[name] += peers.clock(device)
             return result
 
-        places = [(agent, "collect"), (agent.world, "play"), (agent, "loss")]
+        places = [(agent, "collect"), (agent.world, "compute_rewards"), (agent, "loss")]
         with ExitStack() as patches:
             for owner, name in [*places, (torch.Tensor, "backward")]:
                 stage = partial(timed, name, getattr(owner, name))
                 patches.enter_context(mock.patch.object(owner, name, lambda *a, f=stage: f(*a)))
             timed("all", self, batches)
         parts = {
-            "sampling": seconds["collect"] - seconds["play"],
-            "rewards": seconds["play"],
+            "sampling": seconds["collect"] - seconds["compute_rewards"],
+            "rewards": seconds["compute_rewards"],
             "scoring": seconds["loss"],
             "gradient": seconds["backward"],
         }
@@ -113,7 +113,7 @@ def save_gpt2(folder, vocabulary):
     """Random weights, and byte-level pieces: learnt from the corpus, or with 0 GPT-2's own."""
     tokenizer = transformers.GPT2Tokenizer()
     if vocabulary:
-        examples = make_plan(TrainOptions(env=ENV, device="cpu")).rules.examples
+        examples = resolve(TrainOptions(env=ENV, device="cpu")).mdp.examples
         texts = [f"{example.source} {example.references[0]}" for example in examples]
         alphabet = tokenizers.pre_tokenizers.ByteLevel.alphabet()
         keys = {"initial_alphabet": alphabet, "show_progress": False}
@@ -128,7 +128,7 @@ def save_gpt2(folder, vocabulary):
 
 
 def compare(title, work, ours, rivals, args):
-    examples = next(iter(ours.values())).bench.world.rules.examples
+    examples = next(iter(ours.values())).setup.world.mdp.examples
     shape = (args.updates, work.sources)
     batches = np.random.default_rng(0).choice(len(examples), shape, replace=False)
     texts = [[examples[index] for index in indices] for indices in batches]
@@ -138,7 +138,7 @@ def compare(title, work, ours, rivals, args):
     shape = f"{work.sources} sources x {work.samples} samples of at most {work.max_length} tokens"
     show(f"{title}: {shape}", in_turn(sides, args.repeats), "tokens/s", len(ours))
     for name, side in ours.items():
-        model = side.bench.model
+        model = side.setup.model
         tables = {each.weight for each in model.modules() if isinstance(each, torch.nn.Embedding)}
         size = sum(weight.numel() for weight in {*model.parameters()} - tables)
         shares = side.stages(batches)

@@ -129,9 +129,9 @@ def compare(metric, args):
     else:  # The same environment, with the scorer of the metrics that have no kernel.
         plain = gym.make_vec(args.env, num_envs=args.num_envs, reward="delta", metric=metric)
         episodes = plain.unwrapped._episodes
-        references = [example.references for example in episodes.rules.examples]
+        references = [example.references for example in episodes.mdp.examples]
         episodes._scorer = PrefixScorer(
-            episodes.rules.metric, references, plain.task.target_tokenizer
+            episodes.mdp.metric, references, plain.task.target_tokenizer
         )
         sides["ours, rescoring"] = partial(time_ours, plain, record(plain, 40))
     for name, score in RESCORERS[metric].items():

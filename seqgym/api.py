@@ -3,15 +3,15 @@
 import os
 from typing import TYPE_CHECKING, Any, cast
 
+from seqgym.config.options import TrainOptions
+from seqgym.core.settings import build, choose
 from seqgym.envs.cards import descriptions
 from seqgym.experiments.options import VarianceOptions
-from seqgym.settings import build, choose
-from seqgym.training.options import TrainOptions
 
 if TYPE_CHECKING:
-    from seqgym.experiments.comparison.report import Comparison
+    from seqgym.experiments.comparison.report.files import Comparison
     from seqgym.experiments.variance_report import VarianceReport
-    from seqgym.training.run import Run
+    from seqgym.runs.run import Run
 
 
 def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
@@ -23,7 +23,7 @@ def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
     Under torchrun, only the process of rank 0 gets the run; the others get None.
     """
     checked = build(TrainOptions, {"env": env, **options}, "train")
-    from seqgym.training.launch import run_training
+    from seqgym.training.train import run_training
 
     return cast("Run", run_training(checked))
 
@@ -57,7 +57,7 @@ def variance(env: str | os.PathLike | None = None, **options: Any) -> "VarianceR
 
 def load(folder: str | os.PathLike, *, weights: str = "final", device: str = "auto") -> "Run":
     """Open a finished run, to decode, evaluate or export. `weights`: final, last or warm_start."""
-    from seqgym.training.run import Run
+    from seqgym.runs.run import Run
 
     return Run(folder, weights, device)
 

@@ -2,10 +2,10 @@
 
 import torch
 
+from seqgym.config.schedule import Schedule
 from seqgym.decoding.policy import Policy
 from seqgym.models.registry import Architecture
 from seqgym.training.learner import Learner, trainable
-from seqgym.training.schedule import Schedule
 from tests.support import agent_of, policy_for, world_of
 
 SPECS = [
@@ -57,7 +57,7 @@ def make_agent(spec, tagger=None, length=4, **model_keys):
 
 def pretrained_agent(spec, max_length, agent="reinforce:samples=2"):
     world = world_of("Copy-v0", tokenizer=spec, max_length=max_length, length=2)
-    source, target = world.rules.task.source_tokenizer, world.rules.task.target_tokenizer
+    source, target = world.mdp.task.source_tokenizer, world.mdp.task.target_tokenizer
     model = Architecture.from_table({"name": spec}).make(source, target)
     return agent_of(agent, world, Policy(model, target, max_length))
 

@@ -14,7 +14,7 @@ from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 
-from seqgym.decoding import pace
+from seqgym.decoding import sync
 
 _WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero", "_unique2"}
 _MAY_MIX = {"copy_", "to", "view_as", "expand_as", "reshape_as"}
@@ -84,17 +84,17 @@ class _Waits(TorchDispatchMode):
         return function(*arguments, **keywords or {})
 
 
-def looking_every(steps, device="cpu"):
-    return mock.patch.dict(pace.STEPS_BETWEEN_LOOKS, {device: steps})
+def syncing_every(steps, device="cpu"):
+    return mock.patch.dict(sync.STEPS_BETWEEN_SYNCS, {device: steps})
 
 
 @contextmanager
-def pretend_gpu(steps_between_looks=pace.STEPS_BETWEEN_LOOKS["cuda"]):
+def pretend_gpu(steps_between_syncs=sync.STEPS_BETWEEN_SYNCS["cuda"]):
     """Yields how often the host would have waited for the device, by cause."""
     waits, from_numpy = Counter(), torch.from_numpy
     with (
         mock.patch("torch.from_numpy", lambda array: _to_host(from_numpy(array))),
-        looking_every(steps_between_looks),
+        syncing_every(steps_between_syncs),
         _Places(waits),
         _Waits(waits),
     ):

@@ -14,12 +14,12 @@ import torch
 import seqgym
 from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
+from seqgym.core.settings import build, parse_spec
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.envs import cards
-from seqgym.envs.keywords import Keywords, parse_keywords
-from seqgym.envs.rules import load_rules
+from seqgym.envs.config import EnvConfig, parse_keywords
+from seqgym.envs.mdp import load_mdp
 from seqgym.models.registry import Architecture
-from seqgym.settings import build, parse_spec
 from seqgym.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
@@ -81,22 +81,22 @@ def text_env(tmp_path, pairs, **keywords):
     return gym.make("seqgym/Text-v0", data=data, split="all", **keywords)
 
 
-def rules_of(env_id, **keywords):
-    return load_rules(*parse_keywords(cards.find(env_id)[1] | keywords))
+def mdp_of(env_id, **keywords):
+    return load_mdp(*parse_keywords(cards.find(env_id)[1] | keywords))
 
 
 def world_of(env_id, labelled="all", **keywords):
-    rules = rules_of(env_id, **keywords)
-    return World(rules, rules.task.labelled(labelled), CPU)
+    mdp = mdp_of(env_id, **keywords)
+    return World(mdp, mdp.task.labelled(labelled), CPU)
 
 
 def tokenizers_for(spec, **keywords):
     """Those of the sources and of the outputs, for a Hugging Face model."""
-    return tuple(units.learn() for units in Keywords(tokenizer=spec, **keywords).vocabularies())
+    return tuple(units.learn() for units in EnvConfig(tokenizer=spec, **keywords).vocabularies())
 
 
 def policy_for(world, seed=0, temperature=1.0, **model_keys):
-    task = world.rules.task
+    task = world.mdp.task
     torch.manual_seed(seed)
     small = SMALL if model_keys.get("name", "transformer") == "transformer" else {"width": 16}
     architecture = Architecture.from_table(small | model_keys)

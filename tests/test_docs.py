@@ -9,13 +9,13 @@ import pytest
 
 import seqgym
 from seqgym.cli.main import main
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
+from seqgym.config.schedule import Schedule
 from seqgym.envs import cards
 from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.lineup import line_up
 from seqgym.training.foreign import find_kind
-from seqgym.training.options import TrainOptions
-from seqgym.training.plan import make_plan
-from seqgym.training.schedule import Schedule
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -81,8 +81,8 @@ def test_the_experiment_the_card_and_the_recipe(tmp_path):
     (tmp_path / "legal.toml").write_text(card)
     (tmp_path / "mine.toml").write_text(recipe)
     assert seqgym.register("legal.toml") == "mine/Legal-v0"
-    plan = make_plan(TrainOptions(env="legal.toml", agent="mine.toml"))
-    assert (plan.rules.metric.lowercase, plan.agent.settings.baseline) == (True, "state")
+    plan = resolve(TrainOptions(env="legal.toml", agent="mine.toml"))
+    assert (plan.mdp.metric.lowercase, plan.agent.settings.baseline) == (True, "state")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

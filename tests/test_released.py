@@ -9,15 +9,14 @@ from dataclasses import fields
 import gymnasium as gym
 import pytest
 
-import seqgym
 from seqgym.cli.main import main
+from seqgym.config.schedule import Schedule
 from seqgym.data.task import CORPORA
-from seqgym.envs.keywords import Keywords
+from seqgym.envs.config import EnvConfig
 from seqgym.metrics.registry import METRICS
-from seqgym.models.pretrained_files import PretrainedSettings
+from seqgym.models.hf.files import PretrainedSettings
 from seqgym.models.registry import MODELS
 from seqgym.training.foreign import find_kind
-from seqgym.training.schedule import Schedule
 from tests.support import ROOT
 
 RELEASED = json.loads((ROOT / "tests" / "fixtures" / "released.json").read_text("utf-8"))
@@ -51,7 +50,7 @@ def test_ids():
 @pytest.mark.parametrize(
     ("kind", "classes"),
     [
-        ("keywords", {"every environment": Keywords, **CORPORA}),
+        ("keywords", {"every environment": EnvConfig, **CORPORA}),
         ("metrics", METRICS),
         ("models", {"hf:": PretrainedSettings} | {n: m.Settings for n, m in MODELS.items()}),
     ],

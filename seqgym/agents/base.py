@@ -14,10 +14,10 @@ from torch import Tensor, nn
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.statistics import Pooled
 from seqgym.agents.world import World
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Count, checked
 from seqgym.decoding.policy import GlobalScores, Policy, Scored
 from seqgym.decoding.sampling import Prefixes, sample
-from seqgym.errors import UsageError
-from seqgym.settings import Count, checked
 
 
 class Loss(NamedTuple):
@@ -89,7 +89,7 @@ class Agent(nn.Module, ABC):
     @property
     def pool(self) -> NDArray[np.int64]:
         """The examples that its batches are drawn from."""
-        return self.world.labelled if self.imitates else self.world.rules.task.labelled("all")
+        return self.world.labelled if self.imitates else self.world.mdp.task.labelled("all")
 
     def progress(self, share: float) -> float:
         """From 0 at the first update to 1 after that share of them, and always at the last."""
@@ -104,7 +104,9 @@ class Agent(nn.Module, ABC):
     def sample(self, batch: Batch, samples: int = 1, prefixes: Prefixes | None = None) -> Rollout:
         """Episodes drawn without gradients, and paid by the environment."""
         samples = checked("samples", samples, Count)
-        return self.world.play(batch, sample(self.behaviour, batch.sources, samples, prefixes))
+        return self.world.compute_rewards(
+            batch, sample(self.behaviour, batch.sources, samples, prefixes)
+        )
 
     def score(self, rollout: Rollout) -> Scored:
         """The rollout under the policy as it is now, with gradients and without dropout."""

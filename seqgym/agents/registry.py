@@ -6,22 +6,22 @@ import sys
 from dataclasses import is_dataclass
 from pathlib import Path
 
-from seqgym.agents.actor_critic import ActorCritic
 from seqgym.agents.base import Agent
-from seqgym.agents.bso import Bso
-from seqgym.agents.exposure import Dagger, ScheduledSampling, WordDropout
-from seqgym.agents.global_likelihood import CrfLikelihood, SequenceNll
-from seqgym.agents.margins import CostHinge, Hinge, Perceptron
-from seqgym.agents.mixer import Mixer
-from seqgym.agents.mle import Mle
-from seqgym.agents.mrt import Mrt
-from seqgym.agents.ppo import Grpo, Ppo
-from seqgym.agents.raml import Raml, SwitchOut
-from seqgym.agents.reinforce import A2c, ConstantReward, Reinforce
-from seqgym.agents.self_training import CoTraining, SelfTraining
-from seqgym.agents.soft_beam import SoftBeam
-from seqgym.errors import UsageError, unknown
-from seqgym.settings import choose
+from seqgym.agents.imitation.exposure import Dagger, ScheduledSampling, WordDropout
+from seqgym.agents.imitation.mle import Mle
+from seqgym.agents.imitation.raml import Raml, SwitchOut
+from seqgym.agents.imitation.self_training import CoTraining, SelfTraining
+from seqgym.agents.policy_gradient.actor_critic import ActorCritic
+from seqgym.agents.policy_gradient.mixer import Mixer
+from seqgym.agents.policy_gradient.ppo import Grpo, Ppo
+from seqgym.agents.policy_gradient.reinforce import A2c, ConstantReward, Reinforce
+from seqgym.agents.structured.bso import Bso
+from seqgym.agents.structured.global_likelihood import CrfLikelihood, SequenceNll
+from seqgym.agents.structured.margins import CostHinge, Hinge, Perceptron
+from seqgym.agents.structured.mrt import Mrt
+from seqgym.agents.structured.soft_beam import SoftBeam
+from seqgym.core.errors import UsageError, unknown
+from seqgym.core.settings import choose
 
 AGENTS: dict[str, type[Agent]] = {
     "mle": Mle,

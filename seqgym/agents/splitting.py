@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqgym.errors import UsageError
+from seqgym.core.errors import UsageError
 
 T = TypeVar("T")
 

@@ -9,28 +9,28 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Postfix, Prefix
 
 from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.core.distributed import ALONE, Ranks
+from seqgym.core.errors import UsageError
 from seqgym.data.ragged import Ragged
 from seqgym.decoding.policy import Outputs, Sources, gather_sources
-from seqgym.envs.episodes import play
-from seqgym.envs.rules import Rules
-from seqgym.errors import UsageError
-from seqgym.ranks import ALONE, Ranks
+from seqgym.envs.episodes import compute_rewards
+from seqgym.envs.mdp import MDP
 
 
 class World:
     """The training split as an agent meets it: sources, rewards, and the labelled references."""
 
     def __init__(
-        self, rules: Rules, labelled: NDArray[np.int64], device: torch.device, ranks: Ranks = ALONE
+        self, mdp: MDP, labelled: NDArray[np.int64], device: torch.device, ranks: Ranks = ALONE
     ) -> None:
-        self.rules, self.labelled, self.device, self.ranks = rules, labelled, device, ranks
+        self.mdp, self.labelled, self.device, self.ranks = mdp, labelled, device, ranks
         self.played = 0
         """Episodes paid so far, those that only serve a baseline included."""
-        self.sources = rules.task.sources(rules.split)
-        cap, ending = rules.task.max_length, rules.task.target_tokenizer.ending
-        self._is_labelled = np.zeros(len(rules.examples), bool)
+        self.sources = mdp.task.sources(mdp.split)
+        cap, ending = mdp.task.max_length, mdp.task.target_tokenizer.ending
+        self._is_labelled = np.zeros(len(mdp.examples), bool)
         self._is_labelled[labelled] = True
-        self._labels = rules.task.targets(rules.split)
+        self._labels = mdp.task.targets(mdp.split)
         if cut := np.count_nonzero(self._labels.lengths[labelled] > cap + len(ending)):
             warnings.warn(
                 f"{cut} of {len(labelled)} labelled references have more tokens than max_length "
@@ -43,16 +43,16 @@ class World:
 
     def spread(self, count: int) -> NDArray[np.int64]:
         """The indices of at most `count` examples, evenly spread over the split."""
-        size = len(self.rules.examples)
+        size = len(self.mdp.examples)
         return np.arange(min(count, size)) * size // min(count, size)
 
-    def play(self, batch: Batch, outputs: Outputs) -> Rollout:
+    def compute_rewards(self, batch: Batch, outputs: Outputs) -> Rollout:
         """Have the episode engine pay `outputs`, with one transfer each way."""
         sources, samples, time = outputs.tokens.shape
         self.played += sources * samples
         both = torch.cat([outputs.tokens, outputs.lengths[..., None]], dim=-1)
         rows = both.cpu().numpy().reshape(-1, time + 1)
-        paid = play(self.rules, batch.indices.repeat(samples), rows[:, :-1], rows[:, -1])
+        paid = compute_rewards(self.mdp, batch.indices.repeat(samples), rows[:, :-1], rows[:, -1])
         rewards = torch.from_numpy(paid).to(outputs.log_probs).view_as(outputs.tokens)
         return Rollout(batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs)
 
@@ -88,18 +88,18 @@ class World:
 
     def labels(self, batch: Batch) -> list[NDArray[np.int32]]:
         """The ids of each example's first reference, whole and with no end-of-sequence."""
-        ending = len(self.rules.task.target_tokenizer.ending)
+        ending = len(self.mdp.task.target_tokenizer.ending)
         return [self._labels[place][: -ending or None] for place in self._places_of(batch)]
 
     def outputs(self, sequences: Sequence[NDArray], samples: int = 1) -> Outputs:
         """Ids like those of `labels` as episodes, `samples` for each source in turn."""
-        ending = self.rules.task.target_tokenizer.ending
+        ending = self.mdp.task.target_tokenizer.ending
         whole = Ragged([*ids.tolist(), *ending] for ids in sequences)
         return self._given(whole, np.arange(len(sequences)), samples)
 
     def altered_sources(self, batch: Batch, change: Callable[[NDArray], NDArray]) -> Sources:
         """Each source's ids after `change`, which is not shown those of a prompt."""
-        prompt = self.rules.task.source_tokenizer.encode("")
+        prompt = self.mdp.task.source_tokenizer.encode("")
         altered = []
         for index in batch.indices:
             ids = self.sources[index].tolist()
@@ -122,7 +122,7 @@ class World:
         return batch.indices
 
     def _given(self, sequences: Ragged, places: NDArray, samples: int) -> Outputs:
-        task = self.rules.task
+        task = self.mdp.task
         ids, whole = sequences.padded(places, task.target_tokenizer.pad_id)
         tokens, lengths = (
             torch.from_numpy(array).to(self.device, torch.int64).unflatten(0, (-1, samples))

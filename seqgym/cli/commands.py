@@ -9,13 +9,13 @@ from typing import Annotated, Literal
 import tyro
 
 from seqgym import api
+from seqgym.config.options import TrainOptions, Weights
+from seqgym.core.printing import one_line, visible
+from seqgym.core.settings import build
 from seqgym.data.examples import SplitName
 from seqgym.data.reading.lines import decode, read_text
 from seqgym.data.user_data import ReadingOptions, UserData
 from seqgym.experiments.options import CompareOptions, VarianceOptions
-from seqgym.printing import one_line, visible
-from seqgym.settings import build
-from seqgym.training.options import TrainOptions, Weights
 
 _RunFolder = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
 

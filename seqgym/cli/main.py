@@ -13,11 +13,11 @@ from typing import Any, Union, get_args
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from seqgym.allocator import tune_allocator
 from seqgym.cli.commands import Compare, Data, Decode, Evaluate, Export, List, Train, Variance
-from seqgym.errors import PeerLostError, UsageError
-from seqgym.printing import visible
-from seqgym.storage import DISK_FAULTS
+from seqgym.core.allocator import tune_allocator
+from seqgym.core.errors import PeerLostError, UsageError
+from seqgym.core.printing import visible
+from seqgym.core.storage import DISK_FAULTS
 
 _RULES = ConstructorRegistry()
 

@@ -6,9 +6,9 @@ from itertools import combinations
 
 import numpy as np
 
+from seqgym.core.printing import shortened, with_json_escapes
 from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
 from seqgym.metrics.bleu import Bleu
-from seqgym.printing import shortened, with_json_escapes
 
 _SAMPLES = 3
 

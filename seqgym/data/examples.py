@@ -6,8 +6,8 @@ from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Literal, NamedTuple
 
+from seqgym.core.storage import digest_of_list
 from seqgym.data.holding_out import hold_out
-from seqgym.storage import digest_of_list
 
 SplitName = Literal["train", "valid", "test", "all"]
 SPLITS = ("train", "valid", "test")

@@ -13,11 +13,11 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgym import huggingface
+from seqgym.core import huggingface
+from seqgym.core.errors import UsageError
+from seqgym.core.storage import digest
 from seqgym.data.surfaces import find_surfaces, mend
 from seqgym.data.tokenizers import SPACED_PLACEHOLDER, Tokenizer
-from seqgym.errors import UsageError
-from seqgym.storage import digest
 
 SLOT = "{source}"
 

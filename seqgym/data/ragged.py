@@ -6,7 +6,7 @@ from collections.abc import Iterable
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgym.compiling import kernel
+from seqgym.core.compiling import kernel
 
 
 class Ragged:

@@ -9,10 +9,10 @@ from itertools import groupby
 import numpy as np
 from numpy.typing import NDArray
 
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Count
 from seqgym.data.examples import Corpus
 from seqgym.data.tokenizers import SPACED_PLACEHOLDER, SPECIAL_TOKENS, Tokenizer, WordTokenizer
-from seqgym.errors import UsageError
-from seqgym.settings import Count
 
 _SUFFIXES = (3, 2, 1, 0)
 _FEWEST_IN_CLASS = 10

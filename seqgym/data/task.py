@@ -9,18 +9,18 @@ from typing import Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import choose
+from seqgym.data.corpora.generated import Copy, Reverse, Tiny
+from seqgym.data.corpora.public import Cmudict, Multi30k
+from seqgym.data.corpora.spelling import Spelling
+from seqgym.data.corpora.treebank import Treebank
 from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
-from seqgym.data.generated import Copy, Reverse, Tiny
-from seqgym.data.public import Cmudict, Multi30k
 from seqgym.data.ragged import Ragged
-from seqgym.data.spelling import Spelling
 from seqgym.data.tagging import require_one_tag_per_word
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.data.treebank import Treebank
 from seqgym.data.user_data import UserData
 from seqgym.data.vocabularies import Pieces, Vocabulary
-from seqgym.errors import UsageError
-from seqgym.settings import choose
 
 
 class CorpusSource(Hashable, Protocol):

@@ -12,9 +12,9 @@ import numpy as np
 import sentencepiece
 from numpy.typing import NDArray
 
+from seqgym.core.errors import UsageError
+from seqgym.core.storage import digest
 from seqgym.data.examples import clean
-from seqgym.errors import UsageError
-from seqgym.storage import digest
 
 PLACEHOLDER = "⁇"
 SPACED_PLACEHOLDER = f" {PLACEHOLDER} "

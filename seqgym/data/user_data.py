@@ -6,6 +6,8 @@ from dataclasses import dataclass, fields
 from pathlib import Path
 from typing import Any
 
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Natural
 from seqgym.data.examples import Corpus, Reading
 from seqgym.data.reading.cells import Quotes, split_cells
 from seqgym.data.reading.columns import Columns
@@ -16,8 +18,6 @@ from seqgym.data.reading.memory import InMemory
 from seqgym.data.reading.parallel import read_parallel
 from seqgym.data.reading.records import read_jsonl
 from seqgym.data.reading.tables import read_table
-from seqgym.errors import UsageError
-from seqgym.settings import Natural
 
 
 @dataclass(frozen=True)

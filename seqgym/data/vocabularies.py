@@ -11,6 +11,10 @@ from typing import Annotated, Any, ClassVar
 
 import sentencepiece
 
+from seqgym.core.errors import UsageError, unknown
+from seqgym.core.huggingface import is_pretrained, located
+from seqgym.core.settings import Bounds, build, parse_spec
+from seqgym.core.storage import cache_folder, digest, write_to_cache
 from seqgym.data.pretrained import SLOT, Pretrained, PretrainedTokenizer
 from seqgym.data.tagging import Tags, TagTokenizer, WordShapes, WordShapeTokenizer
 from seqgym.data.tokenizers import (
@@ -20,10 +24,6 @@ from seqgym.data.tokenizers import (
     Tokenizer,
     WordTokenizer,
 )
-from seqgym.errors import UsageError, unknown
-from seqgym.huggingface import is_pretrained, located
-from seqgym.settings import Bounds, build, parse_spec
-from seqgym.storage import cache_folder, digest, write_to_cache
 
 Size = Annotated[int, Bounds(len(SPECIAL_TOKENS) + 1, 1_000_000)]
 _PIECES = {0: 4000, 4_000_000: 8000, 16_000_000: 16_000}  # For at least so many words.

@@ -4,8 +4,8 @@ import torch
 from torch import Tensor
 
 from seqgym.decoding.chain import viterbi
-from seqgym.decoding.pace import always_looks, may_look
 from seqgym.decoding.policy import Bonus, Outputs, Policy, Sources
+from seqgym.decoding.sync import always_syncs, should_sync
 from seqgym.models.crf import Crf
 
 
@@ -78,7 +78,7 @@ def beam_search(
 
         live = grows & (chosen != policy.tokenizer.eos_id) & (time < limits)
         finished = (lengths > 0) & ~live
-        if time == 1 or may_look(time, device):
+        if time == 1 or should_sync(time, device):
             held = _to_hold(live)
         if time == policy.max_length or not len(held):
             break
@@ -93,7 +93,7 @@ def beam_search(
 
 def _to_hold(live: Tensor) -> Tensor:
     """Every place that can be live before the next look. Outputs change places within a beam."""
-    wanted = live if always_looks(live.device) else live.any(dim=1, keepdim=True).expand_as(live)
+    wanted = live if always_syncs(live.device) else live.any(dim=1, keepdim=True).expand_as(live)
     return wanted.flatten().nonzero()[:, 0]
 
 

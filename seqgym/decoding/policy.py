@@ -10,13 +10,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqgym.core.settings import Count
 from seqgym.data.ragged import Ragged
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.chunks import chunk_count, in_chunks
 from seqgym.decoding.likelihood import log_likelihood
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
-from seqgym.settings import Count
 
 # Added to the logits of banned tokens. Their probability is exactly 0, and unlike with -inf,
 # products such as p * log p stay finite.

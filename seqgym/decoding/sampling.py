@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from seqgym.decoding.graphs import static_step
-from seqgym.decoding.pace import may_look
 from seqgym.decoding.policy import Outputs, Policy, Sources, of_tokens
+from seqgym.decoding.sync import should_sync
 from seqgym.models.precision import without_autocast
 
 Chooser = Callable[[Tensor, Tensor, int], Tensor]
@@ -74,7 +74,7 @@ def generate(
             lengths.index_add_(0, live, goes_on.long())
             goes_on &= (chosen != policy.tokenizer.eos_id) & (time < limits[live])
 
-            kept = goes_on.nonzero()[:, 0] if may_look(time, device) else live
+            kept = goes_on.nonzero()[:, 0] if should_sync(time, device) else live
             if time == policy.max_length or not len(kept):
                 break
             if len(kept) < len(live) and not static:

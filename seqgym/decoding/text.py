@@ -7,12 +7,12 @@ from itertools import islice
 import numpy as np
 from numpy.typing import NDArray
 
+from seqgym.core.distributed import ALONE, Ranks
 from seqgym.data.ragged import Ragged
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import is_exact, search, search_name
 from seqgym.decoding.policy import Policy, gather_sources
 from seqgym.decoding.sampling import greedy
-from seqgym.ranks import ALONE, Ranks
 
 _MOST_ROWS, _MOST_TOKENS = 512, 16_384
 
@@ -35,13 +35,13 @@ def decode_texts(
     is_greedy = search_name(policy, beam) == "greedy"
     policy.model.require_room(sources.lengths.max(initial=0), policy.max_length)
     decoded = {}
-    for indices in islice(_batches(sources, beam), ranks.own, None, ranks.count):
+    for indices in islice(_batches(sources, beam), ranks.rank, None, ranks.world_size):
         batch = gather_sources(sources, indices, policy.device)
         outputs = greedy(policy, batch) if is_greedy else search(policy, batch, beam)
         best = zip(outputs.tokens[:, 0].tolist(), outputs.lengths[:, 0].tolist(), strict=True)
         for index, (tokens, length) in zip(indices.tolist(), best, strict=True):
             decoded[index] = policy.tokenizer.decode(tokens[:length])
-    decoded = {index: text for part in ranks.exchange(decoded) for index, text in part.items()}
+    decoded = {index: text for part in ranks.all_gather(decoded) for index, text in part.items()}
     return [decoded[index] for index in range(len(texts))]
 
 

@@ -7,9 +7,9 @@ from typing import Any
 import gymnasium as gym
 from gymnasium.envs.registration import parse_env_id
 
+from seqgym.core.errors import UsageError, unknown
+from seqgym.core.storage import catalogue, read_toml
 from seqgym.data.reading.memory import held
-from seqgym.errors import UsageError, unknown
-from seqgym.storage import catalogue, read_toml
 
 ENTRY_POINT = "seqgym.envs.single:SequenceEnv"
 VECTOR_ENTRY_POINT = "seqgym.envs.vector:SequenceVectorEnv"
@@ -25,7 +25,7 @@ def register(id_or_card: str | os.PathLike, /, **keywords: Any) -> str:
     `register("mine/Legal-v0", data="legal/", source="de", target="en")`,
     or the path of a card; keywords then replace the card's.
     """
-    from seqgym.envs.keywords import parse_keywords  # Loads the metrics, so not at import.
+    from seqgym.envs.config import parse_keywords  # Loads the metrics, so not at import.
 
     card: dict[str, Any] = {"id": id_or_card}
     if is_card(id_or_card):

@@ -4,7 +4,7 @@ import numpy as np
 from gymnasium.utils import seeding
 from numpy.typing import NDArray
 
-from seqgym.compiling import kernel
+from seqgym.core.compiling import kernel
 
 _AHEAD = 256
 

@@ -7,9 +7,9 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from numpy.typing import ArrayLike, NDArray
 
-from seqgym.compiling import helper, kernel
-from seqgym.envs.rules import Rules
-from seqgym.errors import UsageError
+from seqgym.core.compiling import helper, kernel
+from seqgym.core.errors import UsageError
+from seqgym.envs.mdp import MDP
 
 _DONE, _NO_SUCH_ACTION, _WAS_OVER = range(3)
 
@@ -17,11 +17,11 @@ _DONE, _NO_SUCH_ACTION, _WAS_OVER = range(3)
 class Episodes:
     """A batch of episodes in arrays, one to a row. A row is over until it is reset."""
 
-    def __init__(self, rules: Rules, count: int) -> None:
-        self.rules = rules
-        self._tokenizer = rules.task.target_tokenizer
-        self._scorer = rules.scorer.with_rows(count)
-        shape = (count, rules.task.max_length)
+    def __init__(self, mdp: MDP, count: int) -> None:
+        self.mdp = mdp
+        self._tokenizer = mdp.task.target_tokenizer
+        self._scorer = mdp.scorer.with_rows(count)
+        shape = (count, mdp.task.max_length)
         self.indices = np.zeros(count, np.int64)
         """Each row's example."""
         self.prefixes = np.full(shape, self._tokenizer.pad_id, np.int32)
@@ -32,13 +32,13 @@ class Episodes:
         """The last score taken: at the end of an episode, that of its output."""
         self.over = np.ones(count, bool)
         self._stop = -1 if self._tokenizer.writes_tags else self._tokenizer.eos_id
-        self._actions, self._pays_each = len(self._tokenizer), rules.reward == "delta"
+        self._actions, self._pays_each = len(self._tokenizer), mdp.reward == "delta"
         caps = np.zeros(count, np.int64)
         self._arrays = (caps, self.prefixes, self.lengths, self.over)
 
     def reset(self, rows: NDArray[np.int64], indices: ArrayLike) -> None:
         """Start `rows` on the examples `indices`."""
-        limits, pad_id = self.rules.limits, self._tokenizer.pad_id
+        limits, pad_id = self.mdp.limits, self._tokenizer.pad_id
         examples = _integers(indices, len(limits), "index", len(rows))
         if not _begin(rows, examples, limits, pad_id, self.indices, self.scores, *self._arrays):
             raise _out_of_range(indices, len(limits), "index")
@@ -62,13 +62,15 @@ class Episodes:
             self._scorer.restart(rows)
             raise
         rewards = np.empty(len(rows))
-        _pay(rows, paid, scores, rewards, self.lengths, self.rewards, self.scores)
+        _assign_rewards(rows, paid, scores, rewards, self.lengths, self.rewards, self.scores)
         return rewards
 
 
-def play(rules: Rules, indices: NDArray, tokens: NDArray, lengths: NDArray) -> NDArray[np.float64]:
+def compute_rewards(
+    mdp: MDP, indices: NDArray, tokens: NDArray, lengths: NDArray
+) -> NDArray[np.float64]:
     """The rewards `[batch, time]` of whole episodes `tokens[row, :lengths[row]]`; 0 after each."""
-    episodes = Episodes(rules, len(indices))
+    episodes = Episodes(mdp, len(indices))
     episodes.reset(np.arange(len(indices)), indices)
     rewards = np.zeros(tokens.shape)
     for time in range(lengths.max(initial=0)):
@@ -138,7 +140,7 @@ def _append(
 
 
 @kernel
-def _pay(
+def _assign_rewards(
     rows: NDArray,
     paid: NDArray,
     new_scores: NDArray,

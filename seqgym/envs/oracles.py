@@ -6,26 +6,26 @@ from typing import Literal
 import numpy as np
 from numpy.typing import NDArray
 
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import checked
 from seqgym.data.ragged import Ragged
 from seqgym.envs.episodes import Episodes
-from seqgym.envs.rules import Rules
-from seqgym.errors import UsageError
+from seqgym.envs.mdp import MDP
 from seqgym.metrics.distances import Hamming
-from seqgym.settings import checked
 
 Distance = Literal["hamming", "edit"]
 FAR = 1 << 40
 
 
-def chosen_distance(rules: Rules, distance: Distance | None) -> Distance:
+def chosen_distance(mdp: MDP, distance: Distance | None) -> Distance:
     """By default Hamming for tags or where that is the metric, and otherwise edit distance."""
-    writes_tags = rules.task.target_tokenizer.writes_tags
+    writes_tags = mdp.task.target_tokenizer.writes_tags
     if writes_tags and distance == "edit":
         raise UsageError(
             "Edit distance inserts and deletes, but this environment takes exactly one tag for "
             "each word. Use distance=hamming."
         )
-    usual = "hamming" if writes_tags or isinstance(rules.metric, Hamming) else "edit"
+    usual = "hamming" if writes_tags or isinstance(mdp.metric, Hamming) else "edit"
     return checked("distance", distance or usual, Distance)
 
 
@@ -67,13 +67,13 @@ class Oracle:
 
 def best_actions(episodes: Episodes, distance: Distance | None) -> NDArray[np.bool_]:
     """`[rows, vocabulary]`, towards the nearest references. All false where an episode is over."""
-    rules, tokenizer = episodes.rules, episodes.rules.task.target_tokenizer
-    distance = chosen_distance(rules, distance)
+    mdp, tokenizer = episodes.mdp, episodes.mdp.task.target_tokenizer
+    distance = chosen_distance(mdp, distance)
     best = np.zeros((len(episodes.over), len(tokenizer)), bool)
     pairs = [
         (row, tokenizer.encode(text))
         for row in np.flatnonzero(~episodes.over)
-        for text in rules.examples[episodes.indices[row]].references
+        for text in mdp.examples[episodes.indices[row]].references
     ]
     if not pairs:
         return best

@@ -6,11 +6,11 @@ import gymnasium as gym
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgym.envs.keywords import parse_keywords
+from seqgym.core.errors import UsageError
+from seqgym.envs.config import parse_keywords
+from seqgym.envs.mdp import load_mdp
 from seqgym.envs.oracles import Distance, best_actions
-from seqgym.envs.rules import load_rules
 from seqgym.envs.views import RENDER_MODES, Observation, ObservedEpisodes, require_known_options
-from seqgym.errors import UsageError
 
 _ROW = np.zeros(1, np.int64)
 
@@ -27,10 +27,10 @@ class SequenceEnv(gym.Env):
                 "vectorization_mode='sync' or 'async', give it in vector_kwargs."
             )
         settings, source = parse_keywords(keywords)
-        rules = load_rules(settings, source)
-        self.task = rules.task
+        mdp = load_mdp(settings, source)
+        self.task = mdp.task
         self.render_mode = settings.render_mode
-        self._episodes = ObservedEpisodes(rules, 1)
+        self._episodes = ObservedEpisodes(mdp, 1)
         self.observation_space = self._episodes.observation_space()
         self.action_space = self._episodes.action_space()
 
@@ -42,7 +42,7 @@ class SequenceEnv(gym.Env):
         super().reset(seed=seed)
         index = (options or {}).get("index")
         if index is None:
-            index = self.np_random.integers(len(self._episodes.rules.examples))
+            index = self.np_random.integers(len(self._episodes.mdp.examples))
         self._episodes.reset(_ROW, index)
         return self._episodes.observe(0), self._info()
 

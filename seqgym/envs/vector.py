@@ -9,14 +9,14 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 from gymnasium.vector.utils import batch_space
 from numpy.typing import NDArray
 
-from seqgym.compiling import kernel
+from seqgym.core.compiling import kernel
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Count, checked, choose
+from seqgym.envs.config import parse_keywords
 from seqgym.envs.draws import ExampleDraws
-from seqgym.envs.keywords import parse_keywords
+from seqgym.envs.mdp import load_mdp
 from seqgym.envs.oracles import Distance, best_actions
-from seqgym.envs.rules import load_rules
 from seqgym.envs.views import RENDER_MODES, Observation, ObservedEpisodes, require_known_options
-from seqgym.errors import UsageError
-from seqgym.settings import Count, checked, choose
 
 _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 _MODES = {"next-step": _NEXT_STEP, "same-step": _SAME_STEP, "disabled": AutoresetMode.DISABLED}
@@ -34,16 +34,16 @@ class SequenceVectorEnv(VectorEnv):
         self.num_envs = checked("num_envs", num_envs, Count)
         self.autoreset_mode = _parse_mode(autoreset_mode)
         settings, source = parse_keywords(keywords)
-        rules = load_rules(settings, source)
-        self.task = rules.task
+        mdp = load_mdp(settings, source)
+        self.task = mdp.task
         self.render_mode = settings.render_mode
         self.metadata = {
             "render_modes": RENDER_MODES,
             "render_fps": 4,
             "autoreset_mode": self.autoreset_mode,
         }
-        self._episodes = ObservedEpisodes(rules, self.num_envs)
-        self._draws = ExampleDraws(self.num_envs, len(rules.examples))
+        self._episodes = ObservedEpisodes(mdp, self.num_envs)
+        self._draws = ExampleDraws(self.num_envs, len(mdp.examples))
         self._rows = np.arange(self.num_envs)
         self._order, self._all = self._rows.copy(), np.ones(self.num_envs, bool)
         self._has_begun = False

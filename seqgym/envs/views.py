@@ -7,11 +7,11 @@ import numpy as np
 from gymnasium import spaces
 from numpy.typing import ArrayLike, NDArray
 
+from seqgym.core.errors import unknown
+from seqgym.core.printing import visible
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.envs.episodes import Episodes
-from seqgym.envs.rules import Rules
-from seqgym.errors import unknown
-from seqgym.printing import visible
+from seqgym.envs.mdp import MDP
 
 Observation = dict[str, NDArray[np.int32]]
 RENDER_MODES = ["ansi", "rgb_array"]
@@ -45,15 +45,15 @@ def require_known_options(options: Iterable[str] | None, known: Sequence[str]) -
 class ObservedEpisodes(Episodes):
     """Episodes that also keep each row's source at hand."""
 
-    def __init__(self, rules: Rules, count: int) -> None:
-        super().__init__(rules, count)
-        task = rules.task
-        self._split_sources = task.sources(rules.split)
+    def __init__(self, mdp: MDP, count: int) -> None:
+        super().__init__(mdp, count)
+        task = mdp.task
+        self._split_sources = task.sources(mdp.split)
         self._sources = np.zeros((count, task.longest_source), np.int32)
         self._source_lengths = np.zeros(count, np.int32)
 
     def observation_space(self) -> ObservationSpace:
-        task = self.rules.task
+        task = self.mdp.task
         width = task.longest_source
         space = ObservationSpace(
             source=spaces.Box(0, len(task.source_tokenizer) - 1, (width,), np.int32),
@@ -65,11 +65,11 @@ class ObservedEpisodes(Episodes):
         return space
 
     def action_space(self) -> spaces.Discrete:
-        return spaces.Discrete(len(self.rules.task.target_tokenizer))
+        return spaces.Discrete(len(self.mdp.task.target_tokenizer))
 
     def reset(self, rows: NDArray[np.int64], indices: ArrayLike) -> None:
         super().reset(rows, indices)
-        pad_id = self.rules.task.source_tokenizer.pad_id
+        pad_id = self.mdp.task.source_tokenizer.pad_id
         self._split_sources.fill(self._sources, self._source_lengths, rows, self.indices, pad_id)
 
     def observe(self, rows: int | slice = slice(None)) -> Observation:
@@ -88,8 +88,8 @@ class ObservedEpisodes(Episodes):
         return self._text(row) if mode == "ansi" else _picture(self._text(row))
 
     def _text(self, row: int) -> str:
-        example = self.rules.examples[self.indices[row]]
-        tokenizer = self.rules.task.target_tokenizer
+        example = self.mdp.examples[self.indices[row]]
+        tokenizer = self.mdp.task.target_tokenizer
         prefix = self.prefixes[row, : self.lengths[row]].tolist()
         lines = [
             f"source     {example.source}",

@@ -9,14 +9,14 @@ import torch
 from torch import Tensor, nn
 
 from seqgym.agents import baselines, credit
+from seqgym.agents.advantages.estimator import AdvantageEstimator, Credited
 from seqgym.agents.base import Agent
-from seqgym.agents.estimator import Credited, Estimator
-from seqgym.agents.mixer import Mixed, Mixer
-from seqgym.agents.ppo import Grpo, Ppo
+from seqgym.agents.policy_gradient.mixer import Mixed, Mixer
+from seqgym.agents.policy_gradient.ppo import Grpo, Ppo
+from seqgym.agents.policy_gradient.reinforce import PolicyGradient
+from seqgym.agents.policy_gradient.sampling import SamplingAgent
 from seqgym.agents.registry import is_built_in
-from seqgym.agents.reinforce import PolicyGradient
 from seqgym.agents.rollouts import Rollout
-from seqgym.agents.sampling import SamplingAgent
 from seqgym.decoding.chunks import chunk_count
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.experiments.gradients import gradient_of
@@ -31,7 +31,7 @@ def is_enumerable(agent: Agent) -> bool:
         return False
     others, episodes = int(agent.policy.allowed.sum()) - 1, 0
     for length in range(agent.policy.max_length + 1):
-        episodes += others**length * len(agent.world.rules.examples)
+        episodes += others**length * len(agent.world.mdp.examples)
         if episodes > _MOST_EPISODES:
             return False
     # `_Weighted` must see all the logits at once.
@@ -43,8 +43,8 @@ class Enumeration:
 
     def __init__(self, agent: Agent) -> None:
         self._agent, world = agent, agent.world
-        batch = world.batch(world.rules.task.labelled("all"))
-        rollout = world.play(batch, _every_output(agent.policy, len(batch.indices)))
+        batch = world.batch(world.mdp.task.labelled("all"))
+        rollout = world.compute_rewards(batch, _every_output(agent.policy, len(batch.indices)))
         log_probs = agent.score(rollout).log_probs
         chances = log_probs.sum(dim=-1, keepdim=True).exp()
         expected_reward = (chances * rollout.rewards).sum() / len(chances)
@@ -89,7 +89,7 @@ class Enumeration:
             return credited.extended(Mixed, gold=torch.zeros_like(rollout.mask))
         return agent.valued(credited) if isinstance(agent, Ppo) else credited
 
-    def _credited(self, estimator: Estimator, sources: int) -> Credited:
+    def _credited(self, estimator: AdvantageEstimator, sources: int) -> Credited:
         """These credits are linear in what other episodes are paid, so its mean can stand in."""
         rollout, settings = self._rollout, estimator.settings
         returns = estimator.returns(rollout.rewards)

@@ -11,13 +11,13 @@ import torch
 from torch import Tensor, nn
 
 from seqgym.agents.base import Agent
-from seqgym.agents.ppo import Clipped
+from seqgym.agents.policy_gradient.ppo import Clipped
 from seqgym.agents.registry import is_built_in
 from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.errors import UsageError
-from seqgym.training.devices import seeded
+from seqgym.config.schedule import Schedule, batches
+from seqgym.core.devices import seeded
+from seqgym.core.errors import UsageError
 from seqgym.training.learner import Learner, Log, backward, steps_of, trainable
-from seqgym.training.schedule import Schedule, batches
 
 
 @dataclass(frozen=True)

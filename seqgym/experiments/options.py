@@ -4,8 +4,8 @@ import os
 from dataclasses import dataclass
 from typing import Annotated
 
-from seqgym.settings import Bounds, Count, Natural, Positive
-from seqgym.training.options import StartOptions, Weights
+from seqgym.config.options import StartOptions, Weights
+from seqgym.core.settings import Bounds, Count, Natural, Positive
 
 Spec = str | os.PathLike | type
 

@@ -5,26 +5,26 @@ from typing import NamedTuple
 
 from seqgym.agents.base import Agent
 from seqgym.agents.world import World
-from seqgym.envs.faults import naming_the_example
-from seqgym.errors import UsageError
+from seqgym.config.resolving import RunConfig
+from seqgym.core.errors import UsageError
+from seqgym.core.storage import writing_to
 from seqgym.experiments import gradients
 from seqgym.experiments.enumeration import Enumeration, is_enumerable
 from seqgym.experiments.gradients import Moments
 from seqgym.experiments.options import Spec, VarianceOptions
-from seqgym.experiments.starts import label_of, load_warm_start, plans_for, require_one_start
+from seqgym.experiments.starts import configs_for, label_of, load_warm_start, require_one_start
 from seqgym.experiments.variance_report import Row, VarianceReport
-from seqgym.storage import writing_to
-from seqgym.training import folder as files
+from seqgym.rewards.function import naming_the_example
+from seqgym.runs import folder as files
 from seqgym.training.display import Display
-from seqgym.training.plan import Plan
-from seqgym.training.workbench import Workbench
+from seqgym.training.setup import TrainingSetup
 
 _CLEAR = 3  # A squared distance is shown only from this many times the noise of its estimate.
 
 
 class _Entry(NamedTuple):
     label: str
-    plan: Plan
+    config: RunConfig
     world: World
     samples: int
 
@@ -36,23 +36,23 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
         files.check_free(out)
     if options.weights != "final" and options.init is None:
         raise UsageError(f"--weights {options.weights} needs --init, the run that has them.")
-    plans = plans_for(options, options.agents, options.weights)
-    require_one_start(plans)
-    first = plans[0]
-    bench = Workbench(first)
-    display = Display(first, bench.validate.criterion, options.quiet)
+    configs = configs_for(options, options.agents, options.weights)
+    require_one_start(configs)
+    first = configs[0]
+    setup = TrainingSetup(first)
+    display = Display(first, setup.validate.criterion, options.quiet)
     entries = [
-        _entry(spec, plan, bench, options.episodes)
-        for spec, plan in zip(options.agents, plans, strict=True)
+        _entry(spec, config, setup, options.episodes)
+        for spec, config in zip(options.agents, configs, strict=True)
     ]
     folder = files.make_folder(out, f"{first.env_name}-variance")
-    load_warm_start(bench, display)
+    load_warm_start(setup, display)
 
-    rows = [_measure(entry, bench, options, display) for entry in entries]
+    rows = [_measure(entry, setup, options, display) for entry in entries]
     for row in rows:
         row["relative"] = row["variance"] / rows[0]["variance"] if rows[0]["variance"] else None
 
-    config = {key: value for key, value in bench.config.items() if key != "agent"}
+    config = {key: value for key, value in setup.record.items() if key != "agent"}
     config |= {key: getattr(options, key) for key in ("episodes", "estimates", "critic_updates")}
     config["init"] = config["init"] and config["init"] | {"checkpoint": options.weights}
     report = VarianceReport(rows, config, folder)
@@ -63,31 +63,33 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
     return report
 
 
-def _entry(spec: Spec, plan: Plan, bench: Workbench, episodes: int) -> _Entry:
+def _entry(spec: Spec, config: RunConfig, setup: TrainingSetup, episodes: int) -> _Entry:
     """Try the agent out, before any time is spent on the model."""
-    label = label_of(spec, plan)
-    world = World(plan.rules, bench.world.labelled, plan.device)
-    bench.check(plan.agent, world)
-    samples = gradients.samples_of(bench.agent(plan.agent, world))
+    label = label_of(spec, config)
+    world = World(config.mdp, setup.world.labelled, config.device)
+    setup.check(config.agent, world)
+    samples = gradients.samples_of(setup.agent(config.agent, world))
     if episodes % samples:
         raise UsageError(
             f"{label} draws {samples} samples of each source, so --episodes must be a multiple "
             f"of {samples}, not {episodes}. Change that, or the agent's samples."
         )
-    return _Entry(label, plan, world, samples)
+    return _Entry(label, config, world, samples)
 
 
-def _measure(entry: _Entry, bench: Workbench, options: VarianceOptions, display: Display) -> Row:
-    label, plan, world, samples = entry
-    agent = bench.agent(plan.agent, world)
-    schedule, sources = plan.agent.schedule, options.episodes // samples
+def _measure(
+    entry: _Entry, setup: TrainingSetup, options: VarianceOptions, display: Display
+) -> Row:
+    label, config, world, samples = entry
+    agent = setup.agent(config.agent, world)
+    schedule, sources = config.agent.schedule, options.episodes // samples
     fitting = options.critic_updates if gradients.has_state(agent) else 0
     with display.bar(label, fitting + options.estimates) as tick:
         if fitting:
-            gradients.fit(agent, schedule, fitting, plan.seed, tick)
+            gradients.fit(agent, schedule, fitting, config.seed, tick)
         world.played = 0
         moments = gradients.measure(
-            agent, sources, options.estimates, plan.seed, schedule.accumulate, tick
+            agent, sources, options.estimates, config.seed, schedule.accumulate, tick
         )
     played = max(options.episodes, world.played / options.estimates)
     figures = {
@@ -101,7 +103,7 @@ def _measure(entry: _Entry, bench: Workbench, options: VarianceOptions, display:
         "explained_variance": moments.explained_variance,
         "seconds": moments.seconds,
     }
-    settings = plan.agent.to_table() | {"reward": plan.rules.reward}
+    settings = config.agent.to_table() | {"reward": config.mdp.reward}
     return figures | _expectation(agent, sources, moments) | {"settings": settings}
 
 

@@ -13,9 +13,9 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from rich.cells import cell_len, set_cell_size
 
-from seqgym.printing import visible
-from seqgym.storage import FORMAT, write_atomically
-from seqgym.training.logs import save_figure
+from seqgym.core.printing import visible
+from seqgym.core.storage import FORMAT, write_atomically
+from seqgym.training.callbacks.logs import save_figure
 
 Row = dict[str, Any]
 FIGURES, PLOT = "variance.json", "variance.png"

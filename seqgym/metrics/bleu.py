@@ -7,12 +7,12 @@ from typing import Annotated, Any, Literal
 import regex
 import sacrebleu
 
-from seqgym.errors import UsageError, unknown
+from seqgym.core.errors import UsageError, unknown
+from seqgym.core.settings import Bounds, NonNegative
 from seqgym.metrics import score_kernels
 from seqgym.metrics.base import Detokenizer, PrefixScorer, References
-from seqgym.metrics.compiled import TOKENIZERS, CompiledScorer, Counting, Cutting
+from seqgym.metrics.compiled import TOKENIZERS, CompiledScorer, KernelSpec, Tokenization
 from seqgym.metrics.sacre import SacreMetric
-from seqgym.settings import Bounds, NonNegative
 
 _UNSEGMENTED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}]")
 
@@ -55,18 +55,18 @@ class Bleu(SacreMetric):
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
         self.warn_if_unsegmented(references)
         if self.tokenize in TOKENIZERS and tokenizer.surfaces:
-            cutting = Cutting(self.tokenize, self.lowercase)
-            return CompiledScorer(self, references, tokenizer, cutting, self._counting())
+            tokenization = Tokenization(self.tokenize, self.lowercase)
+            return CompiledScorer(self, references, tokenizer, tokenization, self._kernel_spec())
         self.score("", [""])  # A tokenizer that cannot load fails now, not at the first reward.
         return super().prefix_scorer(references, tokenizer)
 
-    def _counting(self) -> Counting:
+    def _kernel_spec(self) -> KernelSpec:
         value, order = self.smooth_value, self.max_ngram_order
         if value is None:
             value = sacrebleu.BLEU.SMOOTH_DEFAULTS[self.smooth_method] or 0
         smoothing = score_kernels.SMOOTHING.index(self.smooth_method)
         options = (order, smoothing, float(value), self.effective_order)
-        return Counting(score_kernels.bleu, options, 1 + order, 0, 2 * order)
+        return KernelSpec(score_kernels.bleu, options, 1 + order, 0, 2 * order)
 
     def warn_if_unsegmented(self, references: References) -> None:
         sample = " ".join(texts[0] for texts in references[:: max(1, len(references) // 200)])

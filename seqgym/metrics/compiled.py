@@ -23,7 +23,7 @@ _SIGMA = "Σ"  # The one character whose lower case depends on its neighbours.
 
 
 @dataclass(frozen=True)
-class Cutting:
+class Tokenization:
     """How a metric cuts a text into what it counts."""
 
     tokenize: str
@@ -32,7 +32,7 @@ class Cutting:
     """Under `char`, whether white space is counted too."""
 
 
-class Counting(NamedTuple):
+class KernelSpec(NamedTuple):
     """One of `score_kernels`, and the columns of its state."""
 
     kernel: Any
@@ -50,38 +50,42 @@ class CompiledScorer(PrefixScorer):
         metric: Metric,
         references: References,
         tokenizer: Detokenizer,
-        cutting: Cutting,
-        counting: Counting,
+        tokenization: Tokenization,
+        kernel_spec: KernelSpec,
     ) -> None:
         super().__init__(metric, references, tokenizer)
-        self._cutting, self._counting, is_13a = cutting, counting, cutting.tokenize == "13a"
+        self._tokenization, self._kernel_spec, is_13a = (
+            tokenization,
+            kernel_spec,
+            tokenization.tokenize == "13a",
+        )
         texts = [text for example in references for text in example]
         surfaces = list(tokenizer.surfaces or ())
-        if cutting.lowercase:
+        if tokenization.lowercase:
             texts = [text.lower() for text in texts]
             surfaces = list(map(_lowered, surfaces))
         if is_13a:
             texts = [_rewrite(text.rstrip()) for text in texts]
 
-        trie, words, starts = _index(*_symbols(texts, cutting, is_whole=True), is_13a)
+        trie, words, starts = _index(*_symbols(texts, tokenization, is_whole=True), is_13a)
         first_references = np.cumsum([0, *map(len, references)])
         self._reference_tables = (words, starts, first_references)
-        symbols, ends = _symbols(surfaces, cutting)
+        symbols, ends = _symbols(surfaces, tokenization)
         token_starts, word_starts = np.append(0, ends), np.zeros(len(surfaces), np.int32)
         kernel.index_tokens(symbols, token_starts, trie, word_starts)
         # The symbols of the characters that loose bytes have spelt so far, by code point.
         has_bytes = any(map(_is_loose_byte, set("".join(surfaces))))
         self._characters = np.zeros(sys.maxunicode + 1 if has_bytes else 0, np.int32)
         self._learn([kernel.REPLACEMENT] if has_bytes else [])
-        mode = kernel.WITH_SPACES if cutting.with_spaces else kernel.PLAINLY
+        mode = kernel.WITH_SPACES if tokenization.with_spaces else kernel.PLAINLY
         self._token_tables = (
             *(symbols, token_starts, word_starts, trie, self._characters),
             *(kernel.AS_13A if is_13a else mode, max(map(len, surfaces))),
         )
 
-        columns = counting.per_reference + counting.per_block * -(-np.diff(starts) // BLOCK)
+        columns = kernel_spec.per_reference + kernel_spec.per_block * -(-np.diff(starts) // BLOCK)
         per_example = np.diff(np.append(0, columns.cumsum())[first_references])
-        self._columns = counting.per_row + per_example.max(initial=0)
+        self._columns = kernel_spec.per_row + per_example.max(initial=0)
         self._make_rows(0)
 
     def with_rows(self, count: int) -> Self:
@@ -93,10 +97,10 @@ class CompiledScorer(PrefixScorer):
         self._states = np.zeros((count + 1, kernel.STATE_SIZE), np.int64)
         counts = np.zeros((count + 1, self._columns), np.int64)
         out, spans = np.empty(kernel.OUT_SIZE, np.int64), np.empty((count, 3), np.int64)
-        self._stream, counting = np.empty(0, np.int32), self._counting
+        self._stream, kernel_spec = np.empty(0, np.int32), self._kernel_spec
         self._read = partial(kernel.read_rows, *self._token_tables, self._states, out, spans)
         self._count = partial(
-            counting.kernel, *counting.options, *self._reference_tables, counts, spans
+            kernel_spec.kernel, *kernel_spec.options, *self._reference_tables, counts, spans
         )
 
     def restart(self, rows: NDArray) -> None:
@@ -131,8 +135,8 @@ class CompiledScorer(PrefixScorer):
 
     def _learn(self, code_points: Sequence[int]) -> None:
         for code in set(code_points):
-            text = _lowered(chr(code)) if self._cutting.lowercase else chr(code)
-            symbols, _ = _symbols([text], self._cutting)
+            text = _lowered(chr(code)) if self._tokenization.lowercase else chr(code)
+            symbols, _ = _symbols([text], self._tokenization)
             self._characters[code] = symbols[0] if len(symbols) == 1 else kernel.INEXACT
 
 
@@ -151,7 +155,7 @@ def _rewrite(text: str) -> str:
 
 
 def _symbols(
-    texts: Sequence[str], cutting: Cutting, is_whole: bool = False
+    texts: Sequence[str], tokenization: Tokenization, is_whole: bool = False
 ) -> tuple[NDArray[np.int32], NDArray[np.int64]]:
     """The kernel's symbols for `texts`, end to end, and where each text ends.
 
@@ -159,11 +163,13 @@ def _symbols(
     """
     parts = ["".join(texts[start : start + _PART]) for start in range(0, len(texts), _PART)]
     alphabet = set().union(*parts)
-    tokenize = sacrebleu.BLEU(tokenize=cutting.tokenize).tokenizer
+    tokenize = sacrebleu.BLEU(tokenize=tokenization.tokenize).tokenizer
     table = np.zeros(max(map(ord, alphabet), default=0) + 1, np.int32)
     for char in alphabet:
-        kind = kernel.INEXACT if cutting.lowercase and char == _SIGMA else _kind(char, tokenize)
-        if kind == kernel.SPACE and cutting.with_spaces:
+        kind = (
+            kernel.INEXACT if tokenization.lowercase and char == _SIGMA else _kind(char, tokenize)
+        )
+        if kind == kernel.SPACE and tokenization.with_spaces:
             kind = kernel.ALONE if is_whole else kind if char == " " else kernel.INEXACT
         table[ord(char)] = ord(char) << kernel.KIND_BITS | kind
     symbols, start = np.empty(sum(map(len, parts)), np.int32), 0

@@ -6,8 +6,8 @@ import os
 from collections.abc import Mapping
 from pathlib import Path
 
-from seqgym.errors import UsageError
-from seqgym.settings import Share, checked
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Share, checked
 
 Costs = dict[str, dict[str, float]]
 """`costs[right][written]`, from 0 to 1. A mistake that is not listed costs 1."""

@@ -11,10 +11,10 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Hamming as HammingDistance
 from rapidfuzz.distance import Levenshtein
 
+from seqgym.core.storage import digest
 from seqgym.metrics import score_kernels
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
-from seqgym.metrics.compiled import CompiledScorer, Counting, Cutting
-from seqgym.storage import digest
+from seqgym.metrics.compiled import CompiledScorer, KernelSpec, Tokenization
 
 
 @dataclass(frozen=True)
@@ -76,9 +76,11 @@ class Edit(Distance):
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
         if not tokenizer.surfaces:
             return super().prefix_scorer(references, tokenizer)
-        cutting = Cutting("none") if self.unit == "word" else Cutting("char", with_spaces=True)
-        counting = Counting(score_kernels.edit, (), 1, 1, 2)
-        return CompiledScorer(self, references, tokenizer, cutting, counting)
+        tokenization = (
+            Tokenization("none") if self.unit == "word" else Tokenization("char", with_spaces=True)
+        )
+        kernel_spec = KernelSpec(score_kernels.edit, (), 1, 1, 2)
+        return CompiledScorer(self, references, tokenizer, tokenization, kernel_spec)
 
 
 @dataclass(frozen=True)

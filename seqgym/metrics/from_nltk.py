@@ -8,9 +8,9 @@ from typing import Any, Literal
 
 import sacrebleu
 
-from seqgym.errors import UsageError, import_extra
+from seqgym.core.errors import UsageError, import_extra
+from seqgym.core.settings import Count, NonNegative, Share
 from seqgym.metrics.base import CorpusScore, Metric, References
-from seqgym.settings import Count, NonNegative, Share
 
 
 @dataclass(frozen=True)

@@ -7,16 +7,16 @@ import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
-from seqgym.errors import UsageError
+from seqgym.core.errors import UsageError
+from seqgym.core.printing import shortened
+from seqgym.core.settings import build, checked, choose, parse_spec
 from seqgym.metrics.base import CorpusScore, Metric, References
 from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.costs import Costs
 from seqgym.metrics.distances import CostedHamming, Distance, Edit, Exact, Hamming
 from seqgym.metrics.from_nltk import Meteor, Nist
 from seqgym.metrics.sacre import Chrf, Ter
-from seqgym.metrics.sums import WeightedSum
-from seqgym.printing import shortened
-from seqgym.settings import build, checked, choose, parse_spec
+from seqgym.rewards.sums import WeightedSum
 
 MetricFunction = Callable[[str, Sequence[str]], float]
 _LARGEST = 3.4e38

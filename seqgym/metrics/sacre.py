@@ -11,10 +11,10 @@ import numpy as np
 import sacrebleu
 from numpy.typing import NDArray
 
+from seqgym.core.settings import Count, Natural
 from seqgym.metrics import score_kernels
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
-from seqgym.metrics.compiled import CompiledScorer, Counting, Cutting
-from seqgym.settings import Count, Natural
+from seqgym.metrics.compiled import CompiledScorer, KernelSpec, Tokenization
 
 
 @dataclass(frozen=True)
@@ -78,9 +78,11 @@ class Chrf(SacreMetric):
         order = self.char_order
         if self.word_order or order > score_kernels.MOST_ORDERS or not tokenizer.surfaces:
             return super().prefix_scorer(references, tokenizer)
-        cutting = Cutting("char", self.lowercase, self.whitespace)
-        counting = Counting(score_kernels.chrf, (order, float(self.beta**2)), 1, order, 2 * order)
-        return CompiledScorer(self, references, tokenizer, cutting, counting)
+        tokenization = Tokenization("char", self.lowercase, self.whitespace)
+        kernel_spec = KernelSpec(
+            score_kernels.chrf, (order, float(self.beta**2)), 1, order, 2 * order
+        )
+        return CompiledScorer(self, references, tokenizer, tokenization, kernel_spec)
 
 
 @dataclass(frozen=True)

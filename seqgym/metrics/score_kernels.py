@@ -15,7 +15,7 @@ from numba import types
 from numba.extending import intrinsic
 from numpy.typing import NDArray
 
-from seqgym.compiling import helper, kernel
+from seqgym.core.compiling import helper, kernel
 
 BLOCK = 32
 MOST_ORDERS = 30

@@ -9,7 +9,7 @@ The last words may still change (`3.` is two words and `3.5` one), so they are h
 
 from numpy.typing import NDArray
 
-from seqgym.compiling import helper, kernel
+from seqgym.core.compiling import helper, kernel
 
 # A symbol is `code point << KIND_BITS | kind`. STOP is punctuation that stays inside numbers, DASH
 # is cut off after a digit, ALONE is always a word, and INEXACT makes the kernel give the row up.

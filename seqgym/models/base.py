@@ -6,7 +6,7 @@ from typing import Annotated, Generic, TypeVar
 
 from torch import Tensor, nn
 
-from seqgym.settings import Bounds
+from seqgym.core.settings import Bounds
 
 DropoutRate = Annotated[float, Bounds(0, 0.9)]
 Encoded = TypeVar("Encoded")

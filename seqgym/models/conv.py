@@ -6,11 +6,11 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
+from seqgym.core.settings import Bounds, Count
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate
 from seqgym.models.layers import sinusoids, small_embedding
 from seqgym.models.stateful import Cache, StatefulModel
-from seqgym.settings import Bounds, Count
 
 
 class Conv(StatefulModel):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Count
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.errors import UsageError
 from seqgym.models.base import DropoutRate
 from seqgym.models.lstm import BiLstm
 from seqgym.models.stateful import Cache, Memory, StatefulModel
-from seqgym.settings import Count
 
 
 class Crf(StatefulModel):

@@ -5,12 +5,12 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
+from seqgym.core.settings import Count
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate
 from seqgym.models.layers import Dropout, small_embedding
 from seqgym.models.precision import without_autocast
 from seqgym.models.stateful import Cache, StatefulModel
-from seqgym.settings import Count
 
 
 class BiLstm(nn.Module):

@@ -6,18 +6,18 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, cast
 
-from seqgym import huggingface
+from seqgym.core import huggingface
+from seqgym.core.errors import unknown
+from seqgym.core.settings import build, parse_keys, parse_spec
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.errors import unknown
-from seqgym.models import pretrained_files
 from seqgym.models.base import Model
 from seqgym.models.conv import Conv
 from seqgym.models.crf import Crf
+from seqgym.models.hf import files as pretrained_files
+from seqgym.models.hf.model import PretrainedModel
 from seqgym.models.lstm import Lstm
-from seqgym.models.pretrained import PretrainedModel
 from seqgym.models.transformer import Transformer
-from seqgym.settings import build, parse_keys, parse_spec
 
 MODELS: dict[str, Any] = {"transformer": Transformer, "lstm": Lstm, "conv": Conv, "crf": Crf}
 """Each has a dataclass `Settings`, and is made from one of those and the two tokenizers."""

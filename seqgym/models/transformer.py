@@ -7,8 +7,9 @@ from typing import Any, NamedTuple, cast
 import torch
 from torch import Tensor, nn
 
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Count
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.errors import UsageError
 from seqgym.models.base import DropoutRate, Model
 from seqgym.models.layers import (
     Dropout,
@@ -21,7 +22,6 @@ from seqgym.models.layers import (
 )
 from seqgym.models.precision import autocast
 from seqgym.models.transformer_layers import Append, DecoderLayer, EncoderLayer
-from seqgym.settings import Count
 
 
 class Memory(NamedTuple):

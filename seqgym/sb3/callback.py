@@ -7,14 +7,14 @@ import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
+from seqgym.core.settings import Count, checked
 from seqgym.data.examples import SplitName, sources_of
 from seqgym.decoding.text import decode_texts
-from seqgym.envs.keywords import parse_keywords
-from seqgym.envs.rules import Rules, load_rules
+from seqgym.envs.config import parse_keywords
+from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.views import ObservedEpisodes
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import environment_of
-from seqgym.settings import Count, checked
 from seqgym.training.evaluation import corpus_scores
 
 _ROWS = 256
@@ -38,7 +38,7 @@ class BleuCallback(BaseCallback):
 
     def _on_training_start(self) -> None:
         _, keywords = environment_of(self.model.get_env())
-        self._rules = load_rules(*parse_keywords(keywords | {"split": self._split}))
+        self._mdp = load_mdp(*parse_keywords(keywords | {"split": self._split}))
         self._evaluate()
 
     def _on_step(self) -> bool:
@@ -50,14 +50,14 @@ class BleuCallback(BaseCallback):
         self._evaluate()
 
     def _evaluate(self) -> None:
-        examples, policy = self._rules.examples[: self._limit], self.model.policy
+        examples, policy = self._mdp.examples[: self._limit], self.model.policy
         if isinstance(policy, SequencePolicy | SequenceQPolicy):
             reader = policy.reader
             outputs = decode_texts(reader.policy, reader.source_tokenizer, sources_of(examples))
         else:
             batches = np.array_split(np.arange(len(examples)), -(-len(examples) // _ROWS))
-            outputs = [text for batch in batches for text in _play(self.model, self._rules, batch)]
-        scores = corpus_scores(outputs, examples, self._split, self._rules.metric)
+            outputs = [text for batch in batches for text in _play(self.model, self._mdp, batch)]
+        scores = corpus_scores(outputs, examples, self._split, self._mdp.metric)
         self.history.append({"timesteps": self.num_timesteps, **scores})
         for name, value in scores.items():
             if isinstance(value, float):
@@ -66,9 +66,9 @@ class BleuCallback(BaseCallback):
         self.logger.dump(self.num_timesteps)
 
 
-def _play(model: BaseAlgorithm, rules: Rules, indices: np.ndarray) -> list[str]:
+def _play(model: BaseAlgorithm, mdp: MDP, indices: np.ndarray) -> list[str]:
     """The outputs of any policy, through its `predict`."""
-    episodes, tokenizer = ObservedEpisodes(rules, len(indices)), rules.task.target_tokenizer
+    episodes, tokenizer = ObservedEpisodes(mdp, len(indices)), mdp.task.target_tokenizer
     episodes.reset(np.arange(len(indices)), indices)
     is_masked = "action_masks" in inspect.signature(model.predict).parameters
     while len(rows := np.flatnonzero(~episodes.over)):

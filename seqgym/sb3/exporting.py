@@ -10,22 +10,22 @@ from typing import Any
 
 from stable_baselines3.common.base_class import BaseAlgorithm
 
-from seqgym.envs.keywords import all_keywords, parse_keywords
-from seqgym.errors import UsageError
-from seqgym.huggingface import is_pretrained
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
+from seqgym.core.errors import UsageError
+from seqgym.core.huggingface import is_pretrained
+from seqgym.core.settings import build
+from seqgym.core.storage import writing_to
+from seqgym.envs.config import all_keywords, parse_keywords
+from seqgym.runs import folder as files
+from seqgym.runs.run import Run
+from seqgym.runs.tensors import snapshot
 from seqgym.sb3.origins import Origin, tokenizers_of
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import environment_of
-from seqgym.settings import build
-from seqgym.storage import writing_to
-from seqgym.training import folder as files
 from seqgym.training.display import Display
-from seqgym.training.options import TrainOptions
-from seqgym.training.plan import make_plan
-from seqgym.training.run import Run
 from seqgym.training.runner import Runner
-from seqgym.training.tensors import snapshot
-from seqgym.training.workbench import Workbench
+from seqgym.training.setup import TrainingSetup
 
 _RECORDED = (
     *("n_envs", "n_steps", "batch_size", "n_epochs", "learning_rate", "gamma", "gae_lambda"),
@@ -69,22 +69,22 @@ def export(
         "seed": model.seed or 0,
         "device": str(model.device),
     }
-    plan = make_plan(build(TrainOptions, options, "export"))
-    task = plan.rules.task
+    config = resolve(build(TrainOptions, options, "export"))
+    task = config.mdp.task
     if (task.source_tokenizer, task.target_tokenizer) != tokenizers_of(model.observation_space):
         raise UsageError("The tokenizers of the model's environment are not those of its policy.")
-    if plan.architecture != policy.reader.origin.architecture:
+    if config.architecture != policy.reader.origin.architecture:
         raise UsageError(f"The policy did not start from {init}, whose model is another.")
-    bench = Workbench(plan)
+    setup = TrainingSetup(config)
     agent = {"name": type(model).__name__, "timesteps": model.num_timesteps, "split": split}
     agent |= {key: value for key in _RECORDED if isinstance(value := vars(model).get(key), Real)}
-    bench.config["agent"] = agent
-    bench.config["versions"]["stable-baselines3"] = version("stable-baselines3")
-    display = Display(plan, bench.validate.criterion, quiet=True)
+    setup.record["agent"] = agent
+    setup.record["versions"]["stable-baselines3"] = version("stable-baselines3")
+    display = Display(config, setup.validate.criterion, quiet=True)
     with (
-        files.claim(folder, "", bench.config, False),
+        files.claim(folder, "", setup.record, False),
         writing_to(folder, "Export to another folder."),
-        closing(Runner(bench, folder, display)) as runner,
+        closing(Runner(setup, folder, display)) as runner,
     ):
         runner.adopt(snapshot(policy.reader.model), model._n_updates)
     return Run(folder, device=str(model.device))

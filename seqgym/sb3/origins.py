@@ -6,15 +6,15 @@ from pathlib import Path
 
 from gymnasium import spaces
 
-from seqgym import huggingface
+from seqgym.core import huggingface
+from seqgym.core.errors import UsageError
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.errors import UsageError
 from seqgym.models.base import Model
 from seqgym.models.registry import Architecture, parse_model
+from seqgym.runs import folder as files
+from seqgym.runs.run import Run
 from seqgym.sb3.steps import ALTERED
-from seqgym.training import folder as files
-from seqgym.training.run import Run
 
 
 @dataclass(frozen=True)

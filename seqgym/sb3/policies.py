@@ -13,13 +13,13 @@ from stable_baselines3.dqn.policies import DQNPolicy
 from torch import Tensor, nn
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
-from seqgym.agents.critics import value_head
+from seqgym.agents.advantages.critics import value_head
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Positive, checked
 from seqgym.decoding.chunks import in_chunks
 from seqgym.decoding.likelihood import log_likelihood_and_entropy
 from seqgym.decoding.sampling import draw
-from seqgym.errors import UsageError
 from seqgym.sb3.reader import Init, Reader
-from seqgym.settings import Positive, checked
 from seqgym.training.learner import trainable
 
 

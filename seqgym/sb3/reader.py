@@ -9,10 +9,10 @@ import torch
 from gymnasium import spaces
 from torch import Tensor, nn
 
+from seqgym.core.errors import UsageError
 from seqgym.decoding.policy import Policy
-from seqgym.errors import UsageError
 from seqgym.models.base import Model
-from seqgym.models.pretrained_files import weights_hash
+from seqgym.models.hf.files import weights_hash
 from seqgym.sb3.follower import Follower
 from seqgym.sb3.origins import Origin, build_model, tokenizers_of
 from seqgym.sb3.steps import Steps, hidden_states

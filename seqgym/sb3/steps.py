@@ -8,8 +8,8 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqgym.core.errors import UsageError
 from seqgym.decoding.policy import Sources
-from seqgym.errors import UsageError
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
 

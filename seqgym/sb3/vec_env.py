@@ -9,14 +9,14 @@ from numpy.typing import NDArray
 from stable_baselines3.common.vec_env import VecEnv, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Count, checked
 from seqgym.envs import cards
+from seqgym.envs.config import parse_keywords
 from seqgym.envs.draws import ExampleDraws
-from seqgym.envs.keywords import parse_keywords
+from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.oracles import Distance, best_actions
-from seqgym.envs.rules import Rules, load_rules
 from seqgym.envs.views import ObservedEpisodes, require_known_options
-from seqgym.errors import UsageError
-from seqgym.settings import Count, checked
 
 
 def make_vec_env(
@@ -28,7 +28,7 @@ def make_vec_env(
     values |= keywords
     settings, source = parse_keywords(values)
     spec = EnvSpec(env_id, cards.ENTRY_POINT, kwargs=values)
-    venv = SequenceVecEnv(load_rules(settings, source), n_envs, settings.render_mode, spec)
+    venv = SequenceVecEnv(load_mdp(settings, source), n_envs, settings.render_mode, spec)
     if seed is not None:
         venv.seed(seed)
         venv.action_space.seed(seed)
@@ -49,12 +49,12 @@ class SequenceVecEnv(VecEnv):
     """A row whose episode ends starts the next one in the same step."""
 
     def __init__(
-        self, rules: Rules, n_envs: int, render_mode: str | None = None, spec: EnvSpec | None = None
+        self, mdp: MDP, n_envs: int, render_mode: str | None = None, spec: EnvSpec | None = None
     ) -> None:
         self.num_envs = checked("n_envs", n_envs, Count)
-        self.task, self.render_mode, self.spec = rules.task, render_mode, spec
-        self._episodes = episodes = ObservedEpisodes(rules, self.num_envs)
-        self._draws = ExampleDraws(self.num_envs, len(rules.examples))
+        self.task, self.render_mode, self.spec = mdp.task, render_mode, spec
+        self._episodes = episodes = ObservedEpisodes(mdp, self.num_envs)
+        self._draws = ExampleDraws(self.num_envs, len(mdp.examples))
         self._rows = self._actions = np.arange(self.num_envs)
         super().__init__(self.num_envs, episodes.observation_space(), episodes.action_space())
 

@@ -1,1 +1,1 @@
-"""The training loop, evaluation and run folders."""
+"""The training loop, and a whole run around it."""

@@ -11,9 +11,9 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
+from seqgym.config.resolving import WARM_START, Phase, RunConfig
+from seqgym.core.printing import shortened, visible
 from seqgym.data.examples import SPLITS, Example
-from seqgym.printing import shortened, visible
-from seqgym.training.plan import WARM_START, Phase, Plan
 from seqgym.training.trainer import Record, Trainer
 
 _SHOWN_OUTPUTS = 4
@@ -29,26 +29,26 @@ def _console(quiet: bool) -> Console:
 
 
 class Display:
-    def __init__(self, plan: Plan, criterion: str, quiet: bool) -> None:
-        self._plan, self._metric = plan, criterion
+    def __init__(self, config: RunConfig, criterion: str, quiet: bool) -> None:
+        self._config, self._metric = config, criterion
         self._console = _console(quiet)
 
     def say(self, text: str) -> None:
         self._console.print(visible(text), soft_wrap=True)
 
     def opening(self, folder: Path, weights: int) -> None:
-        plan, task = self._plan, self._plan.rules.task
+        config, task = self._config, self._config.mdp.task
         train, valid, test = (len(task.split(name)) for name in SPLITS)
-        labelled, first = len(task.labelled(plan.keywords.labelled)), plan.rules.examples[0]
+        labelled, first = len(task.labelled(config.keywords.labelled)), config.mdp.examples[0]
         self.say(
-            f"{plan.env_id}: {train:,} training examples ({labelled:,} labelled), "
+            f"{config.env_id}: {train:,} training examples ({labelled:,} labelled), "
             f"{valid:,} valid, {test:,} test"
         )
         self.say(f"The first: {shortened(first.source)} -> {shortened(first.references[0])}")
-        processes = plan.machine.ranks.count
-        where = plan.device if processes == 1 else f"{plan.device.type} x {processes} processes"
-        self.say(f"{plan.architecture.name} of {weights:,} weights on {where}, in {folder}")
-        if self._metric != plan.rules.metric.name:
+        processes = config.machine.ranks.world_size
+        where = config.device if processes == 1 else f"{config.device.type} x {processes} processes"
+        self.say(f"{config.architecture.name} of {weights:,} weights on {where}, in {folder}")
+        if self._metric != config.mdp.metric.name:
             self.say("The references are too short for corpus BLEU, so the mean reward decides.")
 
     @contextmanager
@@ -89,8 +89,10 @@ class Display:
     def scores(self, result: Mapping[str, Any]) -> None:
         """The closing table."""
         # BLEU says nothing of tags, or of single words.
-        plan = self._plan
-        is_text = plan.keywords.unit == "word" and not plan.rules.task.target_tokenizer.writes_tags
+        config = self._config
+        is_text = (
+            config.keywords.unit == "word" and not config.mdp.task.target_tokenizer.writes_tags
+        )
         metrics = dict.fromkeys([result["selected_by"], *["bleu"] * is_text])
         cells = list(product(metrics, ["valid", "test"]))
         table = Table("", box=box.SIMPLE_HEAD)

@@ -6,15 +6,15 @@ from dataclasses import dataclass
 from functools import partial
 from typing import Any
 
+from seqgym.core.distributed import ALONE, Ranks
 from seqgym.data.examples import Example, sources_of
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import decode_texts
-from seqgym.envs.faults import score_example
 from seqgym.metrics.base import Metric
 from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.registry import FunctionMetric
-from seqgym.ranks import ALONE, Ranks
+from seqgym.rewards.function import score_example
 
 
 @dataclass(frozen=True)

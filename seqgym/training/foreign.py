@@ -8,16 +8,16 @@ from typing import Any, ClassVar
 from seqgym.agents.base import Agent
 from seqgym.agents.registry import AGENTS, find_agent
 from seqgym.agents.world import World
+from seqgym.config.schedule import Schedule
+from seqgym.core.errors import unknown
 from seqgym.decoding.policy import Policy
-from seqgym.errors import unknown
+from seqgym.runs.tensors import Tensors
 from seqgym.training.learner import Log
-from seqgym.training.schedule import Schedule
-from seqgym.training.tensors import Tensors
 
 _ENTRY_POINTS = {  # Imported only when asked for, and so is their library.
-    "sb3-ppo": "seqgym.sb3.agents:Ppo",
-    "sb3-a2c": "seqgym.sb3.agents:A2c",
-    "sb3-dqn": "seqgym.sb3.agents:Dqn",
+    "sb3-ppo": "seqgym.sb3.learners:Ppo",
+    "sb3-a2c": "seqgym.sb3.learners:A2c",
+    "sb3-dqn": "seqgym.sb3.learners:Dqn",
 }
 NAMES = (*AGENTS, *_ENTRY_POINTS)
 """Every agent that has a recipe."""

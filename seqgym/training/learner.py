@@ -11,12 +11,12 @@ from seqgym.agents.losses import episode_mean
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.splitting import pieces, row_counts
 from seqgym.agents.statistics import Pooled, weighted
-from seqgym.errors import UsageError
-from seqgym.ranks import ALONE, Ranks
-from seqgym.training.culprits import find_culprit, not_finite
-from seqgym.training.pooling import add_up_gradients, pooled_log, share_of
-from seqgym.training.schedule import Schedule
-from seqgym.training.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
+from seqgym.config.schedule import Schedule
+from seqgym.core.distributed import ALONE, Ranks
+from seqgym.core.errors import UsageError
+from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
+from seqgym.training.checks.nonfinite import describe_nonfinite, not_finite
+from seqgym.training.pooling import all_reduce_gradients, pooled_log, share_of
 
 Log = dict[str, Tensor]
 _COMMON_LOGS = {
@@ -38,7 +38,7 @@ class Learner:
                 "twice. Use self.policy.model where it is needed."
             )
         self._parameters = [*self._groups[0], *self._groups[1]]
-        self._ranks.copy_writers(self._parameters)  # Another processor may round differently.
+        self._ranks.broadcast_tensors(self._parameters)  # Another processor may round differently.
         self._optimizer = _optimizer(*self._groups, schedule)
 
     @property
@@ -74,7 +74,7 @@ class Learner:
 
     def _share(self, experience: Any, batch: Batch) -> float:
         """By the step's own sources, where its arrays show them, since a minibatch has fewer."""
-        sizes = row_counts(experience) if self._ranks.count > 1 else set()
+        sizes = row_counts(experience) if self._ranks.world_size > 1 else set()
         return share_of(self._ranks, sizes.pop() if len(sizes) == 1 else len(batch.indices))
 
     def _culprit(self, experience: Any, batch: Batch) -> str:
@@ -83,14 +83,14 @@ class Learner:
         def is_finite(part: Any) -> bool:
             return self._gradient(part, 1.0, ALONE)[1]
 
-        culprit = find_culprit(experience, batch, self.agent.world.rules, is_finite)
-        return min(self._ranks.exchange((is_finite(experience), culprit)))[1]
+        culprit = describe_nonfinite(experience, batch, self.agent.world.mdp, is_finite)
+        return min(self._ranks.all_gather((is_finite(experience), culprit)))[1]
 
     def _gradient(self, experience: Any, share: float, ranks: Ranks) -> tuple[Log, bool]:
         """Set each parameter's clipped gradient. Returns the log, and whether all is finite."""
         self._optimizer.zero_grad()
         log = pooled_log(ranks, backward(self.agent, experience, self.schedule.accumulate, share))
-        add_up_gradients(ranks, self._parameters)
+        all_reduce_gradients(ranks, self._parameters)
         norms = [
             nn.utils.clip_grad_norm_(group, self.schedule.clip, foreach=True)
             if any(parameter.grad is not None for parameter in group)
@@ -117,14 +117,14 @@ class Learner:
         """What is not a weight, such as a replay buffer, is kept for each process."""
         tensors, own = with_prefix("model", self._model.state_dict()), self.agent.state_dict()
         weights = dict(self.agent.named_parameters(remove_duplicate=False))
-        others = self._ranks.exchange({k: v.cpu() for k, v in own.items() if k not in weights})
+        others = self._ranks.all_gather({k: v.cpu() for k, v in own.items() if k not in weights})
         for rank, state in enumerate(others[1:], 1):
             tensors |= with_prefix(f"rank{rank}", state)
         return tensors | with_prefix("agent", own) | moments(self._optimizer)
 
     def restore(self, tensors: Tensors) -> None:
         self._model.load_state_dict(under_prefix("model", tensors))
-        own = under_prefix(f"rank{self._ranks.own}", tensors)
+        own = under_prefix(f"rank{self._ranks.rank}", tensors)
         self.agent.load_state_dict(under_prefix("agent", tensors) | own)
         load_moments(self._optimizer, tensors)
 

@@ -37,7 +37,7 @@ class Meter:
 
     def reading(self) -> Spent:
         """The episodes of all processes, and the seconds of the slowest. Each must ask."""
-        parts = self._world.ranks.exchange((self._episodes, self._seconds))
+        parts = self._world.ranks.all_gather((self._episodes, self._seconds))
         episodes, seconds = zip(*parts, strict=True)
         before = self._before
         return Spent(before.episodes + sum(episodes), before.training_seconds + max(seconds))

@@ -5,15 +5,15 @@ from dataclasses import asdict
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from seqgym.core.printing import one_line
+from seqgym.core.storage import write_atomically
 from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import Policy
-from seqgym.printing import one_line
-from seqgym.storage import write_atomically
-from seqgym.training import folder as files
+from seqgym.runs import folder as files
+from seqgym.runs.tensors import Tensors
 from seqgym.training.display import Display
 from seqgym.training.evaluation import evaluate
-from seqgym.training.tensors import Tensors
-from seqgym.training.workbench import Workbench
+from seqgym.training.setup import TrainingSetup
 
 
 class Outcome(NamedTuple):
@@ -25,22 +25,22 @@ class Outcome(NamedTuple):
 
 
 def write_report(
-    bench: Workbench,
+    setup: TrainingSetup,
     folder: Path,
     outcomes: dict[str, Outcome],
     seconds: dict[str, float],
     display: Display,
 ) -> None:
     """Only here is the test split scored. `result.json` comes last and marks the run finished."""
-    plan, task = bench.plan, bench.plan.rules.task
-    examples = {split: task.split(split)[: plan.eval_examples] for split in ("valid", "test")}
-    result: dict[str, Any] = {"env": plan.env_id, "agent": bench.config["agent"]["name"]}
+    config, task = setup.config, setup.config.mdp.task
+    examples = {split: task.split(split)[: config.eval_examples] for split in ("valid", "test")}
+    result: dict[str, Any] = {"env": config.env_id, "agent": setup.record["agent"]["name"]}
     outputs = {}
     for name, (weights, update, policy) in outcomes.items():
         if name != "last" or update != result["final"]["update"]:
-            bench.model.load_state_dict(weights)
+            setup.model.load_state_dict(weights)
             valid, test = (
-                evaluate(policy, task.source_tokenizer, examples[split], split, plan.rules.metric)
+                evaluate(policy, task.source_tokenizer, examples[split], split, config.mdp.metric)
                 for split in examples
             )
         result[name] = {
@@ -52,7 +52,7 @@ def write_report(
         if policy.global_scores:
             result[name]["global_scores"] = asdict(policy.global_scores)
         outputs[name] = test.hypotheses
-    result |= {"selected_by": bench.validate.criterion, "seconds": seconds}
+    result |= {"selected_by": setup.validate.criterion, "seconds": seconds}
     lines = "".join(f"{one_line(text)}\n" for text in outputs["final"])
     write_atomically(folder / files.HYPOTHESES, lines)
     write_atomically(folder / files.RESULT, json.dumps(result, indent=2) + "\n")

@@ -2,20 +2,20 @@
 
 from pathlib import Path
 
+from seqgym.config.resolving import AGENT, WARM_START, Phase
+from seqgym.core.errors import UsageError
+from seqgym.core.storage import folder_written_atomically, write_atomically
 from seqgym.decoding.policy import Policy
-from seqgym.errors import UsageError
-from seqgym.models.pretrained_files import save_network
-from seqgym.storage import folder_written_atomically, write_atomically
-from seqgym.training import folder as files
-from seqgym.training.checkpoints import Checkpoints
+from seqgym.models.hf.files import save_network
+from seqgym.runs import folder as files
+from seqgym.runs.tensors import Tensors, read_tensors, serialize, snapshot
+from seqgym.training.callbacks.checkpoints import Checkpoints
+from seqgym.training.callbacks.logs import RunLog
 from seqgym.training.display import Display
-from seqgym.training.logs import RunLog
 from seqgym.training.meter import Spent
-from seqgym.training.plan import AGENT, WARM_START, Phase
 from seqgym.training.report import Outcome, write_report
-from seqgym.training.tensors import Tensors, read_tensors, serialize, snapshot
+from seqgym.training.setup import TrainingSetup, WarmStart
 from seqgym.training.trainer import Record, Trainer
-from seqgym.training.workbench import WarmStart, Workbench
 
 
 class Runner:
@@ -24,10 +24,10 @@ class Runner:
     Every process runs one. Only the writer's reads or writes the folder.
     """
 
-    def __init__(self, bench: Workbench, folder: Path, display: Display) -> None:
-        self._bench, self._folder, self._display = bench, folder, display
-        self._plan, self._task, self._model = bench.plan, bench.plan.rules.task, bench.model
-        self._ranks = ranks = bench.plan.machine.ranks
+    def __init__(self, setup: TrainingSetup, folder: Path, display: Display) -> None:
+        self._setup, self._folder, self._display = setup, folder, display
+        self._config, self._task, self._model = setup.config, setup.config.mdp.task, setup.model
+        self._ranks = ranks = setup.config.machine.ranks
         # The log is written again from these two, so it is left alone if they cannot be read.
         self._checkpoints = Checkpoints(folder, ranks)
         path = folder / files.WEIGHTS[WARM_START]
@@ -40,7 +40,7 @@ class Runner:
 
     def run(self) -> None:
         warm = self._begin()
-        trainer = self._train(self._plan.agent)
+        trainer = self._train(self._config.agent)
         final = Outcome(trainer.best, trainer.best_update, trainer.agent.policy)
         last = Outcome(snapshot(self._model), trainer.update, trainer.agent.policy)
         self._finish(warm, final, last, trainer.records)
@@ -48,10 +48,10 @@ class Runner:
     def adopt(self, weights: Tensors, updates: int) -> None:
         """Fill the folder for weights that were trained elsewhere, from the plan's warm start."""
         warm = self._begin()
-        self._log_start(self._bench.policy)
+        self._log_start(self._setup.policy)
         self._model.load_state_dict(weights)
-        adopted = Outcome(weights, updates, self._bench.policy)
-        self._add_to_log(AGENT, [{"update": updates, **self._bench.validate(adopted.policy)[0]}])
+        adopted = Outcome(weights, updates, self._setup.policy)
+        self._add_to_log(AGENT, [{"update": updates, **self._setup.validate(adopted.policy)[0]}])
         self._finish(warm, adopted, adopted, [])
 
     def _begin(self) -> WarmStart:
@@ -68,7 +68,7 @@ class Runner:
         tokenizers = (self._task.source_tokenizer, self._task.target_tokenizer)
         for name, tokenizer in zip(files.TOKENIZERS, tokenizers, strict=True):
             write_atomically(self._folder / name, tokenizer.to_json())
-        architecture, original = self._plan.architecture, self._folder / files.PRETRAINED
+        architecture, original = self._config.architecture, self._folder / files.PRETRAINED
         if architecture.is_pretrained and not original.is_dir():
             with folder_written_atomically(original) as partial:
                 save_network(architecture.load_original(), partial)
@@ -79,7 +79,7 @@ class Runner:
 
     def _log_start(self, policy: Policy) -> None:
         """The warm start under the agent's search, where the agent's curve begins."""
-        record = {"update": 0, **Spent()._asdict(), **self._bench.validate(policy)[0]}
+        record = {"update": 0, **Spent()._asdict(), **self._setup.validate(policy)[0]}
         self._add_to_log(AGENT, [record | {"seconds": 0.0}])
 
     def _finish(
@@ -87,29 +87,29 @@ class Runner:
     ) -> None:
         if not self._log:
             return
-        start = Outcome(warm.weights, warm.notes["update"], self._bench.warm_policy)
+        start = Outcome(warm.weights, warm.notes["update"], self._setup.warm_policy)
         outcomes = {WARM_START: start}
         if final.policy.global_scores != start.policy.global_scores:
             outcomes["same_search"] = start._replace(policy=final.policy)
         outcomes |= {"final": final, "last": last}
         for name in ("final", "last"):
             write_atomically(self._folder / files.WEIGHTS[name], serialize(outcomes[name][0]))
-        self._log.plot(self._bench.validate.criterion)
+        self._log.plot(self._setup.validate.criterion)
         logs = {WARM_START: warm.notes["log"], AGENT: records}
         seconds = {phase: log[-1]["seconds"] if log else 0 for phase, log in logs.items()}
         self._checkpoints.drop_previous()
-        write_report(self._bench, self._folder, outcomes, seconds, self._display)
+        write_report(self._setup, self._folder, outcomes, seconds, self._display)
 
     def _warm_start(self) -> WarmStart:
         """From this folder, else from the cache, else trained."""
-        path, phase = self._folder / files.WEIGHTS[WARM_START], self._plan.warm_start
+        path, phase = self._folder / files.WEIGHTS[WARM_START], self._config.warm_start
         warm = self._saved_warm_start
-        if not warm and (warm := self._bench.cached_warm_start()):
+        if not warm and (warm := self._setup.cached_warm_start()):
             self._display.say("The warm start is in the cache.")
-        if warm := self._ranks.writers(warm):
+        if warm := self._ranks.broadcast(warm):
             self._add_to_log(WARM_START, warm.notes["log"])
         elif phase:
-            warm = self._bench.keep_warm_start(self._train(phase))
+            warm = self._setup.keep_warm_start(self._train(phase))
         else:
             warm = WarmStart(snapshot(self._model), {"update": 0, "log": []})
         if self._ranks.is_writer:
@@ -117,7 +117,7 @@ class Runner:
         return warm
 
     def _train(self, phase: Phase) -> Trainer:
-        trainer = self._bench.trainer(phase)
+        trainer = self._setup.trainer(phase)
         if phase.name == AGENT:
             self._log_start(trainer.agent.policy)
         if self._checkpoints.restore(phase.name, trainer):

@@ -9,14 +9,14 @@ from typing import Any
 import torch
 
 from seqgym.agents.base import Agent
-from seqgym.training.devices import seeded
+from seqgym.config.schedule import Schedule, batches
+from seqgym.core.devices import seeded
+from seqgym.runs.tensors import Tensors, snapshot, under_prefix, with_prefix
+from seqgym.training.callbacks.probe import Probe
 from seqgym.training.evaluation import Validator
 from seqgym.training.foreign import ForeignAgent
 from seqgym.training.learner import Learner, Log
 from seqgym.training.meter import Meter
-from seqgym.training.probe import Probe
-from seqgym.training.schedule import Schedule, batches
-from seqgym.training.tensors import Tensors, snapshot, under_prefix, with_prefix
 
 Record = dict[str, Any]
 LOG_EVERY = 10
@@ -62,7 +62,7 @@ class Trainer:
         last = self.records[-1] if self.records else {}
         start, meter = time.perf_counter() - last.get("seconds", 0), Meter(world, last)
         logs: list[Log] = []
-        stream = [world.ranks.own] if world.ranks.count > 1 else []
+        stream = [world.ranks.rank] if world.ranks.world_size > 1 else []
         self._project(meter)
         while self.update < self.schedule.updates:
             self.update += 1

@@ -9,9 +9,9 @@ import torch
 import seqgym
 from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
+from seqgym.config.schedule import Schedule
 from seqgym.models.registry import MODELS
 from seqgym.training.learner import Learner
-from seqgym.training.schedule import Schedule
 from tests.support import QUICK, agent_of, policy_for, world_of, write_treebank
 
 MARGIN = 0.4  # In mean greedy BLEU, from 0 to 1.
@@ -82,7 +82,7 @@ def test_the_agent_learns(tmp_path, spec):
 @pytest.mark.slow
 @pytest.mark.parametrize("spec", REWARDED)
 def test_it_does_not_when_each_episode_gets_anothers_reward(tmp_path, monkeypatch, spec):
-    play = World.play
+    play = World.compute_rewards
 
     def shuffled(world, batch, outputs):
         rollout = play(world, batch, outputs)
@@ -93,7 +93,7 @@ def test_it_does_not_when_each_episode_gets_anothers_reward(tmp_path, monkeypatc
             rollout, rewards=rewards.scatter(-1, outputs.lengths[..., None] - 1, returns)
         )
 
-    monkeypatch.setattr(World, "play", shuffled)
+    monkeypatch.setattr(World, "compute_rewards", shuffled)
     assert gain(tmp_path, f"{spec},{KEYS}") < MARGIN
 
 

@@ -4,7 +4,7 @@ import torch
 from gymnasium.error import ResetNeeded
 
 from seqgym import UsageError
-from seqgym.agents.mle import Mle
+from seqgym.agents.imitation.mle import Mle
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Outputs
 from seqgym.decoding.sampling import generate
@@ -17,7 +17,7 @@ def play(tokens, lengths):
     """Samples for Tiny's source "a"."""
     world, tokens = world_of("Tiny-v0"), torch.tensor([tokens])
     outputs = Outputs(tokens, torch.tensor([lengths]), torch.zeros(tokens.shape))
-    return world.play(world.batch(np.array([0])), outputs)
+    return world.compute_rewards(world.batch(np.array([0])), outputs)
 
 
 def test_a_terminal_reward_sits_on_the_end_of_sequence():
@@ -33,7 +33,7 @@ def test_masks_hold_when_another_special_id_is_the_end_of_sequence(monkeypatch, 
     batch, script = world.batch(np.array([0])), iter([[A, B], [EOS, A], [EOS]])
     policy = policy_for(world)
     outputs = generate(policy, batch.sources, 2, lambda *_: torch.tensor(next(script)))
-    rollout = world.play(batch, outputs)
+    rollout = world.compute_rewards(batch, outputs)
     assert policy.allowed[EOS]
     assert rollout.mask[0].tolist() == [[True, True, False], [True, True, True]]
     assert rollout.rewards[0].tolist() == [[0, 1, 0], [0, 0, 0.5]]
@@ -65,8 +65,8 @@ def test_only_labelled_references_can_be_imitated():
     rollout = world.references(world.batch(world.labelled))
     for index, tokens, mask in zip(world.labelled, rollout.tokens, rollout.mask, strict=True):
         assert tokens[mask][-1] == EOS
-        text = world.rules.task.target_tokenizer.decode(tokens[mask].tolist())
-        assert text == world.rules.examples[index].references[0]
+        text = world.mdp.task.target_tokenizer.decode(tokens[mask].tolist())
+        assert text == world.mdp.examples[index].references[0]
     with pytest.raises(ValueError, match="only the labelled"):
         world.references(world.batch(np.arange(14)))
 

@@ -9,7 +9,7 @@ from torch.nn.utils import parameters_to_vector
 
 from seqgym.agents.world import World
 from seqgym.decoding.policy import Outputs
-from tests.support import CPU, agent_of, every_output, policy_for, rules_of
+from tests.support import CPU, agent_of, every_output, mdp_of, policy_for
 
 INDEX = 3  # "a b", whose reference is "b a".
 
@@ -18,8 +18,8 @@ class Tiny:
     """One source, a model, and all its outputs: 40 under a cap of 3, and 13 under 2."""
 
     def __init__(self, reward="terminal", temperature=1.0, cap=3, **keywords):
-        rules = rules_of("Tiny-v0", reward=reward, max_length=cap, **keywords)
-        self.world = World(rules, np.array([0]), CPU)
+        mdp = mdp_of("Tiny-v0", reward=reward, max_length=cap, **keywords)
+        self.world = World(mdp, np.array([0]), CPU)
         self.policy, self.temperature = policy_for(self.world, decoder_layers=1), temperature
         self.batch, self.outputs = self.world.batch(np.array([INDEX])), every_output(self.policy)
         pairs = zip(self.outputs.tokens[0].tolist(), self.outputs.lengths[0], strict=True)
@@ -68,7 +68,9 @@ class Tiny:
         outputs = Outputs(*(x[:, drawn] for x in self.outputs))
         with torch.no_grad():
             scored = self.policy.score(self.batch.sources, outputs.tokens, outputs.mask)
-            return self.world.play(self.batch, outputs._replace(log_probs=scored.log_probs))
+            return self.world.compute_rewards(
+                self.batch, outputs._replace(log_probs=scored.log_probs)
+            )
 
     def estimate(self, agent):
         with torch.no_grad():

@@ -1,10 +1,10 @@
 import pytest
 
 from seqgym import UsageError
+from seqgym.core.storage import digest
+from seqgym.data.corpora.public import parse_cmudict
 from seqgym.data.examples import SPLITS, Example
-from seqgym.data.public import parse_cmudict
-from seqgym.storage import digest
-from tests.support import rules_of, shared_data, write_jsonl
+from tests.support import mdp_of, shared_data, write_jsonl
 
 
 def test_cmudict_variants_comments_and_stress():
@@ -13,7 +13,7 @@ def test_cmudict_variants_comments_and_stress():
 
 
 def test_pronounce_holds_out_whole_words():
-    task = rules_of("Pronounce-v0").task
+    task = mdp_of("Pronounce-v0").task
     train, valid, test = ({e.source for e in task.split(name)} for name in SPLITS)
     assert (len(valid), len(test)) == (2000, 2000)
     assert len(train | valid | test) == len(train) + 4000 == len(task.split("all"))
@@ -23,10 +23,10 @@ def test_pronounce_holds_out_whole_words():
 
 def test_multi30k_has_its_published_sizes():
     shared_data("multi30k")
-    task = rules_of("Multi30kDeEn-v0").task
+    task = mdp_of("Multi30kDeEn-v0").task
     assert [len(task.split(name)) for name in SPLITS] == [29_000, 1014, 1000]
     assert "\t" in task.split("train")[7365].source
-    back = rules_of("Multi30kEnDe-v0").task.split("test")[5]
+    back = mdp_of("Multi30kEnDe-v0").task.split("test")[5]
     assert task.split("test")[5] == Example(back.references[0], (back.source,))
 
 
@@ -45,21 +45,21 @@ def test_an_id_keeps_its_data_and_tokenizers(name, fingerprint):
     """If this fails, results under the id are no longer comparable: raise its version."""
     if "Multi30k" in name:
         shared_data("multi30k")
-    task = rules_of(name).task
+    task = mdp_of(name).task
     parts = (task.source_tokenizer.hash, task.target_tokenizer.hash, task.max_length)
     assert digest(task.corpus.hashes, *parts, task.labelled(10).tolist())[:12] == fingerprint
 
 
 def test_generated_tasks_follow_their_knobs():
-    examples = rules_of("Reverse-v0", length=3, min_length=2, vocabulary=30).task.split("train")
+    examples = mdp_of("Reverse-v0", length=3, min_length=2, vocabulary=30).task.split("train")
     assert {len(e.source.split()) for e in examples} == {2, 3}
     assert len({word for e in examples for word in e.source.split()}) == 30
     assert all(e.references[0].split() == e.source.split()[::-1] for e in examples)
-    assert all(e.references == (e.source,) for e in rules_of("Copy-v0").task.split("all"))
+    assert all(e.references == (e.source,) for e in mdp_of("Copy-v0").task.split("all"))
 
 
 def test_fewer_labels_are_a_subset_of_more():
-    task = rules_of("Copy-v0").task
+    task = mdp_of("Copy-v0").task
     assert len(set(task.labelled(50))) == 50
     assert set(task.labelled(50)) < set(task.labelled(200)) < set(task.labelled("all"))
 
@@ -68,7 +68,7 @@ def test_fewer_labels_are_a_subset_of_more():
 def test_every_reference_of_a_single_file_can_be_written(tmp_path, tokenizer):
     pairs = [(f"s{n}", chr(0x430 + n) * (1 + 3 * n)) for n in range(20)]
     data = write_jsonl(tmp_path / "a.jsonl", pairs)
-    task = rules_of("Text-v0", data=data, tokenizer=tokenizer).task
+    task = mdp_of("Text-v0", data=data, tokenizer=tokenizer).task
     for _, (reference,) in task.split("all"):
         ids = task.target_tokenizer.encode(reference)
         assert task.target_tokenizer.decode(ids) == reference
@@ -77,9 +77,9 @@ def test_every_reference_of_a_single_file_can_be_written(tmp_path, tokenizer):
 
 def test_a_task_is_shared_until_its_file_changes(tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", [("a", "b")])
-    task = rules_of("Text-v0", data=data).task
-    assert rules_of("Text-v0", data=data, reward="delta").task is task
+    task = mdp_of("Text-v0", data=data).task
+    assert mdp_of("Text-v0", data=data, reward="delta").task is task
     write_jsonl(data, [("a", "c")])
-    assert rules_of("Text-v0", data=data).task.split("all") == (Example("a", ("c",)),)
+    assert mdp_of("Text-v0", data=data).task.split("all") == (Example("a", ("c",)),)
     with pytest.raises(UsageError, match="valid split is empty"):
         task.split("valid")

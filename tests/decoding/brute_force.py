@@ -56,10 +56,10 @@ def listed(outputs, row):
 
 
 def gold_of(world, batch, row):
-    tokenizer = world.rules.task.target_tokenizer
-    ids = tokenizer.encode(world.rules.examples[batch.indices[row]].references[0])
+    tokenizer = world.mdp.task.target_tokenizer
+    ids = tokenizer.encode(world.mdp.examples[batch.indices[row]].references[0])
     return (*ids, *([] if tokenizer.writes_tags else [tokenizer.eos_id]))[
-        : world.rules.task.max_length
+        : world.mdp.task.max_length
     ]
 
 

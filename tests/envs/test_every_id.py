@@ -126,7 +126,7 @@ def test_single_vector_and_agent_paths_pay_what_sacrebleu_says(env_and_keywords,
     world = world_of(env_id, labelled=1, **keywords)
     written = torch.from_numpy(tokens).view(6, 2, -1)
     batch = Outputs(written, torch.from_numpy(lengths).view(6, 2), written.double())
-    agent = world.play(world.batch(indices), batch).rewards.view(12, -1).numpy()
+    agent = world.compute_rewards(world.batch(indices), batch).rewards.view(12, -1).numpy()
 
     assert expected.sum() > 1
     np.testing.assert_allclose(single, expected, rtol=0, atol=1e-12)

@@ -9,7 +9,7 @@ import torch
 from rapidfuzz.distance import Hamming, Levenshtein
 
 from seqgym import UsageError, sb3
-from seqgym.agents.oracle import DeviceOracle
+from seqgym.agents.imitation.oracle import DeviceOracle
 from seqgym.envs.oracles import Oracle
 from tests.support import CPU, text_env
 

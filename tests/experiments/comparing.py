@@ -11,8 +11,9 @@ import pytest
 import torch
 
 import seqgym
-from seqgym.agents.reinforce import Reinforce
-from seqgym.experiments.comparison import measures, report
+from seqgym.agents.policy_gradient.reinforce import Reinforce
+from seqgym.experiments.comparison import measures
+from seqgym.experiments.comparison.report import files as report
 from tests.support import SMALL_SPEC
 
 SMALL = {

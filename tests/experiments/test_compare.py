@@ -14,7 +14,7 @@ from seqgym.cli.main import main
 from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.lineup import line_up
 from tests.experiments.comparing import ALONE, FAULTY, SMALL, assert_same_runs, compare
-from tests.support import QUICK, rules_of
+from tests.support import QUICK, mdp_of
 
 AGENT = "reinforce:batch_size=4,samples=4"
 COPY = SMALL | {key: QUICK[key] for key in ("env", "env_options", "model", "eval_examples")}
@@ -49,7 +49,7 @@ def test_a_seeds_agents_share_its_warm_start_and_all_share_the_budget(finished):
 
 
 def test_the_figures_are_sacrebleus_and_scipys(finished):
-    examples = rules_of("Copy-v0", length=5, vocabulary=4).task.split("test")[:40]
+    examples = mdp_of("Copy-v0", length=5, vocabulary=4).task.split("test")[:40]
     sources, gold = [e.source for e in examples], [[e.references[0] for e in examples]]
     for beam, rows in [(1, finished.rows[:4]), (2, finished.rows[4:])]:
         bleus = {}
@@ -175,7 +175,7 @@ def lineup(**options):
 
 def test_the_default_lineup():
     made = lineup()
-    assert made.bench.plan.env_id == "seqgym/Pronounce-v0"
+    assert made.setup.config.env_id == "seqgym/Pronounce-v0"
     assert (made.budget, made.seeds) == (("episodes", 153_600), range(3))
     assert [entry.agent for entry in made.entries] == ["mle", "constant-reward", *["reinforce"] * 4]
 

@@ -6,9 +6,9 @@ import shutil
 import pytest
 from markdown_it import MarkdownIt
 
-from seqgym.experiments.comparison import formats, plots
+from seqgym.experiments.comparison.report import formats, plots
+from seqgym.experiments.comparison.report.tables import Table
 from seqgym.experiments.comparison.summary import Series
-from seqgym.experiments.comparison.tables import Table
 from tests.experiments.comparing import ALONE, compare
 from tests.support import write_jsonl
 

@@ -7,10 +7,10 @@ import torch
 
 import seqgym
 from seqgym.cli.main import main
+from seqgym.config.schedule import Schedule
 from seqgym.experiments import gradients
 from seqgym.experiments.enumeration import Enumeration, is_enumerable
-from seqgym.training.schedule import Schedule
-from seqgym.training.tensors import snapshot
+from seqgym.runs.tensors import snapshot
 from tests.agents.tiny import INDEX, Tiny, distance
 from tests.support import QUICK, agent_of, world_of, write_jsonl
 
@@ -19,10 +19,10 @@ SHORT = {"estimates": 20, "episodes": 16, "critic_updates": 5, "quiet": True}
 
 def one_example(tiny):
     """The same task, with a training split that is only the brute force's one source."""
-    rules = tiny.world.rules
-    corpus = replace(rules.task.corpus, splits={"train": (rules.examples[INDEX],)})
-    rules = replace(rules, task=replace(rules.task, corpus=corpus, _ids={}))
-    return type(tiny.world)(rules, np.arange(1), tiny.world.device)
+    mdp = tiny.world.mdp
+    corpus = replace(mdp.task.corpus, splits={"train": (mdp.examples[INDEX],)})
+    mdp = replace(mdp, task=replace(mdp.task, corpus=corpus, _ids={}))
+    return type(tiny.world)(mdp, np.arange(1), tiny.world.device)
 
 
 @pytest.mark.parametrize(

@@ -7,8 +7,8 @@ import pytest
 
 import seqgym
 from seqgym.training.learner import Learner
+from tests.runs.folders import assert_same_run, records
 from tests.support import QUICK, train_until_interrupted
-from tests.training.folders import assert_same_run, records
 
 OPEN_ENDED = {key: value for key, value in QUICK.items() if key not in ("agent", "updates")}
 

@@ -16,7 +16,7 @@ from seqgym.decoding.sampling import sample
 from seqgym.experiments.gradients import gradient_of
 from seqgym.models.precision import bfloat16
 from tests.every_agent import CASES, TAGS, make_agent
-from tests.pretend_gpu import looking_every
+from tests.pretend_gpu import syncing_every
 from tests.support import QUICK
 from tests.tiny_models import FAMILIES
 
@@ -27,7 +27,7 @@ CUDA = torch.device("cuda")
 def on_cuda(agent):
     world, policy = agent.world, agent.policy
     policy = Policy(copy.deepcopy(policy.model).to(CUDA), policy.tokenizer, policy.max_length)
-    twin = type(agent)(agent.settings, policy, World(world.rules, world.labelled, CUDA)).to(CUDA)
+    twin = type(agent)(agent.settings, policy, World(world.mdp, world.labelled, CUDA)).to(CUDA)
     twin.load_state_dict(agent.state_dict())
     return twin
 
@@ -94,7 +94,7 @@ def test_cuda_itself_reports_no_wait_for_each_token():
     def waits(length):
         agent = on_cuda(make_agent("reinforce", length=length))
         sources = agent.world.batch(np.arange(4)).sources
-        with warnings.catch_warnings(record=True) as caught, looking_every(1000, "cuda"):
+        with warnings.catch_warnings(record=True) as caught, syncing_every(1000, "cuda"):
             warnings.simplefilter("always")
             torch.cuda.set_sync_debug_mode("warn")
             try:

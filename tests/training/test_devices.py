@@ -9,19 +9,19 @@ import torch
 import seqgym
 from seqgym import UsageError
 from seqgym.agents.registry import AGENTS
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
+from seqgym.core.devices import Machine, choose_device
+from seqgym.core.distributed import Ranks
 from seqgym.decoding.beam import beam_search
 from seqgym.models.precision import bfloat16
-from seqgym.ranks import Ranks
-from seqgym.training.agreement import check_agreement
-from seqgym.training.devices import Machine, choose_device
-from seqgym.training.options import TrainOptions
-from seqgym.training.plan import make_plan
-from seqgym.training.probe import Probe
+from seqgym.training.callbacks.probe import Probe
+from seqgym.training.checks.agreement import check_agreement
 from tests.every_agent import CASES, learn, make_agent, pretrained_agent
 from tests.pretend_gpu import pretend_gpu
+from tests.runs.folders import assert_same_run, weights
 from tests.support import CPU, QUICK, train_until_interrupted
 from tests.tiny_models import FAMILIES
-from tests.training.folders import assert_same_run, weights
 
 NEVER = 1000
 
@@ -151,7 +151,7 @@ def test_graphs_are_refused_where_there_can_be_none(tmp_path):
     with pytest.raises(UsageError, match="--cuda-graph needs a CUDA device"):
         seqgym.train(**QUICK, cuda_graph=True, out=tmp_path)
     for keys, message in [({"model": "lstm"}, "lstm has no"), ({"agent": "sb3-ppo"}, "sb3-ppo")]:
-        plan = make_plan(TrainOptions(**QUICK | keys))
+        plan = resolve(TrainOptions(**QUICK | keys))
         with pytest.raises(UsageError, match=message):
             replace(plan, machine=Machine(CPU, cuda_graph=True))
 
@@ -159,8 +159,10 @@ def test_graphs_are_refused_where_there_can_be_none(tmp_path):
 def test_each_process_takes_the_gpu_of_its_number(monkeypatch):
     monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    assert choose_device("auto", Ranks(own=3, count=4, local=1)) == torch.device("cuda:1")
+    assert choose_device("auto", Ranks(rank=3, world_size=4, local_rank=1)) == torch.device(
+        "cuda:1"
+    )
     with pytest.raises(UsageError, match="one process for each GPU"):
-        choose_device("cuda", Ranks(own=2, count=4, local=2))
+        choose_device("cuda", Ranks(rank=2, world_size=4, local_rank=2))
     with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES"):
-        choose_device("cuda:0", Ranks(own=1, count=2, local=1))
+        choose_device("cuda:0", Ranks(rank=1, world_size=2, local_rank=1))

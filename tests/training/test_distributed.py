@@ -12,13 +12,13 @@ import torch
 
 import seqgym
 from seqgym import UsageError
-from seqgym.ranks import Ranks
-from seqgym.training.devices import Machine
-from seqgym.training.options import TrainOptions
-from seqgym.training.plan import make_plan
-from seqgym.training.tensors import read_tensors
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
+from seqgym.core.devices import Machine
+from seqgym.core.distributed import Ranks
+from seqgym.runs.tensors import read_tensors
+from tests.runs.folders import assert_same_run, records
 from tests.support import CPU, QUICK, ROOT
-from tests.training.folders import assert_same_run, records
 from tests.training.two_processes import SPECS
 
 TRAIN = [
@@ -224,9 +224,9 @@ def test_machines_with_other_settings_are_refused(tmp_path):
     ],
 )
 def test_what_cannot_be_shared_out_is_refused(keys, message):
-    plan = make_plan(TrainOptions(**QUICK | keys))
+    plan = resolve(TrainOptions(**QUICK | keys))
     with pytest.raises(UsageError, match=message):
-        replace(plan, machine=Machine(CPU, ranks=Ranks(count=3)))
+        replace(plan, machine=Machine(CPU, ranks=Ranks(world_size=3)))
 
 
 @pytest.mark.parametrize(("rank", "message"), [("2", "names no process"), ("0", "MASTER_ADDR")])

@@ -10,13 +10,13 @@ from torch.distributions import Categorical, kl_divergence
 
 import seqgym
 from seqgym.agents.splitting import pieces
+from seqgym.config.schedule import Schedule
+from seqgym.core.devices import seeded
 from seqgym.decoding.policy import Outputs
 from seqgym.decoding.sampling import sample
 from seqgym.decoding.text import decode_texts
-from seqgym.training.devices import seeded
+from seqgym.training.callbacks.probe import Probe
 from seqgym.training.learner import Learner, backward, trainable
-from seqgym.training.probe import Probe
-from seqgym.training.schedule import Schedule
 from tests.support import CPU, QUICK, ROOT, agent_of, policy_for, world_of
 
 ALL = np.arange(14)
@@ -79,7 +79,7 @@ def test_an_episode_that_ends_itself_at_the_cap_is_not_cut():
         torch.tensor([[4, 4, 4, 2], [4] * 4, [2, 0, 0, 0]]),
     )
     outputs = Outputs(tokens[None], torch.tensor([[4, 4, 1]]), torch.zeros(1, 3, 4))
-    agent.sample = lambda batch, _: world.play(batch, outputs)
+    agent.sample = lambda batch, _: world.compute_rewards(batch, outputs)
     log = Learner(agent, Schedule()).learn(world.batch(ALL[:1]), 1)[0]
     assert log == pytest.approx({"reward": 7 / 3, "length": 3, "capped": 1 / 3})
 
@@ -98,14 +98,14 @@ def test_the_probe_measures_the_model_against_its_warm_start():
     probe = Probe(policy, world)
     assert probe()["kl"] == 0
     policy.model.load_state_dict(policy_for(world, seed=1).model.state_dict())
-    sources, examples = world.batch(ALL).sources, world.rules.examples
+    sources, examples = world.batch(ALL).sources, world.mdp.examples
     with seeded([0], CPU):
         outputs = sample(policy, sources)
     now, then = (
         Categorical(logits=each.score(sources, outputs.tokens, outputs.mask).logits[:, 2:])
         for each in (policy, start)
     )
-    texts = decode_texts(policy, world.rules.task.source_tokenizer, [e.source for e in examples], 1)
+    texts = decode_texts(policy, world.mdp.task.source_tokenizer, [e.source for e in examples], 1)
     bleu = [sacrebleu.sentence_bleu(t, e.references) for t, e in zip(texts, examples, strict=True)]
     expected = {
         "greedy_reward": np.mean([each.score for each in bleu]) / 100,

@@ -12,9 +12,9 @@ import pytest
 
 import seqgym
 from seqgym import UsageError
-from seqgym.training.tensors import read_tensors
+from seqgym.runs.tensors import read_tensors
+from tests.runs.folders import assert_same_run
 from tests.support import QUICK, write_jsonl
-from tests.training.folders import assert_same_run
 
 pytestmark = pytest.mark.slow
 SETTINGS = [

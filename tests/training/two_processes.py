@@ -9,12 +9,12 @@ import torch
 from torch.nn.functional import pad
 
 from seqgym import UsageError
-from seqgym.agents.reinforce import Reinforce
+from seqgym.agents.policy_gradient.reinforce import Reinforce
+from seqgym.core.devices import seeded
+from seqgym.core.distributed import Ranks
 from seqgym.decoding import sampling, text
 from seqgym.decoding.policy import Outputs, Sources
-from seqgym.ranks import Ranks
 from seqgym.training import pooling
-from seqgym.training.devices import seeded
 from tests.every_agent import learn, make_agent
 from tests.support import CPU
 
@@ -63,7 +63,7 @@ def refusal(agent):
 
 def with_more_steps_in_one(ranks):
     agent = agent_in(ranks, "reinforce")
-    agent.steps = lambda rollout: [rollout] * (1 + ranks.own)
+    agent.steps = lambda rollout: [rollout] * (1 + ranks.rank)
     return agent
 
 
@@ -81,7 +81,7 @@ def main(folder):
     ranks.connect(CPU)
     found = {}
     with ExitStack() as patches:
-        for module in ("base", "candidates"):
+        for module in ("base", "structured.candidates"):
             patches.enter_context(mock.patch(f"seqgym.agents.{module}.sample", sample_apart))
         patches.enter_context(mock.patch.object(pooling, "_BUCKET", 1000))
         for spec in SPECS:
@@ -95,11 +95,11 @@ def main(folder):
     given = (
         agent.policy,
         agent.policy.tokenizer,
-        [e.source for e in agent.world.rules.examples[:9]],
+        [e.source for e in agent.world.mdp.examples[:9]],
     )
     with mock.patch.object(text, "_MOST_ROWS", 2):
         found["texts"] = text.decode_texts(*given, ranks=ranks), text.decode_texts(*given)
-    torch.save(found, folder / f"{ranks.own}.pt")
+    torch.save(found, folder / f"{ranks.rank}.pt")
 
 
 if __name__ == "__main__":

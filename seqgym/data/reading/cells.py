@@ -8,8 +8,8 @@ from collections.abc import Iterator
 from itertools import dropwhile, islice
 from typing import Literal, NamedTuple
 
+from seqgym.core.errors import UsageError
 from seqgym.data.reading.lines import LONGEST_LINE, Text
-from seqgym.errors import UsageError
 
 Quotes = Literal["text", "csv"]
 Rows = list[tuple[int, list[str]]]

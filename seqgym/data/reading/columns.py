@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Sequence
 
+from seqgym.core.errors import UsageError, unknown
 from seqgym.data.reading.names import (
     COUNTERS,
     VAGUE,
@@ -12,7 +13,6 @@ from seqgym.data.reading.names import (
     role_of,
     stem_of,
 )
-from seqgym.errors import UsageError, unknown
 
 _Guess = tuple[list[int], bool]
 """The places of the source and the references, if any; and whether that needs no warning."""

@@ -3,9 +3,9 @@
 import re
 from typing import Literal
 
+from seqgym.core.errors import UsageError
 from seqgym.data.examples import Example, Reading, clean
 from seqgym.data.reading.lines import Text
-from seqgym.errors import UsageError
 
 TagSet = Literal["upos", "xpos"]
 _COLUMNS, _TAG_COLUMN = 10, {"upos": 3, "xpos": 4}

@@ -5,10 +5,10 @@ import warnings
 from collections.abc import Sequence
 from pathlib import Path
 
+from seqgym.core.errors import UsageError
 from seqgym.data.examples import SPLIT_NAMES, SPLITS
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.names import role_of, stem_of
-from seqgym.errors import UsageError
 
 SUFFIXES = {
     "table": (".tsv", ".csv", ".tab"),

@@ -11,7 +11,7 @@ import zlib
 from pathlib import Path
 from typing import IO, Any, NamedTuple
 
-from seqgym.errors import UsageError
+from seqgym.core.errors import UsageError
 
 LONGEST_LINE = 1_000_000
 """In characters."""

@@ -6,10 +6,10 @@ from dataclasses import dataclass, field
 from typing import Any, Self
 from weakref import WeakValueDictionary
 
+from seqgym.core.errors import UsageError, unknown
 from seqgym.data.examples import SPLIT_NAMES, SPLITS, Reading
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.records import Record, read_records
-from seqgym.errors import UsageError, unknown
 
 _MOST_VALUES = 50
 _KNOWN: WeakValueDictionary[str, "InMemory"] = WeakValueDictionary()

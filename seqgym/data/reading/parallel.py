@@ -4,10 +4,10 @@ from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
 
+from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
 from seqgym.data.reading.lines import read_text
 from seqgym.data.reading.rows import to_reading
-from seqgym.errors import UsageError
 
 
 def read_parallel(paths: Sequence[Path], encoding: str | None = None) -> Reading:

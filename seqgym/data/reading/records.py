@@ -8,12 +8,12 @@ from itertools import accumulate, chain
 from numbers import Real
 from typing import Any
 
+from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
 from seqgym.data.reading.columns import Columns, warn_of_split_column
 from seqgym.data.reading.lines import LONGEST_LINE, Text
 from seqgym.data.reading.names import fold, role_of, stem_of
 from seqgym.data.reading.rows import Row, to_reading
-from seqgym.errors import UsageError
 
 Record = Mapping[str, Any]
 DEEPEST = 100

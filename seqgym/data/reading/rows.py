@@ -4,9 +4,9 @@ import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
 
+from seqgym.core.errors import UsageError
 from seqgym.data.examples import Example, Reading, clean
 from seqgym.data.reading.doubts import doubts
-from seqgym.errors import UsageError
 
 Row = tuple[int, str, Sequence[str]]
 """A line number, a source and its references, before cleaning."""

@@ -4,13 +4,13 @@ import warnings
 from collections import Counter
 from collections.abc import Sequence
 
+from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
 from seqgym.data.reading.cells import Cells, Rows
 from seqgym.data.reading.columns import Columns, warn_of_split_column
 from seqgym.data.reading.lines import Text
 from seqgym.data.reading.names import fold, is_name, role_of
 from seqgym.data.reading.rows import Row, to_reading
-from seqgym.errors import UsageError
 
 _MOST_TITLES = 50
 _MOST_PAIRLIKE_TITLES = 3

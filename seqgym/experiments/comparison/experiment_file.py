@@ -5,11 +5,11 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from seqgym.errors import UsageError
+from seqgym.config.schedule import BUDGETS
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import build
+from seqgym.core.storage import read_toml
 from seqgym.experiments.options import CompareOptions
-from seqgym.settings import build
-from seqgym.storage import read_toml
-from seqgym.training.schedule import BUDGETS
 
 
 def with_experiment(keywords: Mapping[str, Any]) -> CompareOptions:

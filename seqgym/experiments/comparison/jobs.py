@@ -9,16 +9,16 @@ from typing import Any
 
 from filelock import FileLock
 
+from seqgym.config.resolving import AGENT
+from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.experiments.comparison import measures
 from seqgym.experiments.comparison.lineup import Variant
 from seqgym.experiments.starts import load_warm_start
-from seqgym.storage import FORMAT, write_atomically
-from seqgym.training import folder as files
+from seqgym.runs import folder as files
+from seqgym.runs.run import Run
 from seqgym.training.display import Display
-from seqgym.training.plan import AGENT
-from seqgym.training.run import Run
 from seqgym.training.runner import Runner
-from seqgym.training.workbench import Workbench
+from seqgym.training.setup import TrainingSetup
 
 Findings = dict[str, Any]
 _CURVES = ("update", "episodes", "training_seconds", "entropy", "length")
@@ -42,7 +42,7 @@ class Job(ABC):
         """Where its findings are kept."""
 
     @abstractmethod
-    def _find(self, bench: Workbench, display: Display) -> Findings: ...
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings: ...
 
     def findings(self) -> Findings | None:
         """None if it is still to do. A damaged file is made again."""
@@ -65,9 +65,9 @@ class Job(ABC):
                 self._write(device)
 
     def _write(self, device: str) -> None:
-        plan = self.variant.plan(self.seed, device)
-        bench = Workbench(plan, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
-        findings = self._find(bench, Display(plan, bench.validate.criterion, quiet=True))
+        config = self.variant.config(self.seed, device)
+        setup = TrainingSetup(config, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
+        findings = self._find(setup, Display(config, setup.validate.criterion, quiet=True))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path, json.dumps({"format": FORMAT, "beam": self.beam, **findings}))
 
@@ -77,10 +77,10 @@ class WarmStartJob(Job):
     def path(self) -> Path:
         return self.root / "warm-starts" / f"seed-{self.seed}.json"
 
-    def _find(self, bench: Workbench, display: Display) -> Findings:
-        load_warm_start(bench, display)
-        valid = bench.validate(bench.warm_policy)[0][f"valid_{bench.validate.criterion}"]
-        return {"valid": valid} | measures.of_policy(bench, bench.warm_policy, self.beam)
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings:
+        load_warm_start(setup, display)
+        valid = setup.validate(setup.warm_policy)[0][f"valid_{setup.validate.criterion}"]
+        return {"valid": valid} | measures.of_policy(setup, setup.warm_policy, self.beam)
 
 
 class RunJob(Job):
@@ -88,13 +88,13 @@ class RunJob(Job):
     def path(self) -> Path:
         return self.root / "runs" / self.variant.name / f"seed-{self.seed}" / "findings.json"
 
-    def _find(self, bench: Workbench, display: Display) -> Findings:
-        bench.check(bench.plan.agent)
-        with files.claim(self.path.parent, self.label, bench.config, resume=True) as folder:
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings:
+        setup.check(setup.config.agent)
+        with files.claim(self.path.parent, self.label, setup.record, resume=True) as folder:
             if not (folder / files.RESULT).is_file():
-                with closing(Runner(bench, folder, display)) as runner:
+                with closing(Runner(setup, folder, display)) as runner:
                     runner.run()
-        run, criterion = Run(folder, device=str(bench.plan.device)), bench.validate.criterion
+        run, criterion = Run(folder, device=str(setup.config.device)), setup.validate.criterion
         lines = map(json.loads, (folder / files.METRICS).read_text("utf-8").splitlines())
         log = [
             {key: line[key] for key in _CURVES if key in line}
@@ -103,7 +103,7 @@ class RunJob(Job):
             if line["phase"] == AGENT
         ]
         valid = run.result["final"]["valid"][criterion]
-        return {"valid": valid, "log": log} | measures.of_policy(bench, run.policy, self.beam)
+        return {"valid": valid, "log": log} | measures.of_policy(setup, run.policy, self.beam)
 
 
 class GradientJob(Job):
@@ -114,6 +114,6 @@ class GradientJob(Job):
     def path(self) -> Path:
         return self.root / "runs" / self.variant.name / f"gradients-{self.seed}.json"
 
-    def _find(self, bench: Workbench, display: Display) -> Findings:
-        load_warm_start(bench, display)
-        return measures.of_gradients(bench)
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings:
+        load_warm_start(setup, display)
+        return measures.of_gradients(setup)

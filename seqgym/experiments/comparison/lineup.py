@@ -7,18 +7,18 @@ from typing import Any, NamedTuple
 
 from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
-from seqgym.errors import UsageError
+from seqgym.config.config_diff import settings_in
+from seqgym.config.options import TrainOptions
+from seqgym.config.recipes import spec_keys
+from seqgym.config.resolving import RunConfig, resolve
+from seqgym.config.schedule import BUDGETS
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import checked
+from seqgym.core.storage import digest
 from seqgym.experiments.options import CompareOptions, Spec
-from seqgym.experiments.starts import label_of, options_for, plans_for, require_one_start
-from seqgym.settings import checked
-from seqgym.storage import digest
-from seqgym.training.changes import settings_in
+from seqgym.experiments.starts import configs_for, label_of, options_for, require_one_start
 from seqgym.training.foreign import ForeignAgent
-from seqgym.training.options import TrainOptions
-from seqgym.training.plan import Plan, make_plan
-from seqgym.training.recipes import spec_keys
-from seqgym.training.schedule import BUDGETS
-from seqgym.training.workbench import Workbench
+from seqgym.training.setup import TrainingSetup
 
 CONTROLS = ("mle", "constant-reward")
 CREDIT_SCHEMES = (
@@ -50,9 +50,9 @@ class Variant:
     """For its folder. Specs that come to the same settings share one."""
     learning_rate: float
 
-    def plan(self, seed: int, device: str) -> Plan:
-        plan = make_plan(replace(self.options, seed=seed, device=device))
-        return _scheduled(plan, self.schedule)
+    def config(self, seed: int, device: str) -> RunConfig:
+        config = resolve(replace(self.options, seed=seed, device=device))
+        return _scheduled(config, self.schedule)
 
 
 class Entry(NamedTuple):
@@ -68,7 +68,7 @@ class Lineup:
     seeds: range
     budget: Budget
     beam: int | None
-    bench: Workbench
+    setup: TrainingSetup
     """Of the first entry: its data and its metric are everyone's."""
 
     @property
@@ -79,15 +79,15 @@ class Lineup:
     @property
     def digits(self) -> int:
         """Of a score, after the point."""
-        is_reward = self.bench.validate.criterion == "reward"
-        return 4 if is_reward or self.bench.plan.rules.metric.corpus_scale == 1 else 2
+        is_reward = self.setup.validate.criterion == "reward"
+        return 4 if is_reward or self.setup.config.mdp.metric.corpus_scale == 1 else 2
 
     @property
     def settings(self) -> dict[str, Any]:
         """What all runs share. It may not change while a folder is in use."""
         shared = {
             key: value
-            for key, value in settings_in(self.bench.config).items()
+            for key, value in settings_in(self.setup.record).items()
             if not (key.startswith("agent.") or key in ("seed", "env.reward") or value is None)
         }
         return shared | {"budget": str(self.budget)}
@@ -95,25 +95,28 @@ class Lineup:
 
 def line_up(options: CompareOptions) -> Lineup:
     specs: list[Spec] = [*(CREDIT_SCHEMES if options.agents is None else options.agents)]
-    plans = plans_for(options, specs)
-    named, evaluations = [plan.agent.agent for plan in plans], plans[0].agent.schedule.evaluations
+    configs = configs_for(options, specs)
+    named, evaluations = (
+        [config.agent.agent for config in configs],
+        configs[0].agent.schedule.evaluations,
+    )
     if controls := [name for name in CONTROLS if name not in named and not options.no_controls]:
-        specs, plans = [*controls, *specs], plans_for(options, controls) + plans
-    require_one_start(plans)
-    bench, budget = Workbench(plans[0]), _budget(options, specs)
+        specs, configs = [*controls, *specs], configs_for(options, controls) + configs
+    require_one_start(configs)
+    setup, budget = TrainingSetup(configs[0]), _budget(options, specs)
     shared = {"episodes": None, "seconds": None, budget.unit: budget.amount}
     shared["evaluations"] = options.evaluations or evaluations
     entries: list[Entry] = []
-    for spec, plan in zip(specs, plans, strict=True):
-        if (label := label_of(spec, plan)) in [entry.label for entry in entries]:
+    for spec, config in zip(specs, configs, strict=True):
+        if (label := label_of(spec, config)) in [entry.label for entry in entries]:
             raise UsageError(f"The agent {label} is named twice: keep one.")
-        if plan.agent.agent in AGENTS:  # It may not apply here, which is better known now.
-            bench.agent(plan.agent, World(plan.rules, bench.world.labelled, plan.device))
-        variants, kind = _variants(options, spec, plan, shared), plan.agent.kind
-        entries.append(Entry(label, plan.agent.agent, variants, issubclass(kind, ForeignAgent)))
-    first = plans[0].seed
+        if config.agent.agent in AGENTS:  # It may not apply here, which is better known now.
+            setup.agent(config.agent, World(config.mdp, setup.world.labelled, config.device))
+        variants, kind = _variants(options, spec, config, shared), config.agent.kind
+        entries.append(Entry(label, config.agent.agent, variants, issubclass(kind, ForeignAgent)))
+    first = configs[0].seed
     seeds = range(first, first + (options.seeds or SEEDS))
-    return Lineup(entries, seeds, budget, options.beam, bench)
+    return Lineup(entries, seeds, budget, options.beam, setup)
 
 
 def _budget(options: CompareOptions, specs: list[Spec]) -> Budget:
@@ -131,13 +134,13 @@ def _budget(options: CompareOptions, specs: list[Spec]) -> Budget:
         )
     if budgets:
         return budgets.pop()
-    usual = plans_for(options, ["reinforce"])[0].agent
+    usual = configs_for(options, ["reinforce"])[0].agent
     episodes = usual.schedule.updates * usual.schedule.batch_size * usual.settings.samples
     return Budget("episodes", max(1, episodes // 2))
 
 
 def _variants(
-    options: CompareOptions, spec: Spec, plan: Plan, shared: dict[str, Any]
+    options: CompareOptions, spec: Spec, config: RunConfig, shared: dict[str, Any]
 ) -> list[Variant]:
     if options.learning_rates == ():
         raise UsageError("Give at least one rate, as in --learning-rates 1e-4 3e-4.")
@@ -146,15 +149,17 @@ def _variants(
     if int(spec_keys(spec).get("evaluations", shared["evaluations"])) != shared["evaluations"]:
         raise UsageError(f"All agents are validated alike: give --evaluations, and not {spec}.")
     variants = []
-    for rate in sorted({*(options.learning_rates or [plan.agent.schedule.learning_rate])}):
+    for rate in sorted({*(options.learning_rates or [config.agent.schedule.learning_rate])}):
         keys = shared | {"learning_rate": rate}
-        table = _scheduled(plan, keys).agent.to_table() | {"reward": plan.rules.reward}
+        table = _scheduled(config, keys).agent.to_table() | {"reward": config.mdp.reward}
         settings = {key: repr(value) for key, value in table.items() if value is not None}
-        stem = re.sub(r"[^-0-9A-Za-z_]+", "-", plan.agent.agent)[-40:]
+        stem = re.sub(r"[^-0-9A-Za-z_]+", "-", config.agent.agent)[-40:]
         name = f"{stem}-{digest(settings)[:8]}"
         variants.append(Variant(options_for(options, spec), keys, name, rate))
     return variants
 
 
-def _scheduled(plan: Plan, keys: Mapping[str, Any]) -> Plan:
-    return replace(plan, agent=replace(plan.agent, schedule=replace(plan.agent.schedule, **keys)))
+def _scheduled(config: RunConfig, keys: Mapping[str, Any]) -> RunConfig:
+    return replace(
+        config, agent=replace(config.agent, schedule=replace(config.agent.schedule, **keys))
+    )

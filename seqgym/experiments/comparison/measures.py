@@ -7,15 +7,15 @@ import torch
 
 from seqgym.agents.base import Agent
 from seqgym.agents.rollouts import Rollout
+from seqgym.core.devices import seeded
 from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import Policy
 from seqgym.experiments import gradients
 from seqgym.experiments.comparison.significance import resampling
 from seqgym.metrics.base import Metric
-from seqgym.training.devices import seeded
+from seqgym.training.callbacks.probe import Probe
 from seqgym.training.evaluation import evaluate
-from seqgym.training.probe import Probe
-from seqgym.training.workbench import Workbench
+from seqgym.training.setup import TrainingSetup
 
 EPISODES, ESTIMATES = 64, 50
 """Gradient variance is that of an estimate from so many episodes, and is taken from so many."""
@@ -23,19 +23,19 @@ _MOST_CRITIC_UPDATES = 100
 _SOURCES_SHOWN = 12
 
 
-def of_policy(bench: Workbench, policy: Policy, beam: int | None) -> dict[str, Any]:
+def of_policy(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, Any]:
     """The test scores under the policy's own search and then any beam, and its entropy."""
-    tests = [_test(bench, policy, None)]
+    tests = [_test(setup, policy, None)]
     if beam:
         is_same = search_name(policy, beam) == tests[0]["search"]
-        tests.append(tests[0] if is_same else _test(bench, policy, beam))
-    probe = Probe(replace(policy, global_scores=None), bench.world)
-    return {"tests": tests, "entropy": probe()["entropy"], "machine": bench.config["machine"]}
+        tests.append(tests[0] if is_same else _test(setup, policy, beam))
+    probe = Probe(replace(policy, global_scores=None), setup.world)
+    return {"tests": tests, "entropy": probe()["entropy"], "machine": setup.record["machine"]}
 
 
-def _test(bench: Workbench, policy: Policy, beam: int | None) -> dict[str, Any]:
-    task, metric = bench.plan.rules.task, bench.plan.rules.metric
-    examples, criterion = task.split("test")[: bench.plan.eval_examples], bench.validate.criterion
+def _test(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, Any]:
+    task, metric = setup.config.mdp.task, setup.config.mdp.metric
+    examples, criterion = task.split("test")[: setup.config.eval_examples], setup.validate.criterion
     outputs = evaluate(policy, task.source_tokenizer, examples, "test", metric, beam)
     references, counts = [each.references for each in examples], resampling(len(examples))
     if criterion == metric.name:
@@ -43,7 +43,7 @@ def _test(bench: Workbench, policy: Policy, beam: int | None) -> dict[str, Any]:
     else:  # The mean reward.
         resampled = Metric.resampled(metric, outputs.hypotheses, references, counts)
         resampled /= metric.corpus_scale
-    length = len if bench.plan.keywords.unit == "char" else lambda text: len(text.split())
+    length = len if setup.config.keywords.unit == "char" else lambda text: len(text.split())
     wanted = sum(length(texts[0]) for texts in references)
     return {
         "search": search_name(policy, beam),
@@ -54,10 +54,10 @@ def _test(bench: Workbench, policy: Policy, beam: int | None) -> dict[str, Any]:
     }
 
 
-def of_gradients(bench: Workbench) -> dict[str, Any]:
+def of_gradients(setup: TrainingSetup) -> dict[str, Any]:
     """As `seqgym variance` measures, but at equal cost: extra episodes count too."""
-    phase, world, seed = bench.plan.agent, bench.world, bench.plan.seed
-    agent, schedule = bench.agent(phase), phase.schedule
+    phase, world, seed = setup.config.agent, setup.world, setup.config.seed
+    agent, schedule = setup.agent(phase), phase.schedule
     samples = gradients.samples_of(agent)
     if gradients.has_state(agent):  # For about half of a run.
         whole = (schedule.episodes or 0) // (samples * schedule.batch_size)
@@ -86,7 +86,7 @@ def _credited_samples(agent: Agent) -> list[dict[str, Any]]:
             return []
     samples = []
     for row, index in enumerate(batch.indices):
-        example, mask = world.rules.examples[index], rollout.mask[row, 0]
+        example, mask = world.mdp.examples[index], rollout.mask[row, 0]
         samples.append(
             {
                 "source": example.source,

@@ -11,31 +11,31 @@ from typing import Any
 
 from filelock import FileLock, Timeout
 
-from seqgym.errors import UsageError
+from seqgym.config.config_diff import differences
+from seqgym.core.distributed import Ranks
+from seqgym.core.errors import UsageError
+from seqgym.core.printing import shortened
+from seqgym.core.storage import FORMAT, write_atomically, writing_to
 from seqgym.experiments.comparison import workers
 from seqgym.experiments.comparison.jobs import GradientJob, Job, RunJob, WarmStartJob
 from seqgym.experiments.comparison.lineup import Lineup, line_up
-from seqgym.experiments.comparison.report import Comparison, write_report
+from seqgym.experiments.comparison.report.files import Comparison, write_report
 from seqgym.experiments.comparison.summary import summarize
 from seqgym.experiments.options import CompareOptions
-from seqgym.printing import shortened
-from seqgym.ranks import Ranks
-from seqgym.storage import FORMAT, write_atomically, writing_to
-from seqgym.training import folder as files
-from seqgym.training.changes import differences
+from seqgym.runs import folder as files
 from seqgym.training.display import say
 
 SETTINGS = "settings.json"
 
 
 def run_comparison(options: CompareOptions) -> Comparison:
-    if Ranks.from_environment().count > 1:
+    if Ranks.from_environment().world_size > 1:
         raise UsageError("compare starts its own processes: run it without torchrun.")
     out = None if options.out is None else Path(options.out).expanduser()
     if out and not (out / SETTINGS).is_file():
         files.check_free(out)
     lineup = line_up(options)
-    folder = files.make_folder(out, f"{lineup.bench.plan.env_name}-compare")
+    folder = files.make_folder(out, f"{lineup.setup.config.env_name}-compare")
     advice = f"To go on, repeat the command with --out {shlex.quote(str(folder))}"
     try:
         with writing_to(folder, f"Make room. {advice}"), _claimed(folder, lineup.settings):
@@ -82,7 +82,7 @@ def _claimed(folder: Path, settings: dict[str, Any]) -> Iterator[None]:
 def _work(lineup: Lineup, root: Path, options: CompareOptions) -> dict[Path, str]:
     """Do what is still to do. Returns the error of each job that failed, by its path."""
     entries, seeds, beam = lineup.entries, lineup.seeds, lineup.beam
-    finish = partial(_finish, options=options, criterion=lineup.bench.validate.criterion)
+    finish = partial(_finish, options=options, criterion=lineup.setup.validate.criterion)
     starts = [WarmStartJob(root, "warm start", entries[0].variants[0], s, beam) for s in seeds]
     errors = finish(starts)
     jobs: list[Job] = [

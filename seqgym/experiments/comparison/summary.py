@@ -46,7 +46,7 @@ class Summary:
 
     @property
     def criterion(self) -> str:
-        return self.lineup.bench.validate.criterion
+        return self.lineup.setup.validate.criterion
 
 
 def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
@@ -59,7 +59,7 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
             return Series(WARM_START, None, found, failed)
         return Series(entry.label, variant.learning_rate, found, failed, f"runs/{variant.name}")
 
-    sign = lineup.bench.validate.sign
+    sign = lineup.setup.validate.sign
     tried = [[series(WarmStartJob, lineup.entries[0])]]
     tried += [[series(RunJob, e, n) for n in range(len(e.variants))] for e in lineup.entries]
     chosen = [

@@ -19,13 +19,13 @@ import torch
 from filelock import FileLock, Timeout
 from joblib.parallel import LokyBackend, get_active_backend
 
-from seqgym.allocator import tune_allocator
+from seqgym.core.allocator import tune_allocator
+from seqgym.core.devices import choose_device
+from seqgym.core.errors import UsageError
+from seqgym.core.storage import digest, write_atomically
 from seqgym.envs import cards
-from seqgym.envs.faults import naming_the_example
-from seqgym.errors import UsageError
 from seqgym.experiments.comparison.jobs import Job
-from seqgym.storage import digest, write_atomically
-from seqgym.training.devices import choose_device
+from seqgym.rewards.function import naming_the_example
 
 _ONE_AT_A_TIME = threading.Lock()  # A process's threads share torch's random numbers.
 _VARIABLES = ("SEQGYM_DATA", "SEQGYM_CACHE")

@@ -4,9 +4,9 @@ import gymnasium as gym
 import pytest
 
 from seqgym import UsageError
+from seqgym.data.corpora.treebank import Treebank
 from seqgym.data.examples import Example
 from seqgym.data.tagging import WordShapes
-from seqgym.data.treebank import Treebank
 from seqgym.data.vocabularies import tokenizer_from_json
 from tests.support import conllu, shared_data
 

@@ -1,0 +1,1 @@
+"""From rewards to each token's advantage: credit schemes, baselines and critics."""

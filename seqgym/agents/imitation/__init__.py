@@ -1,0 +1,1 @@
+"""Maximum likelihood, and the agents that change only what it is taught."""

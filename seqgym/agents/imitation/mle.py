@@ -1,0 +1,73 @@
+"""Maximum likelihood, and the loss of all that differ from it only in what they teach."""
+
+from dataclasses import dataclass, replace
+from functools import partial
+
+import torch
+from torch import Tensor
+
+from seqgym.agents.base import Agent, Loss
+from seqgym.agents.losses import episode_mean
+from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.agents.statistics import token_mean
+from seqgym.agents.world import World
+from seqgym.core.settings import Share
+from seqgym.decoding.likelihood import log_likelihood
+from seqgym.decoding.policy import Outputs, Policy, Sources
+
+
+@dataclass(frozen=True)
+class SupervisedBatch:
+    """After `inputs[..., :t]`, write `labels[..., t]`. Tensors are `[sources, samples, time]`."""
+
+    sources: Sources
+    inputs: Tensor
+    labels: Tensor
+    mask: Tensor
+    weights: Tensor | int = 1
+
+    @classmethod
+    def of(cls, sources: Sources, outputs: Outputs | Rollout) -> "SupervisedBatch":
+        """Teacher forcing."""
+        return cls(sources, outputs.tokens, outputs.tokens, outputs.mask)
+
+    def loss(self, policy: Policy, smoothing: float = 0.0) -> Loss:
+        """The cross-entropy, with dropout."""
+        scored = policy.score(self.sources, self.inputs, self.mask, dropout=True)
+        spread = smoothing * policy.allowed / policy.allowed.sum() if smoothing else None
+        likelihood = partial(log_likelihood, spread=spread)
+        fit = scored.padded(scored.reduced(likelihood, self.labels[self.mask]))
+        value = -episode_mean(self.weights * fit, self.mask)
+        return Loss(value, {"token_loss": token_mean(-fit, self.mask)})
+
+
+def labelled_batch(world: World, count: int) -> SupervisedBatch:
+    """The references of `count` labelled examples, drawn at random."""
+    places = torch.randint(len(world.labelled), (count,), device="cpu").numpy()
+    batch = world.batch(world.labelled[places])
+    return SupervisedBatch.of(batch.sources, world.references(batch))
+
+
+def with_mle(loss: Loss, agent: Agent, count: int) -> Loss:
+    """Add the term of the key `mle_weight`: teacher forcing as in the warm start."""
+    if not (weight := agent.settings.mle_weight):
+        return loss
+    value, logs = labelled_batch(agent.world, count).loss(replace(agent.policy, temperature=1.0))
+    return loss.plus(Loss(weight * value, logs))
+
+
+class Mle(Agent):
+    """Teacher forcing on the first reference, with label smoothing (Szegedy et al. 2016)."""
+
+    @dataclass(frozen=True)
+    class Settings:
+        label_smoothing: Share = 0.0
+        """The share of the target that is spread evenly over the tokens that may be written."""
+
+    imitates = True
+
+    def collect(self, batch: Batch) -> SupervisedBatch:
+        return SupervisedBatch.of(batch.sources, self.world.references(batch))
+
+    def loss(self, supervised: SupervisedBatch) -> Loss:
+        return supervised.loss(self.policy, self.settings.label_smoothing)

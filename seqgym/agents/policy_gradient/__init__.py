@@ -1,0 +1,1 @@
+"""Agents that learn from the rewards of their own samples."""

@@ -1,0 +1,67 @@
+"""MIXER: from teacher forcing to REINFORCE, starting at the end of the sentence."""
+
+from dataclasses import dataclass
+from typing import ClassVar
+
+import torch
+from torch import Tensor
+
+from seqgym.agents.advantages.estimator import Baseline, Credited, CreditSettings
+from seqgym.agents.base import Loss
+from seqgym.agents.losses import episode_mean
+from seqgym.agents.policy_gradient.reinforce import PolicyGradient
+from seqgym.agents.rollouts import Batch
+from seqgym.agents.statistics import token_mean
+from seqgym.core.settings import NonNegative, Share
+from seqgym.decoding.sampling import Prefixes
+from seqgym.models.layers import length_mask
+
+
+@dataclass(frozen=True)
+class Mixed(Credited):
+    gold: Tensor
+    """True for the tokens that were forced."""
+
+
+class Mixer(PolicyGradient):
+    """Ranzato et al. 2016: cross-entropy on a shrinking gold prefix, REINFORCE on the rest."""
+
+    @dataclass(frozen=True)
+    class Settings(CreditSettings):
+        baseline: Baseline = "state"
+        gold_share: Share = 1.0
+        """The share of each reference that is forced at first."""
+        anneal: Share = 0.5
+        """The share of the updates over which that falls to 0."""
+        gold_weight: NonNegative = 1.0
+        """The weight of the forced tokens' cross-entropy."""
+
+    lacks: ClassVar = {"replay": "an old episode's gold prefix would be off its schedule"}
+
+    def collect(self, batch: Batch) -> Mixed:
+        prefixes = self._gold_prefixes(batch)
+        rollout = self.sample(batch, self.settings.samples, prefixes)
+        rollout = self.estimator.credited(rollout, prefixes)
+        gold = length_mask(prefixes.lengths[:, None], rollout.mask.shape[-1])
+        return rollout.extended(Mixed, gold=gold.expand_as(rollout.mask))
+
+    def loss(self, rollout: Mixed) -> Loss:
+        scored = self.score(rollout)
+        imitation = -self.settings.gold_weight * episode_mean(scored.log_probs, rollout.gold)
+        loss = Loss(imitation, {"forced": token_mean(rollout.gold, rollout.mask)})
+        return loss.plus(self.policy_gradient(rollout, scored, rollout.mask & ~rollout.gold))
+
+    @property
+    def gold_share(self) -> float:
+        """As it is at this update. At the last one it is always 0."""
+        return self.settings.gold_share * (1 - self.progress(self.settings.anneal))
+
+    def _gold_prefixes(self, batch: Batch) -> Prefixes:
+        """An unlabelled example has none, and the last token of an episode is never forced."""
+        if not self.gold_share:
+            lengths = torch.zeros_like(batch.sources.lengths)
+            return Prefixes(lengths.new_zeros(len(lengths), 0), lengths)
+        gold = self.world.known_references(batch)
+        whole = gold.lengths[:, 0]
+        lengths = (self.gold_share * whole).long().minimum(whole - 1).clamp(min=0)
+        return Prefixes(gold.tokens[:, 0], lengths)

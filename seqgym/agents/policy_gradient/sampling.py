@@ -1,0 +1,56 @@
+"""What all agents that learn from their own samples share."""
+
+from dataclasses import dataclass, replace
+
+from torch import Tensor
+
+from seqgym.agents import losses
+from seqgym.agents.base import Agent, Loss
+from seqgym.agents.imitation.mle import with_mle
+from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.agents.world import World
+from seqgym.core.settings import Count, NonNegative, Positive
+from seqgym.decoding.policy import Policy, Scored
+
+
+@dataclass(frozen=True)
+class SamplingSettings:
+    samples: Count = 8
+    """Episodes for each source."""
+    temperature: Positive = 1.0
+    """Of the policy, both when it samples and when it is scored."""
+    entropy: NonNegative = 0.0
+    """The weight of a bonus for the policy's entropy at each visited state."""
+    kl: NonNegative = 0.0
+    """The weight of a penalty on its divergence from the warm start at each visited state."""
+    mle_weight: NonNegative = 0.0
+    """The weight of the likelihood of as many labelled examples as the batch has sources."""
+
+    def __post_init__(self) -> None:
+        """Each subclass refuses its own senseless combinations, after calling this."""
+
+
+class SamplingAgent(Agent):
+    """An agent that learns from its own samples, with dropout off."""
+
+    def __init__(self, settings: SamplingSettings, policy: Policy, world: World) -> None:
+        super().__init__(settings, replace(policy, temperature=settings.temperature), world)
+        self._warm_start = self.policy.frozen() if settings.kl else None
+
+    def collect(self, batch: Batch) -> Rollout:
+        return self.sample(batch, self.settings.samples)
+
+    def regularizers(self, rollout: Rollout, scored: Scored, weights: Tensor | int = 1) -> Loss:
+        """The terms of `entropy`, `kl` and `mle_weight`. `weights` scale the first two."""
+        settings, loss = self.settings, Loss(scored.hidden.new_zeros(()))
+        penalties = []
+        if settings.entropy:
+            penalties.append(-settings.entropy * scored.entropy())
+        if self._warm_start:
+            start = self._warm_start.score(rollout.batch.sources, rollout.tokens, rollout.mask)
+            penalties.append(settings.kl * scored.divergence_from(start))
+        for penalty in penalties:
+            loss = loss.plus(
+                Loss(losses.episode_mean(weights * scored.padded(penalty), scored.mask))
+            )
+        return with_mle(loss, self, len(rollout.tokens))

@@ -1,0 +1,1 @@
+"""Agents whose loss is over whole outputs: risk, margins and global likelihood."""

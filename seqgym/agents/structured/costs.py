@@ -1,0 +1,53 @@
+"""How far an output is from the reference, in tokens and without end-of-sequence."""
+
+import torch
+from rapidfuzz.distance import Levenshtein
+from torch import Tensor
+
+from seqgym.agents.world import World
+from seqgym.decoding.policy import Outputs
+
+
+class HammingCost:
+    """The positions that differ, as a sum over an output's tokens, so that a search can add it.
+
+    Between tags, a mistake costs what the environment's `costs` say.
+    """
+
+    def __init__(self, world: World, gold: Outputs) -> None:
+        tokenizer, costs = world.mdp.task.target_tokenizer, world.mdp.costs
+        self._gold, self._eos_id = gold.tokens[:, 0], tokenizer.eos_id
+        self._lengths = _without_end(gold, tokenizer.eos_id).lengths
+        self._ids = torch.arange(len(tokenizer), device=world.device)
+        self._matrix = None if costs is None else torch.from_numpy(costs).to(world.device)
+
+    def at(self, time: int) -> Tensor:
+        """`[sources, vocabulary]`. To end early costs every token that is then missing."""
+        right = self._gold[:, min(time, self._gold.shape[1] - 1)]
+        costs = (
+            (self._ids != right[:, None]).float() if self._matrix is None else self._matrix[right]
+        )
+        costs = costs.where(time < self._lengths, 1)
+        return costs.where(self._ids != self._eos_id, (self._lengths - time).clamp(min=0))
+
+    def of(self, outputs: Outputs) -> Tensor:
+        """`[sources, samples]`."""
+        steps = [self.at(t).gather(1, tokens) for t, tokens in enumerate(outputs.tokens.unbind(-1))]
+        return torch.stack(steps, dim=-1).where(outputs.mask, 0).sum(dim=-1)
+
+
+def edit_costs(gold: Outputs, outputs: Outputs, eos_id: int) -> Tensor:
+    """Levenshtein distances, `[sources, samples]`."""
+    pairs = zip(*(_lists(_without_end(each, eos_id)) for each in (gold, outputs)), strict=True)
+    distances = [[Levenshtein.distance(right, o) for o in others] for (right,), others in pairs]
+    return outputs.log_probs.new_tensor(distances)
+
+
+def _without_end(outputs: Outputs, eos_id: int) -> Outputs:
+    last = outputs.tokens.gather(-1, outputs.lengths[..., None] - 1)[..., 0]
+    return outputs._replace(lengths=outputs.lengths - (last == eos_id).long())
+
+
+def _lists(outputs: Outputs) -> list[list[list[int]]]:
+    rows = zip(outputs.tokens.tolist(), outputs.lengths.tolist(), strict=True)
+    return [[tokens[:length] for tokens, length in zip(*row, strict=True)] for row in rows]

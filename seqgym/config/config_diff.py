@@ -1,0 +1,104 @@
+"""What differs between two configurations of a run, and whether it may still be resumed."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+from seqgym.core.errors import UsageError
+from seqgym.data.examples import SPLITS
+from seqgym.data.user_data import ReadingOptions
+
+_PLACES = ("env.data", "init.folder")  # They may change, as hashes stand for what is there.
+_READING = tuple(f"env.{each.name}" for each in fields(ReadingOptions))  # So may these.
+_SURROUNDINGS = ("machine.", "versions.")
+
+
+def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that decide the weights, under keys such as `agent.updates`."""
+    free = (*_PLACES, *_READING, *_SURROUNDINGS)
+    return {key: value for key, value in _flatten(config) if not key.startswith(free)}
+
+
+def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
+    """In words; empty if there are none."""
+    return _listed(
+        [
+            f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
+            for key in _differing(before, now)
+        ]
+    )
+
+
+def check_unedited(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
+    """Both are `settings_in` the file at `path`; the first, when a checkpoint was saved."""
+    if edits := differences(before, now):
+        raise UsageError(
+            f"{path} was edited or damaged after the last checkpoint: {edits}. "
+            "Put it back as it was to resume."
+        )
+
+
+def check_alike(configs: Sequence[Mapping[str, Any]]) -> None:
+    """Refuse a run whose processes, which each read the data for themselves, do not agree."""
+    first, *others = map(settings_in, configs)
+    for rank, other in enumerate(others, 1):
+        if keys := _differing(first, other):
+            raise UsageError(
+                f"Process {rank} has other settings or data than process 0: {_listed(keys)}. "
+                "Give every machine the same command and the same files."
+            )
+
+
+def check_unchanged(
+    folder: Path, saved: Mapping[str, Any], config: Mapping[str, Any], is_own: bool
+) -> str | None:
+    """Refuse other settings or data. Returns a warning if only the machine or a library differs."""
+    old, new = dict(_flatten(saved)), dict(_flatten(config))
+    keys = old | {key: None for key in new if not is_own or key == "env.metric_function"}
+    changes = {
+        key: _change(key, old.get(key, "unset"), new.get(key, "unset"))
+        for key in keys
+        if old.get(key) != new.get(key) and key not in ("format", *_PLACES)
+    }
+    if not any(key.startswith("hashes.") for key in changes):
+        changes = {key: change for key, change in changes.items() if key not in _READING}
+    settings = [key for key in changes if not key.startswith(_SURROUNDINGS)]
+    if settings:
+        # Causes come first, as the rest may follow from them.
+        settings.sort(key=lambda key: (key not in _READING, not key.startswith("hashes.")))
+        named = _listed([changes[key] for key in settings])
+        raise UsageError(
+            f"Cannot resume {folder} with other settings or data: {named}. A flag that is left out "
+            "counts as its default, but --resume and --out alone go on with the run's own settings."
+        )
+    if not changes:
+        return None
+    return (
+        f"Since the run began, {'; '.join(changes.values())}. It goes on, but its weights may "
+        "differ from an unbroken run's."
+    ) + " OMP_NUM_THREADS sets the number of threads." * ("machine.threads" in changes)
+
+
+def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
+    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
+
+
+def _listed(changes: list[str]) -> str:
+    return "; ".join(changes[:6]) + (f"; and {len(changes) - 6} more" if changes[6:] else "")
+
+
+def _change(key: str, old: Any, new: Any) -> str:
+    table, _, name = key.partition(".")
+    if table == "hashes":
+        what = f"{name} data" if name in SPLITS else name.replace("pretrained", "pretrained model")
+        return f"the {what.replace('_', ' ')} has changed ({key})"
+    return f"{key} was {old} and is now {new}"
+
+
+def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    for key, value in table.items():
+        if isinstance(value, Mapping):
+            yield from _flatten(value, f"{prefix}{key}.")
+        else:
+            yield prefix + key, value

@@ -1,0 +1,79 @@
+"""Defaults that follow from a user's corpus: the model, the warm start, and what is too long."""
+
+import math
+import warnings
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqgym.core.errors import UsageError
+from seqgym.data.task import Task, with_margin
+
+LONGEST_SOURCE = 32_768
+"""In tokens. Attention over more would take minutes for each example."""
+
+_NEVER_TOO_LONG = 256
+_TOKENS_IN_BATCH = 1000
+_MODELS = {  # For at least so many tokens of references.
+    0: {"width": 128, "dropout": 0.3},
+    200_000: {"width": 128, "dropout": 0.1},
+    4_000_000: {"width": 256, "decoder_layers": 3, "dropout": 0.1},
+}
+
+
+def sized_recipe(task: Task, labelled: int | str) -> dict[str, Any]:
+    """The table that is laid over the model and the warm start of `mle`'s recipe."""
+    places = task.labelled(labelled)
+    lengths = task.targets("train").lengths[places].clip(max=task.max_length)
+    tokens = int(lengths.sum())
+    # Long sources with short outputs, as in summaries, must fit in memory too.
+    length = max(lengths.mean(), task.sources("train").lengths[places].mean() / 4)
+    model = _MODELS[max(least for least in _MODELS if least <= tokens)]
+    warm_start = {
+        "updates": 100 * math.ceil(0.07 * math.sqrt(tokens)),
+        "max_epochs": 100,
+        "batch_size": 2 ** min(7, max(2, round(math.log2(_TOKENS_IN_BATCH / length)))),
+        "learning_rate": 3e-3 * 128 / model["width"],
+    }
+    return {"model": model, "warm_start": warm_start}
+
+
+def without_outliers(task: Task, max_length: int | None) -> Task:
+    """The task less the training examples that would cost more than all the rest of a batch.
+
+    `max_length` is the user's, and nothing within it is left out. Given the resulting one, this
+    leaves out the same examples, which a resumed run relies on.
+    """
+    for split in ("valid", "test"):
+        lengths = task.sources(split).lengths
+        if lengths.max() > LONGEST_SOURCE:
+            raise UsageError(
+                f"A source in the {split} split has {lengths.max():,} tokens, and the limit is "
+                f"{LONGEST_SOURCE:,}. Evaluation drops nothing, so shorten or remove it: "
+                f"{task.split(split)[lengths.argmax()].source[:80]!r}."
+            )
+    sources, targets = task.sources("train").lengths, task.targets("train").lengths
+    most = max(_bound(targets), max_length or 0)
+    cap = task.max_length
+    if cap > most:
+        cap = min(most, with_margin(int(targets[targets <= most].max())))
+    most_read = min(LONGEST_SOURCE, max(_bound(sources), cap))
+    is_kept = (targets <= most) & (sources <= most_read)
+    if is_kept.all():
+        return task if cap == task.max_length else replace(task, max_length=cap)
+    if not is_kept.any():
+        raise UsageError(f"Every training source has more than {LONGEST_SOURCE:,} tokens.")
+    warnings.warn(
+        f"Training leaves out {np.count_nonzero(~is_kept):,} of {len(is_kept):,} examples for "
+        f"their length: over {most_read:,} tokens in the source or {most:,} in the reference. "
+        f"Raise max_length (--max-length) to keep them. The first is "
+        f"{task.split('train')[is_kept.argmin()].source[:60]!r}.",
+        stacklevel=2,
+    )
+    return task.keeping(is_kept, cap)
+
+
+def _bound(lengths: NDArray[np.int64]) -> int:
+    return max(_NEVER_TOO_LONG, 4 * int(np.percentile(lengths, 99, method="lower")))

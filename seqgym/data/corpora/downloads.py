@@ -1,0 +1,52 @@
+"""Finding a public corpus on disk, or fetching it."""
+
+import hashlib
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqgym.core.errors import UsageError
+from seqgym.core.storage import cache_folder
+
+
+@dataclass(frozen=True)
+class Download:
+    """The files of a corpus, and where they are published."""
+
+    name: str
+    url: str
+    checksums: Mapping[str, str]
+    """The sha256 of each file, by its name."""
+
+    def path(self, file: str) -> Path:
+        """The file under `$SEQGYM_DATA`, else in the cache, else downloaded to the cache."""
+        data = os.environ.get("SEQGYM_DATA")
+        if data and (path := Path(data).expanduser() / self.name / file).is_file():
+            if not self._is_whole(path):
+                raise UsageError(
+                    f"{path} is not the published file: its sha256 differs. "
+                    f"Replace it with {self.url}{file}."
+                )
+            return path
+        path = cache_folder() / self.name / file
+        if not (path.is_file() and self._is_whole(path)):
+            self._fetch(path)
+        return path
+
+    def _is_whole(self, path: Path) -> bool:
+        return hashlib.sha256(path.read_bytes()).hexdigest() == self.checksums[path.name]
+
+    def _fetch(self, path: Path) -> None:
+        import pooch  # Slow to import, and needed once.
+
+        try:
+            checksum = f"sha256:{self.checksums[path.name]}"
+            pooch.retrieve(self.url + path.name, checksum, fname=path.name, path=path.parent)
+        except (OSError, ValueError) as error:
+            reason = "its sha256 differs" if type(error) is ValueError else type(error).__name__
+            raise UsageError(
+                f"Cannot fetch {path.name} of the corpus {self.name} ({reason}). Download "
+                f"{', '.join(self.checksums)} from {self.url} and put them in {path.parent}, "
+                f"or in $SEQGYM_DATA/{self.name}."
+            ) from error

@@ -1,0 +1,74 @@
+"""Generated corpora, for diagnostics."""
+
+import itertools
+import string
+from dataclasses import dataclass
+from typing import Annotated
+
+import numpy as np
+
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Bounds, Count
+from seqgym.data.examples import SPLITS, Corpus, Example
+
+
+@dataclass(frozen=True)
+class Copy:
+    """Random strings of symbols, each its own reference. The splits are independent draws."""
+
+    length: Annotated[int, Bounds(1, 1000)] = 8
+    """The most symbols in a source."""
+    min_length: Count = 1
+    """The fewest."""
+    vocabulary: Annotated[int, Bounds(1, 100_000)] = 10
+    """How many different symbols there are."""
+
+    def __post_init__(self) -> None:
+        if self.min_length > self.length:
+            raise UsageError(f"min_length ({self.min_length}) exceeds length ({self.length}).")
+
+    def stamp(self) -> tuple[str, ...]:
+        return ()
+
+    def read(self) -> Corpus:
+        random = np.random.RandomState(0)  # Unlike Generator's, its stream is frozen.
+        symbols = [_symbol(number) for number in range(self.vocabulary)]
+        files: dict[str, list[Example]] = {split: [] for split in SPLITS}
+        for split, size in zip(SPLITS, (10_000, 500, 500), strict=True):
+            for length in random.randint(self.min_length, self.length + 1, size):
+                words = [symbols[number] for number in random.randint(len(symbols), size=length)]
+                files[split].append(Example(" ".join(words), (" ".join(self._answer(words)),)))
+        return Corpus.from_files(files)
+
+    def _answer(self, words: list[str]) -> list[str]:
+        return words
+
+
+@dataclass(frozen=True)
+class Reverse(Copy):
+    """The same strings, with the reference reversed."""
+
+    def _answer(self, words: list[str]) -> list[str]:
+        return words[::-1]
+
+
+@dataclass(frozen=True)
+class Tiny:
+    """The 14 strings of one to three symbols from `a` and `b`, to be reversed, in every split."""
+
+    def stamp(self) -> tuple[str, ...]:
+        return ()
+
+    def read(self) -> Corpus:
+        examples = tuple(
+            Example(" ".join(words), (" ".join(reversed(words)),))
+            for length in (1, 2, 3)
+            for words in itertools.product("ab", repeat=length)
+        )
+        return Corpus(dict.fromkeys([*SPLITS, "all"], examples))
+
+
+def _symbol(number: int) -> str:
+    """a to z, then a1 to z1, and so on."""
+    turn, letter = divmod(number, 26)
+    return f"{string.ascii_lowercase[letter]}{turn or ''}"

@@ -1,0 +1,50 @@
+"""A treebank: Universal Dependencies' English Web Treebank, or a user's."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+from seqgym.data.corpora.downloads import Download
+from seqgym.data.examples import SPLITS, Corpus
+from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.conllu import TagSet, read_conllu
+from seqgym.data.reading.layout import find_files
+from seqgym.data.reading.lines import read_text, stamp_of
+
+UD_EWT = Download(
+    "ud-ewt",
+    "https://raw.githubusercontent.com/UniversalDependencies/UD_English-EWT/"
+    "15d613d8447b3478787d4c278730a1e48a945efb/",
+    {
+        "en_ewt-ud-train.conllu": (
+            "3fb78e2b55482c8ee00caa653af436c88c9e5bc9a73ce26e4ae3ddc79d2b7e7b"
+        ),
+        "en_ewt-ud-dev.conllu": "531a54ff90d6ab12201c5a50c3e78e6ddac4de69abc4bce5d275d3cd29efe2b6",
+        "en_ewt-ud-test.conllu": "e266e515a0a7547657ed3d90d9ba46487d6bd251f27ad4269d4e8a427c8555cd",
+    },
+)
+
+
+@dataclass(frozen=True)
+class Treebank:
+    """Words and their parts of speech."""
+
+    data: str | os.PathLike | None = None
+    """A CoNLL-U file, or a folder of them. By default UD English EWT."""
+    tags: TagSet = "upos"
+    encoding: str | None = None
+
+    def stamp(self) -> tuple[str, ...]:
+        return tuple(map(stamp_of, self._files().values()))
+
+    def read(self) -> Corpus:
+        texts = (
+            (split, read_text(path, self.encoding)) for split, path in self._files(True).items()
+        )
+        return Corpus.from_readings({split: read_conllu(text, self.tags) for split, text in texts})
+
+    def _files(self, warn: bool = False) -> dict[str, Path]:
+        if self.data is None:
+            return dict(zip(SPLITS, map(UD_EWT.path, UD_EWT.checksums), strict=True))
+        found = find_files(Path(self.data).expanduser().absolute(), Columns(None, ()), warn)
+        return {split: paths[0] for split, paths in found.items()}

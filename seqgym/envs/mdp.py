@@ -1,0 +1,76 @@
+"""The rules of the game that an environment's keywords come to."""
+
+from dataclasses import dataclass, field
+from functools import cached_property, lru_cache
+from typing import cast
+
+import numpy as np
+from numpy.typing import NDArray
+
+from seqgym.core.errors import UsageError, unknown
+from seqgym.data.examples import Example
+from seqgym.data.task import CorpusSource, Task, load_corpus, load_task
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.envs.config import EnvConfig, RewardTiming
+from seqgym.metrics.base import Metric, PrefixScorer
+from seqgym.metrics.costs import Costs
+from seqgym.metrics.registry import FunctionMetric
+from seqgym.rewards.function import FunctionScorer
+
+
+@dataclass(frozen=True)
+class MDP:
+    """Which examples are played, and how they are paid."""
+
+    task: Task
+    split: str
+    metric: Metric
+    reward: RewardTiming
+    costs: NDArray[np.float32] | None = field(default=None, compare=False)
+    """The user's, by id: `[right, written]`."""
+
+    @cached_property
+    def limits(self) -> NDArray[np.int64]:
+        return self.task.limits(self.split)
+
+    @cached_property
+    def examples(self) -> tuple[Example, ...]:
+        return self.task.split(self.split)
+
+    @cached_property
+    def scorer(self) -> PrefixScorer:
+        if isinstance(self.metric, FunctionMetric):
+            return FunctionScorer(
+                self.metric, self.examples, self.split, self.task.target_tokenizer
+            )
+        return _shared_scorer(self.task, self.split, self.metric)
+
+
+def load_mdp(
+    keywords: EnvConfig, source: CorpusSource, saved: tuple[Tokenizer, Tokenizer] | None = None
+) -> MDP:
+    """A run's `saved` tokenizers take the place of those that would be learnt."""
+    if saved and keywords.max_length:
+        task = Task(load_corpus(source), *saved, keywords.max_length)
+    else:
+        task = load_task(source, *keywords.vocabularies(), keywords.max_length)
+    costs = None if keywords.costs is None else _cost_matrix(cast(Costs, keywords.costs), task)
+    return MDP(task, keywords.split, keywords.scoring(), keywords.reward, costs)
+
+
+def _cost_matrix(costs: Costs, task: Task) -> NDArray[np.float32]:
+    tokenizer = task.target_tokenizer
+    ids = {tokenizer.tokens[id_]: id_ for id_ in tokenizer.ordinary}
+    matrix = 1 - np.eye(len(tokenizer), dtype=np.float32)
+    for right, row in costs.items():
+        for tag in (right, *row):
+            if tag not in ids:
+                raise UsageError(f"In costs: {unknown('tag', tag, ids)}")
+        matrix[ids[right], [ids[written] for written in row]] = list(row.values())
+    return matrix
+
+
+@lru_cache(maxsize=8)
+def _shared_scorer(task: Task, split: str, metric: Metric) -> PrefixScorer:
+    references = [example.references for example in task.split(split)]
+    return metric.prefix_scorer(references, task.target_tokenizer)

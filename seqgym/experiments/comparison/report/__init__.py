@@ -1,0 +1,1 @@
+"""A comparison's tables, plots and page."""

@@ -1,0 +1,107 @@
+"""A comparison's rows as cells of text, and the words that explain them."""
+
+from collections.abc import Callable
+from typing import NamedTuple
+
+from seqgym.experiments.comparison.measures import EPISODES
+from seqgym.experiments.comparison.significance import LEVEL, RESAMPLES
+from seqgym.experiments.comparison.summary import Row, Summary
+
+_WORDS = ("agent", "search", "verdict")
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    cells: list[list[str]]
+    is_figure: list[bool]
+    """For each column."""
+
+
+def score_tables(summary: Summary) -> list[Table]:
+    """One under the agents' own searches, and then one for any beam."""
+    name, digits = summary.criterion, summary.lineup.digits
+    tables = []
+    for rows in summary.tables:
+        searches = list(dict.fromkeys(row["search"] for row in rows if row["search"]))
+        columns: dict[str, tuple[str, Callable[[Row], str]]] = {
+            "agent": ("agent", lambda r: r["agent"]),
+            "search": ("search", lambda r: r["search"]),
+            "learning_rate": ("rate", lambda r: f"{r['learning_rate']:g}"),
+            "valid": ("valid", lambda r: f"{r['valid']:.{digits}f}"),
+            "test": ("test", lambda r: _interval(r, "test", "", digits)),
+            "difference": ("difference", lambda r: _interval(r, "difference", "+z", digits)),
+            "p": ("p", lambda r: f"{r['p']:.3f}" if r["p"] >= 0.001 else "<0.001"),
+            "verdict": ("verdict", lambda r: r["verdict"]),
+        }
+        if len(searches) == 1:
+            del columns["search"]
+        tables.append(_table(f"Test {name}, {' or '.join(searches)}", rows, columns))
+    return tables
+
+
+def cost_table(summary: Summary) -> Table:
+    columns: dict[str, tuple[str, Callable[[Row], str]]] = {
+        "agent": ("agent", lambda r: r["agent"]),
+        "updates": ("updates", lambda r: f"{r['updates']:,.0f}"),
+        "episodes": ("episodes", lambda r: f"{r['episodes']:,.0f}"),
+        "seconds": ("seconds", lambda r: f"{r['seconds']:.0f}"),
+        "entropy": ("entropy", lambda r: f"{r['entropy']:.3f}"),
+        "length_ratio": ("length", lambda r: f"{r['length_ratio']:.3f}"),
+        "variance": ("variance", lambda r: f"{r['variance']:.3g}"),
+    }
+    return _table("Cost and behaviour", summary.tables[0], columns)
+
+
+def _interval(row: Row, key: str, sign: str, digits: int) -> str:
+    mean, margin = f"{row[key]:{sign}.{digits}f}", row[f"{key}_margin"]
+    return mean if margin is None else f"{mean} ± {margin:.{digits}f}"
+
+
+def _table(
+    title: str, rows: list[Row], columns: dict[str, tuple[str, Callable[[Row], str]]]
+) -> Table:
+    keys = [key for key in columns if any(row[key] is not None for row in rows)]
+    cells = [["" if row[key] is None else columns[key][1](row) for key in keys] for row in rows]
+    return Table(title, [columns[key][0] for key in keys], cells, [k not in _WORDS for k in keys])
+
+
+def heading(summary: Summary) -> str:
+    lineup = summary.lineup
+    seeds = f"{len(lineup.seeds)} seed" + "s" * (len(lineup.seeds) > 1)
+    return f"{lineup.setup.config.env_id}: {seeds}, {lineup.budget} for each agent"
+
+
+def notes(summary: Summary) -> list[str]:
+    """How to read the tables, and what else a paper must say of them."""
+    lineup, level = summary.lineup, f"{1 - LEVEL:.0%}"
+    tested = sum(row["p"] is not None for row in summary.tables[0])
+    found = [findings for series in summary.chosen for findings in series.found.values()]
+    lines = [
+        f"test: the mean over seeds with its {level} interval, of the checkpoints that were best "
+        "on validation.",
+        f"difference: from {lineup.yardstick.label} on the same seeds. Its {level} interval and p "
+        f"count the noise of the seeds and of the test examples ({RESAMPLES:,} paired bootstrap "
+        f"samples). p is corrected by Holm's method for {tested} comparison{'s' * (tested != 1)}, "
+        f"and from {LEVEL} up the difference is within noise.",
+        "seconds: of training alone. entropy: nats for each sampled token. length: of the test "
+        "outputs over that of their first references. variance: of a gradient estimate from "
+        f"{EPISODES} episodes at the first seed's warm start; it grows with the scale of the loss.",
+    ]
+    if not tested:
+        del lines[1]
+    if len(lineup.seeds) == 1:
+        lines.append("With one seed, nothing here shows how much another seed would differ.")
+    if rates := ", ".join(f"{v.learning_rate:g}" for v in lineup.entries[0].variants[1:]):
+        first = lineup.entries[0].variants[0].learning_rate
+        lines.append(f"rate: of {first:g}, {rates}, the one with the best mean validation score.")
+    if found:
+        devices = sorted({each["machine"]["device"].partition(":")[0] for each in found})
+        signature = found[0]["tests"][0]["signature"]
+        lines.append(f"Signature: {signature}. Trained on {' and '.join(devices)}.")
+    for series in summary.chosen:
+        for error in dict.fromkeys(series.errors.values()):
+            seeds = ", ".join(str(seed) for seed, own in series.errors.items() if own == error)
+            lines.append(f"{series.label} failed on seed {seeds}: {error}")
+    lines += [f"{label} has no variance: {error}" for label, error in summary.unmeasured.items()]
+    return lines

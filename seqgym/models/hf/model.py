@@ -1,0 +1,272 @@
+"""Hugging Face encoder-decoders and causal models behind the `Model` interface.
+
+Both kinds read a source once and stop just before the first output token. Stepping and scoring go
+on from that cache, so the samples of a source share its encoding, or its prompt.
+"""
+
+from collections.abc import Callable, Iterator
+from typing import Any, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from seqgym.core.errors import UsageError
+from seqgym.data.pretrained import PretrainedTokenizer
+from seqgym.models.base import Model
+from seqgym.models.hf.cache import cache_keyword, can_fork, fork, sees_everything
+from seqgym.models.layers import length_mask
+from seqgym.models.precision import autocast
+
+# For so few rows, a CPU multiplies by a large matrix up to twice as fast with it on the left.
+_FEW_ROWS = 64
+
+
+class Cache(NamedTuple):
+    past: Any
+    """The library's keys and values."""
+    mask: Tensor  # [rows, time]: over the source, or in a causal model over all that was read
+    memory: Tensor | None  # [rows, source time, width]: the encoder's output
+
+
+Read = tuple[Tensor, Cache]
+"""The hidden states of the empty prefixes, and their cache."""
+
+
+class PretrainedModel(Model[Read, Cache]):
+    """A hidden state is the input of the model's output layer.
+
+    The state dictionary holds each trainable weight once, and nothing else.
+    """
+
+    def __init__(self, network: Any, target: PretrainedTokenizer, name: str) -> None:
+        super().__init__()
+        self.network, self.target, self._name = network, target, name
+        self.width = network.get_output_embeddings().weight.shape[1]
+        self._cache_keyword = cache_keyword(self._bare)
+        self.opening = _opening(network, target) if network.config.is_encoder_decoder else None
+        """What an encoder-decoder's decoder is given before the first output token."""
+        self._gives_step_masks = False
+        self.eval()
+        self._check()
+        self._has_plain_head = self._is_head_plain()
+        self._check_padding()
+        self._try_step_masks()
+
+        trained = {name for name, weight in self.named_parameters() if weight.requires_grad}
+        self._unsaved = self.state_dict().keys() - trained
+        self.register_state_dict_post_hook(_drop_unsaved)
+        self.register_load_state_dict_pre_hook(_keep_unsaved)
+
+    @property
+    def _bare(self) -> Any:
+        """The library's model, which peft changes in place and then wraps."""
+        return getattr(self.network, "get_base_model", lambda: self.network)()
+
+    def require_room(self, source_length: int, output_length: int) -> None:
+        limit = getattr(self.network.config, "max_position_embeddings", None)
+        needed = source_length + output_length
+        if self.opening:
+            needed = max(source_length, len(self.opening) + output_length)
+        if limit and needed > limit:
+            raise UsageError(
+                f"{self._name} has {limit} positions: too few for a source of {source_length} "
+                f"tokens, its prompt included, and a max_length of {output_length}. "
+                "Shorten the sources, or lower max_length."
+            )
+
+    def encode(self, source: Tensor, lengths: Tensor) -> Read:
+        # An empty source is read as end-of-sequence, since attention needs something to attend to.
+        source = nn.functional.pad(source, (0, 1)).scatter(1, lengths[:, None], self.target.eos_id)
+        lengths = lengths.clamp(min=1)
+        source = source[:, : int(lengths.max())]
+        mask = length_mask(lengths, source.shape[1])
+        if self.opening:
+            with autocast(source.device):
+                memory = self._bare.get_encoder()(input_ids=source, attention_mask=mask)[0]
+            first = source.new_tensor(self.opening).repeat(len(source), 1)
+            hidden, cache = self._extend(Cache(None, mask, memory), first)
+        else:  # Padding goes to the left, so that every row goes on from the last column.
+            mask = mask.flip(1)
+            prompts = source.gather(1, _positions(mask))
+            hidden, cache = self._extend(Cache(None, mask[:, :0], None), prompts, mask)
+        return hidden[:, -1], cache
+
+    def start(self, encoded: Read) -> Read:
+        return encoded
+
+    def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
+        hidden, cache = self._extend(cache._replace(past=fork(cache.past)), tokens[:, None])
+        return hidden[:, 0], cache
+
+    def select(self, cache: Cache, rows: Tensor) -> Cache:
+        memory = None if cache.memory is None else cache.memory.index_select(0, rows)
+        return Cache(fork(cache.past, rows), cache.mask.index_select(0, rows), memory)
+
+    def states(self, encoded: Read, tokens: Tensor, mask: Tensor) -> Tensor:
+        first, cache = encoded
+        samples, tokens, mask = mask.shape[1], tokens.flatten(0, 1), mask.flatten(0, 1)
+        hidden = first.new_zeros(*mask.shape, self.width)
+        hidden[:, 0] = first.repeat_interleave(samples, dim=0)
+        for rows, length in _of_like_length(mask.sum(dim=1) - 1):
+            later, _ = self._extend(self.select(cache, rows // samples), tokens[rows, :length])
+            hidden[rows, 1 : length + 1] = later
+        return hidden[mask]
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        """The model's own, less those of rows that only pad its vocabulary."""
+        return self._plain_logits(hidden) if self._has_plain_head else self._own_logits(hidden)
+
+    def _extend(self, cache: Cache, tokens: Tensor, mask: Tensor | None = None) -> Read:
+        """Read `tokens [rows, time]` into `cache.past`, and return the hidden state after each."""
+        if cache.memory is None:
+            mask = torch.ones_like(tokens, dtype=torch.bool) if mask is None else mask
+            cache = cache._replace(mask=torch.cat([cache.mask, mask], dim=1))
+        seen = []
+
+        def skip_head(hidden: Tensor) -> Tensor:
+            seen.append(hidden)
+            return hidden[:, :0]
+
+        with autocast(tokens.device):
+            output = self._forward(cache, tokens, skip_head)
+        hidden = seen[0].to(self._bare.get_output_embeddings().weight.dtype)
+        return hidden, cache._replace(past=getattr(output, self._cache_keyword, None))
+
+    def _forward(self, cache: Cache, tokens: Tensor, to_head: Callable[[Tensor], Tensor]) -> Any:
+        """The model's own pass, with `to_head` put in before its output layer."""
+        inputs = {self._cache_keyword: cache.past, "attention_mask": cache.mask, "use_cache": True}
+        if cache.memory is None:
+            positions = _positions(cache.mask)[:, -tokens.shape[1] :]
+            inputs |= {"input_ids": tokens, "position_ids": positions}
+        else:
+            inputs |= {"decoder_input_ids": tokens, "encoder_outputs": (cache.memory,)}
+        if self._gives_step_masks and cache.past is not None and tokens.shape[1] == 1:
+            inputs["attention_mask"] = cache.mask[:, None, None]
+            if cache.memory is not None:
+                shape = (len(tokens), 1, 1, cache.past.get_seq_length() + 1)
+                inputs["decoder_attention_mask"] = cache.mask.new_ones(shape)
+        head = self._bare.get_output_embeddings()
+        with head.register_forward_pre_hook(lambda _, arguments: to_head(*arguments)):
+            return self._bare(**inputs)
+
+    def _plain_logits(self, hidden: Tensor) -> Tensor:
+        head, size = self._bare.get_output_embeddings(), len(self.target)
+        bias = getattr(self._bare, "final_logits_bias", head.bias)
+        weight = head.weight if len(head.weight) == size else head.weight[:size]
+        bias = None if bias is None else bias.flatten()[:size]
+        if hidden.is_cpu and hidden.dim() == 2 and len(hidden) <= _FEW_ROWS:
+            logits = (weight @ hidden.T).T.contiguous()
+            return logits if bias is None else logits + bias
+        return nn.functional.linear(hidden, weight, bias)
+
+    def _own_logits(self, hidden: Tensor) -> Tensor:
+        """Through a pass over one token, for a model that scales or caps its logits.
+
+        Never with dropout, so that a chunk which is computed again comes out the same.
+        """
+        if self.training:
+            try:
+                return self.eval()._own_logits(hidden)
+            finally:
+                self.train()
+        token = hidden.new_zeros((1, 1), dtype=torch.int64)
+        mask = torch.ones_like(token, dtype=torch.bool)
+        memory = self._bare.get_encoder()(input_ids=token)[0] if self.opening else None
+        flat = hidden.reshape(1, -1, self.width)
+        logits = self._forward(Cache(None, mask, memory), token, lambda _: flat).logits
+        return logits[0, :, : len(self.target)].reshape(*hidden.shape[:-1], -1).clone()
+
+    @torch.no_grad()
+    def _check(self) -> None:
+        """Refuse a model that cannot be driven this way."""
+        weight = self._bare.get_output_embeddings().weight
+        if len(weight) < len(self.target):
+            raise UsageError(
+                f"The tokenizer does not match {self._name}: it has {len(self.target)} tokens and "
+                f"the model {len(weight)}. Call resize_token_embeddings before saving the model."
+            )
+        token = weight.new_zeros((1, 1), dtype=torch.int64)
+        if not can_fork(self.encode(token, token[0] + 1)[1].past):
+            raise UsageError(
+                f"{self._name} is not a decoder with a plain cache of keys and values. "
+                "Use a model such as T5, BART, Marian, GPT-2 or Llama."
+            )
+
+    @torch.no_grad()
+    def _check_padding(self) -> None:
+        """A few models number positions in a way of their own, which would go unnoticed."""
+        if not self._agrees_when_padded():
+            raise UsageError(
+                f"{self._name} gives other logits in a padded batch with a cache than it does "
+                "alone. Use a model such as T5, BART, Marian, GPT-2 or Llama."
+            )
+
+    @torch.no_grad()
+    def _try_step_masks(self) -> None:
+        """Hand each step a finished mask, if the model takes one.
+
+        To make its own, the library reads the padding back from the GPU at every token.
+        """
+        token = self._bare.get_output_embeddings().weight.new_zeros((1, 1), dtype=torch.int64)
+        is_fused = self._bare.config._attn_implementation == "sdpa"
+        if is_fused and sees_everything(self.encode(token, token[0] + 1)[1].past):
+            self._gives_step_masks = True
+            try:
+                self._gives_step_masks = self._agrees_when_padded()
+            except (IndexError, RuntimeError, TypeError, ValueError):  # As with ALiBi.
+                self._gives_step_masks = False
+
+    def _agrees_when_padded(self) -> bool:
+        device = self._bare.get_output_embeddings().weight.device
+        ids = torch.tensor([self.target.encode(self.target.sample)[-1:] * 5] * 2, device=device)
+        _, cache = self.encode(ids, ids.new_tensor([5, 2]))
+        ours = self.logits(self.step(cache, ids[:, 0])[0])[1]
+        inputs = {"input_ids": ids[:1, :3]}
+        if self.opening:
+            written = ids.new_tensor([[*self.opening, ids[0, 0]]])
+            inputs = {"input_ids": ids[:1, :2], "decoder_input_ids": written}
+        theirs = self._bare(**inputs).logits[0, -1, : len(ours)]
+        return bool((ours - theirs).abs().max() <= 1e-3 * theirs.abs().max())
+
+    @torch.no_grad()
+    def _is_head_plain(self) -> bool:
+        """Whether the logits are one linear layer's, even where they are large."""
+        weight = self._bare.get_output_embeddings().weight
+        large = 100 * weight[:4] / weight[:4].square().sum(dim=1, keepdim=True).clamp(min=1e-9)
+        return torch.allclose(self._plain_logits(large), self._own_logits(large), 1e-4, 1e-3)
+
+
+def _opening(network: Any, target: PretrainedTokenizer) -> list[int]:
+    """T5 and Marian start with their pad id, and BART with end-of-sequence and then its start."""
+    generation = network.generation_config
+    given = (generation.decoder_start_token_id, generation.bos_token_id, target.pad_id)
+    start = next(id_ for id_ in given if id_ is not None)
+    forced = generation.forced_bos_token_id
+    return [start, *(target.opening if forced is None else [forced])]
+
+
+def _of_like_length(lengths: Tensor) -> Iterator[tuple[Tensor, int]]:
+    """The rows that are not empty, in groups, each with its longest length.
+
+    The library computes padding as it does tokens, and one sample that runs on is common.
+    """
+    lengths, rows = lengths.sort(descending=True, stable=True)
+    waiting = [length for length in lengths.tolist() if length > 0]
+    while waiting:
+        count = sum(length >= 0.75 * waiting[0] - 2 for length in waiting)
+        yield rows[:count], waiting[0]
+        rows, waiting = rows[count:], waiting[count:]
+
+
+def _positions(mask: Tensor) -> Tensor:
+    return (mask.cumsum(dim=1) - 1).clamp(min=0)
+
+
+def _drop_unsaved(model: PretrainedModel, state: dict[str, Tensor], prefix: str, _: Any) -> None:
+    for name in model._unsaved:
+        del state[prefix + name]
+
+
+def _keep_unsaved(model: PretrainedModel, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
+    current = model.network.state_dict(prefix="network.")
+    state.update({prefix + name: current[name] for name in model._unsaved})

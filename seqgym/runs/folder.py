@@ -1,0 +1,159 @@
+"""The run folder: its files, and claiming one without overwriting anything."""
+
+import itertools
+import re
+import shlex
+import time
+import tomllib
+import warnings
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any, TypeVar
+
+import tomli_w
+from filelock import FileLock, Timeout
+
+from seqgym.config.config_diff import check_unchanged
+from seqgym.core.errors import UsageError
+from seqgym.core.storage import FORMAT, read_toml, remove_partials, write_atomically
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.data.vocabularies import tokenizer_from_json
+
+T = TypeVar("T")
+
+CONFIG = "config.toml"
+RESULT = "result.json"
+CHECKPOINT = "checkpoint.safetensors"
+PREVIOUS_CHECKPOINT = "checkpoint.previous.safetensors"
+HYPOTHESES = "test_hypotheses.txt"
+METRICS = "metrics.jsonl"
+CURVES = "curves.png"
+PRETRAINED = "pretrained"
+TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
+WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
+
+LOCK = ".lock"
+
+
+def check_free(folder: Path, resume: bool | None = None, called: str = "--out") -> None:
+    """Refuse a folder that holds anything, unless it is a run to be resumed.
+
+    `resume` is None for a command that has no such flag. `called` names the folder to the user.
+    """
+    if resume and (folder / CONFIG).is_file():
+        return
+    if folder.exists() and not (folder.is_dir() and _is_empty(folder)):
+        could_resume = resume is not None and (folder / CONFIG).exists()
+        advice = ", or add --resume to continue that run" if could_resume else ""
+        raise UsageError(
+            f"{folder} already exists and is not empty. Choose another {called}{advice}."
+        )
+
+
+@contextmanager
+def claim(
+    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool, is_own: bool = False
+) -> Iterator[Path]:
+    """Hold the folder, by default a new one under `runs/`, as this process's alone.
+
+    `is_own` says that `config` came from the folder, so a key that it lacks there is a newer one.
+    """
+    text = tomli_w.dumps({"format": FORMAT, **_without_none(config)})
+    text = text.encode(errors="replace").decode()  # A path need not be valid Unicode.
+    with ExitStack() as held:
+        try:
+            folder = folder or _new_folder(label)
+            check_free(folder, resume)
+            if not (folder / RESULT).is_file():  # A finished run is only read.
+                folder.mkdir(parents=True, exist_ok=True)
+                held.enter_context(FileLock(folder / LOCK, timeout=0))
+                check_free(folder, resume)
+                remove_partials(folder)
+            if (folder / CONFIG).is_file():
+                drift = check_unchanged(folder, read_config(folder), tomllib.loads(text), is_own)
+                if drift and not (folder / RESULT).is_file():
+                    warnings.warn(drift, stacklevel=2)
+            else:
+                write_atomically(folder / CONFIG, text)
+        except Timeout:
+            raise UsageError(
+                f"Another process is training in {folder}. Stop it, or choose another --out."
+            ) from None
+        except OSError as error:
+            raise _unwritable(folder, error) from None
+        yield folder
+
+
+def make_folder(folder: Path | None, label: str) -> Path:
+    """For results that are not a run: `folder`, or by default a new one under `runs/`."""
+    try:
+        folder = folder or _new_folder(label)
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise _unwritable(folder, error) from None
+    return folder
+
+
+def _unwritable(folder: Path | None, error: OSError) -> UsageError:
+    return UsageError(
+        f"Cannot write to {folder or 'runs'}: {error.strerror}. Choose another --out."
+    )
+
+
+def how_to_resume(folder: Path, config: Mapping[str, Any]) -> str:
+    flags = f"--resume --out {shlex.quote(str(folder))}"
+    machine = config.get("machine")
+    if isinstance(machine, Mapping) and machine.get("processes", 1) != 1:
+        return f"To go on, repeat its torchrun command with {flags}"
+    return f"To go on: seqgym train {flags}"
+
+
+def read_config(folder: Path) -> dict[str, Any]:
+    if not (folder / CONFIG).is_file():
+        raise UsageError(f"{folder} is not a run folder: it has no {CONFIG}.")
+    return read_toml(folder / CONFIG, "run configuration")
+
+
+def parsed(path: Path, parse: Callable[[bytes], T]) -> T:
+    """Raises OSError or ValueError, either of which names the file."""
+    try:
+        return parse(path.read_bytes())
+    except ValueError as error:
+        raise ValueError(f"{path.name}: {error}") from error
+
+
+def read_tokenizers(folder: Path, config: Mapping[str, Any]) -> tuple[Tokenizer, Tokenizer]:
+    """Raises OSError or ValueError if they are not the ones that the run was trained with."""
+    source, target = (parsed(folder / name, tokenizer_from_json) for name in TOKENIZERS)
+    for name, tokenizer in zip(TOKENIZERS, (source, target), strict=True):
+        if tokenizer.hash != config.get("hashes", {}).get(name.removesuffix(".json")):
+            raise ValueError(f"{name} is not the tokenizer that {CONFIG} records")
+    return source, target
+
+
+def _new_folder(label: str) -> Path:
+    stem = f"{re.sub(r'[^-.0-9A-Za-z_]+', '-', label)}-{time.strftime('%Y%m%d-%H%M%S')}"
+    Path("runs").mkdir(exist_ok=True)
+    for attempt in itertools.count(1):
+        folder = Path("runs", stem if attempt == 1 else f"{stem}-{attempt}")
+        try:
+            folder.mkdir()
+            break
+        except FileExistsError:
+            continue
+    return folder
+
+
+def _is_empty(folder: Path) -> bool:
+    """A process killed in its first write leaves only its lock and a partial file."""
+    return all(path.name == LOCK or path.match(".*.partial") for path in folder.iterdir())
+
+
+def _without_none(table: Mapping[str, Any]) -> dict[str, Any]:
+    """TOML has no null, so a setting that is None is left out."""
+    return {
+        key: _without_none(value) if isinstance(value, Mapping) else value
+        for key, value in table.items()
+        if value is not None
+    }

@@ -1,0 +1,1 @@
+"""What watches a run: the log, the terminal, checkpoints, trackers and users' functions."""

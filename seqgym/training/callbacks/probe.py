@@ -1,0 +1,43 @@
+"""Measuring a policy in the same way whichever agent trains it."""
+
+import torch
+from torch import Tensor
+
+from seqgym.agents import losses
+from seqgym.agents.splitting import pieces
+from seqgym.agents.world import World
+from seqgym.core.devices import seeded
+from seqgym.decoding.policy import Outputs, Policy, Sources
+from seqgym.decoding.sampling import greedy, sample
+
+_SOURCES = 64
+_PIECES = 4  # Scored apart, so that the probe does not outgrow a run with small batches.
+
+
+class Probe:
+    """Decodes the same few training sources with the same random numbers each time.
+
+    So its curves move only when the policy does. Make it while the model is the warm start.
+    """
+
+    def __init__(self, policy: Policy, world: World) -> None:
+        self._policy, self._warm_start, self._world = policy, policy.frozen(), world
+        self._batch = world.batch(world.spread(_SOURCES))
+
+    @torch.no_grad()
+    def __call__(self) -> dict[str, float]:
+        sources = self._batch.sources
+        with seeded([0], self._world.device):
+            outputs = sample(self._policy, sources)
+        parts = [self._per_token(*part) for _, part in pieces((sources, outputs), _PIECES)]
+        entropy, kl = torch.cat(parts, dim=1).mean(dim=1).tolist()
+        best = self._world.compute_rewards(self._batch, greedy(self._policy, sources))
+        reward = losses.episode_mean(best.rewards, best.mask).item()
+        return {"greedy_reward": reward, "entropy": entropy, "kl": kl}
+
+    def _per_token(self, sources: Sources, outputs: Outputs) -> Tensor:
+        now, start = (
+            policy.score(sources, outputs.tokens, outputs.mask)
+            for policy in (self._policy, self._warm_start)
+        )
+        return torch.stack([now.entropy(), now.divergence_from(start)])

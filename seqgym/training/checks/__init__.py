@@ -1,0 +1,1 @@
+"""Checks that stop a run whose gradient would be wrong."""

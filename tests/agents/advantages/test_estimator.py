@@ -1,0 +1,211 @@
+"""The keys `credit` and `baseline`, and the regularizers, as an agent applies them."""
+
+from typing import get_args
+
+import numpy as np
+import pytest
+import torch
+from torch.distributions import Categorical, kl_divergence
+
+from seqgym import UsageError
+from seqgym.agents.advantages.estimator import Baseline, Credit
+from seqgym.agents.world import World
+from seqgym.decoding.policy import Outputs
+from tests.support import CPU, agent_of, gradients, mdp_of, policy_for, world_of
+
+PAD, EOS, A, B = 0, 2, 4, 5
+
+
+def by_words(text, _):
+    """Under `delta` every word is paid 1."""
+    return len(text.split())
+
+
+def written(world, *episodes):
+    tokens = torch.tensor([[[*e, *[PAD] * (max(map(len, episodes)) - len(e))] for e in episodes]])
+    lengths = torch.tensor([[len(episode) for episode in episodes]])
+    return world.compute_rewards(world.batch(np.array([0])), Outputs(tokens, lengths, tokens * 0.0))
+
+
+@pytest.mark.parametrize("name", ["reinforce", "mixer", "a2c", "ppo"])
+@pytest.mark.parametrize("credit", get_args(Credit))
+def test_every_pair_runs_or_is_refused_with_its_reason(name, credit):
+    world = world_of("Tiny-v0", reward="delta")
+    needed = {"gae": "state", "monte-carlo": "none"}.get(credit)
+    for baseline in get_args(Baseline):
+        spec = f"{name}:credit={credit},baseline={baseline},samples=2"
+        if needed in (None, baseline):
+            parts = gradients(agent_of(spec, world), world.batch(np.arange(6)))
+            assert 0 < sum(part.norm() for part in parts) < torch.inf
+        else:
+            with pytest.raises(UsageError, match=f"so it needs baseline={needed}"):
+                agent_of(spec, world)
+
+
+def test_immediate_credit_for_a_terminal_reward_is_pointed_out():
+    with pytest.warns(UserWarning, match="only the last token"):
+        agent_of("reinforce:credit=immediate", world_of("Tiny-v0"))
+
+
+CREDITS = {  # Of [a, a, end], less the baseline from [b, end], then less that from [b, b, b, b].
+    "sequence": ([1, 1, 1], [-2, -2, -2]),
+    "to-go": ([1, 1, 0], [-2, -2, -2]),
+    "to-go,gamma=0.5": ([0.5, 1, 0], [-0.375, -0.75, -1.5]),
+    "immediate": ([0, 1, 0], [0, 0, -1]),
+}
+
+
+@pytest.mark.parametrize("credit", CREDITS)
+@pytest.mark.parametrize("baseline", ["greedy", "running-mean", "leave-one-out"])
+def test_a_baseline_is_the_same_credit_of_a_shorter_or_longer_episode(
+    monkeypatch, baseline, credit
+):
+    world = world_of("Tiny-v0", reward="delta", metric=by_words)
+    for episode, expected in zip([[B, EOS], [B] * 4], CREDITS[credit], strict=True):
+        estimator = agent_of(f"reinforce:baseline={baseline},credit={credit}", world).estimator
+        other = written(world, episode)
+        outputs = Outputs(other.tokens, other.mask.sum(dim=-1), other.log_probs)
+        monkeypatch.setattr("seqgym.agents.advantages.estimator.greedy", lambda *_, o=outputs: o)
+        estimator.remember(other)
+        rollout = written(world, [A, A, EOS], *[episode] * (baseline == "leave-one-out"))
+        assert estimator.credited(rollout).credit[0, 0, :3].tolist() == pytest.approx(
+            expected, abs=1e-5
+        )
+
+
+@pytest.mark.parametrize("name", ["reinforce", "mixer", "ppo"])
+def test_the_running_mean_holds_only_earlier_batches(name):
+    world = world_of("Tiny-v0", metric=lambda *_: 3)
+    agent = agent_of(f"{name}:baseline=running-mean,credit=sequence", world)
+    for expected in (3, 0):
+        rollout = agent.collect(world.batch(np.arange(3)))
+        assert (rollout.credit - expected).abs().max() < 1e-5
+        list(agent.steps(rollout))
+
+
+def test_momentum_weights_the_earlier_batches():
+    world = world_of("Tiny-v0", metric=by_words)
+    estimator = agent_of("reinforce:baseline=running-mean,momentum=0.25", world).estimator
+    for episode in ([A] * 4, [A, EOS]):
+        estimator.remember(written(world, episode))
+    assert estimator.credited(written(world, [EOS])).credit.item() == pytest.approx(-2 / 1.25)
+
+
+def test_each_token_gets_its_branches():
+    world = World(mdp_of("Tiny-v0"), np.arange(14), CPU)
+    agent = agent_of("reinforce:baseline=none,credit=monte-carlo,branches=3", world)
+    rollout = agent.collect(world.batch(np.arange(2)))
+    assert world.played == 2 * 8 + 3 * rollout.mask.sum()
+
+
+def test_the_explained_variance_is_of_the_targets():
+    estimator, targets = (
+        agent_of("a2c", world_of("Tiny-v0")).estimator,
+        torch.arange(4.0)[None, None],
+    )
+    logs = estimator.fit(targets / 2, targets, targets >= 0).logs
+    assert logs["explained_variance"].value == 0.75
+
+
+def test_a_batch_of_one_episode_is_pointed_out():
+    world = world_of("Tiny-v0")
+    with pytest.warns(UserWarning, match="teaches nothing"):
+        agent_of("reinforce:baseline=batch-mean,samples=1", world).collect(
+            world.batch(np.arange(1))
+        )
+
+
+@pytest.mark.filterwarnings("ignore:A batch of one")
+@pytest.mark.parametrize(
+    ("baseline", "samples"), [("batch-mean", 1), ("batch-mean", 2), ("leave-one-out", 2)]
+)
+def test_equal_rewards_give_a_zero_gradient_not_nan(baseline, samples):
+    world = world_of("Tiny-v0", metric=lambda *_: 0.5)
+    agent = agent_of(f"reinforce:baseline={baseline},samples={samples}", world)
+    assert all((part == 0).all() for part in gradients(agent, world.batch(np.array([0]))))
+
+
+@pytest.mark.parametrize(
+    ("keys", "expected"),
+    [
+        ("baseline=sentence,credit=sequence", [2, 2, 2]),
+        ("baseline=sentence,credit=to-go", [1, 1, 1]),
+        ("baseline=state,credit=sequence", [2, 2, 2]),
+        ("baseline=state,credit=to-go", [2, 1, 0]),
+        ("baseline=state,credit=immediate", [1, 1, 0]),
+        ("baseline=state,credit=gae,gamma=0.5,gae_lambda=0.5", [1.5, 1, 0]),
+    ],
+)
+def test_a_critic_predicts_what_the_credit_gives_and_leaves_the_decoder_alone(keys, expected):
+    world = world_of("Tiny-v0", reward="delta", metric=by_words)
+    agent = agent_of(f"reinforce:{keys}", world)
+    rollout = agent.estimator.credited(written(world, [A, B, EOS]))
+    optimizer = torch.optim.Adam(agent.parameters(), lr=0.02)
+    for _ in range(150):
+        optimizer.zero_grad()
+        agent.loss(rollout).logs["critic_loss"].backward()
+        optimizer.step()
+    values = agent.estimator.values(agent.score(rollout))
+    assert values[0, 0].tolist() == pytest.approx(expected, abs=0.05)
+    assert all(parameter.grad is None for parameter in agent.policy.model.parameters())
+
+
+def test_the_control_is_reinforce_with_every_return_one():
+    def gradient(spec, metric):
+        world = world_of("Tiny-v0", metric=metric)
+        return gradients(agent_of(spec, world), world.batch(np.arange(5)))
+
+    expected = gradient("reinforce:baseline=none", lambda *_: 1)
+    torch.testing.assert_close(gradient("constant-reward", "bleu"), expected)
+
+
+REGULARIZED = ["reinforce", "mixer", "a2c", "actor-critic", "ppo", "grpo", "constant-reward"]
+
+
+def added_loss(name, keys, world):
+    """What `keys` add to the loss, after the model has moved from its warm start."""
+    policy = policy_for(world, dropout=0)
+    agents = [agent_of(f"{name}:temperature=0.7,{more}", world, policy) for more in (keys, "")]
+    agents[1].load_state_dict(agents[0].state_dict())
+    policy.model.load_state_dict(policy_for(world, seed=1).model.state_dict())
+    with torch.no_grad():
+        rollout = agents[0].collect(world.batch(np.arange(4)))
+    return agents[0].loss(rollout).value - agents[1].loss(rollout).value, rollout, policy
+
+
+def assert_same_loss(first, second, policy):
+    torch.testing.assert_close(first, second, atol=1e-4, rtol=0)
+    ours, theirs = (torch.autograd.grad(x, policy.model.parameters()) for x in (first, second))
+    torch.testing.assert_close(ours, theirs, atol=1e-4, rtol=0)
+
+
+@pytest.mark.parametrize("name", REGULARIZED)
+def test_entropy_and_kl_are_summed_over_the_visited_states(name):
+    world = world_of("Tiny-v0")
+    added, rollout, policy = added_loss(name, "entropy=0.3,kl=0.5", world)
+
+    def distributions(model):
+        hidden = model.eval().states(
+            model.encode(*rollout.batch.sources), rollout.tokens, rollout.mask
+        )
+        return Categorical(logits=model.logits(hidden)[:, 2:] / 0.7)
+
+    now, start = distributions(policy.model), distributions(policy_for(world).model)
+    expected = (0.5 * kl_divergence(now, start) - 0.3 * now.entropy()).sum() / (4 * 8)
+    assert_same_loss(added, expected, policy)
+
+
+@pytest.mark.parametrize("name", REGULARIZED)
+def test_mle_weight_adds_the_loss_of_mle_on_labelled_examples_only(name):
+    world = world_of("Tiny-v0", labelled=1)
+    added, _, policy = added_loss(name, "mle_weight=0.25", world)
+    mle = agent_of("mle", world, policy)
+    assert_same_loss(added, 0.25 * mle.loss(mle.collect(world.batch(world.labelled))).value, policy)
+
+
+def test_only_the_imitation_term_has_dropout():
+    world = world_of("Tiny-v0", labelled=1)
+    for weight, distinct in [(0, 1), (1, 2)]:
+        agent = agent_of(f"reinforce:mle_weight={weight}", world, policy_for(world, dropout=0.5))
+        rollout = agent.collect(world.batch(np.arange(4)))
+        assert len({agent.loss(rollout).value.item() for _ in range(2)}) == distinct

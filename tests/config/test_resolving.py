@@ -1,0 +1,141 @@
+from dataclasses import asdict, replace
+
+import pytest
+import torch
+
+import seqgym
+from seqgym.config.options import TrainOptions
+from seqgym.config.recipes import load_recipe
+from seqgym.config.resolving import resolve
+from seqgym.core.storage import catalogue, read_toml
+from tests.support import QUICK, shared_data, write_jsonl, write_treebank
+
+
+def plan(**options):
+    return resolve(TrainOptions(**options))
+
+
+def test_no_options_mean_reinforce_on_pronounce_with_few_labels():
+    default = plan()
+    assert (default.env_id, default.agent.agent) == ("seqgym/Pronounce-v0", "reinforce")
+    assert default.keywords.labelled == plan(agent="mle").keywords.labelled == 2000
+
+
+def test_each_agent_has_a_recipe_and_recipes_name_real_environments():
+    paths = sorted(catalogue("agents").glob("*.toml"))
+    assert [path.stem for path in paths] == sorted(seqgym.available("agents"))
+    for path in paths:
+        recipe = read_toml(path, "recipe")
+        assert recipe["agent"] == path.stem
+        assert recipe.get("env", {}).keys() <= seqgym.available("envs").keys()
+
+
+@pytest.mark.parametrize("env_id", seqgym.available("envs"))
+@pytest.mark.slow
+def test_all_agents_start_alike_and_the_control_trains_as_reinforce_does(env_id, tmp_path):
+    if "Multi30k" in env_id:
+        shared_data("multi30k")
+    data = write_jsonl(tmp_path / "a.jsonl", zip("abc", "xyz", strict=True))
+    data = write_treebank(tmp_path) if "PosTagging" in env_id else data
+    options = {"env": env_id, "data": data if "Text" in env_id or "Pos" in env_id else None}
+    plans = {agent: plan(agent=agent, **options) for agent in seqgym.available("agents")}
+    assert len({(each.architecture, each.warm_start) for each in plans.values()}) == 1
+    control, reinforce = plans["constant-reward"].agent, plans["reinforce"].agent
+    rate = 1e-5 if "Pronounce" in env_id else reinforce.schedule.learning_rate
+    assert control.schedule == replace(reinforce.schedule, learning_rate=rate)
+    assert asdict(control.settings).items() <= asdict(reinforce.settings).items()
+
+
+def test_layers_of_a_users_recipe(tmp_path):
+    (tmp_path / "mine.toml").write_text(
+        'agent = "reinforce"\nsamples = 3\nclip = 2\nwarmup = 0.3\nreward = "delta"\n'
+        "[model]\nwidth = 24\n[warm_start]\nupdates = 7\n"
+        '[env."seqgym/Tiny-v0"]\nclip = 3\nwarmup = 0.4\n[env."seqgym/Copy-v0"]\nsamples = 9\n'
+    )
+    made = plan(
+        env="Tiny-v0", agent=f"{tmp_path}/mine.toml:warmup=0.5", model="transformer:heads=3"
+    )
+    assert (made.agent.settings.samples, made.mdp.reward) == (3, "delta")
+    assert (made.agent.schedule.clip, made.agent.schedule.warmup) == (3, 0.5)
+    assert (made.architecture.settings.width, made.architecture.settings.heads) == (24, 3)
+    assert made.warm_start.schedule.updates == 7
+
+
+def test_a_recipes_tables_take_short_ids_and_report_unknown_ones(tmp_path):
+    recipe = tmp_path / "mine.toml"
+    recipe.write_text('agent = "mle"\n[env.Tiny-v0]\nclip = 3\n[env."seqgym/Tini-v0"]\nclip = 4')
+    with pytest.warns(UserWarning, match="Did you mean 'seqgym/Tiny-v0'"):
+        assert plan(env="Tiny-v0", agent=recipe).agent.schedule.clip == 3
+
+
+def test_init_keeps_the_settings_of_the_same_environment(finished_run):
+    assert plan(env="Copy-v0", init=finished_run.folder).source.length == 5
+
+
+def test_init_does_not_pass_on_the_reward_of_its_agent(tmp_path):
+    seqgym.train(**QUICK, reward="delta", out=tmp_path)
+    assert plan(init=tmp_path).mdp.reward == "terminal"
+
+
+def test_a_small_corpus_shortens_the_recipe_but_not_what_was_asked_for(tmp_path):
+    data = write_jsonl(tmp_path / "a.jsonl", zip("abcde", "vwxyz", strict=True))
+    epochs = load_recipe("mle", "seqgym/Text-v0")[0].warm_start["max_epochs"]
+    assert plan(data=data).warm_start.schedule.updates == epochs
+    assert plan(data=data, warm_start_updates=900).warm_start.schedule.updates == 900
+
+
+def test_auto_takes_cuda_when_it_is_there(monkeypatch):
+    for count, expected in [(0, "cpu"), (1, "cuda")]:
+        monkeypatch.setattr(torch.cuda, "is_available", lambda count=count: count > 0)
+        monkeypatch.setattr(torch.cuda, "device_count", lambda count=count: count)
+        assert plan(env="Tiny-v0").device.type == expected
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"env": "seqgym/Cpy-v0"}, "Did you mean 'seqgym/Copy-v0'"),
+        ({"env": "absent.toml"}, "Cannot read the card"),
+        ({"agent": "reinforse"}, "Did you mean 'reinforce'"),
+        ({"agent": "reinforce:basline=none"}, "Did you mean 'baseline'"),
+        ({"agent": "reinforce:baseline=batch_mean"}, "Did you mean 'batch-mean'"),
+        ({"agent": "reinforce:samples=1"}, "needs samples=2"),
+        ({"agent": "reinforce:gamma=0.9"}, "needs credit=to-go"),
+        ({"agent": "reinforce:credit=gae"}, "needs baseline=state"),
+        ({"agent": "reinforce:gae_lambda=0.5"}, "no effect: it needs credit=gae"),
+        ({"agent": "reinforce:branches=9"}, "no effect: it needs credit=monte-carlo"),
+        ({"agent": "reinforce:momentum=0.5"}, "no effect: it needs baseline=running-mean"),
+        ({"agent": "reinforce:importance=none"}, "no effect: it needs replay"),
+        ({"agent": "a2c:replay=2,importance=none,importance_cap=5"}, "importance=truncated"),
+        ({"agent": "actor-critic:replay_steps=2"}, "no effect: it needs replay"),
+        ({"agent": "actor-critic:pretrain=1"}, "from 0 to 0.99"),
+        ({"agent": "ppo:epochs=3"}, "Did you mean 'passes'"),
+        ({"agent": "grpo:samples=1"}, "needs samples=2"),
+        ({"agent": "grpo:baseline=state"}, "no key baseline: every token gets"),
+        ({"agent": "ppo:replay=4"}, "no key replay: it reuses each batch"),
+        ({"agent": "reinforce:reward=delta", "reward": "terminal"}, "disagree"),
+        ({"agent": "reinforce:reward=dleta"}, "Did you mean 'delta'"),
+        ({"agent": "absent.toml"}, "Cannot read the recipe"),
+        ({"model": "transfomer"}, "Did you mean 'transformer'"),
+        ({"model": "transformer:width=30,heads=4"}, "multiple of heads"),
+        ({"warm_start": "learning_rat=1"}, "Did you mean 'learning_rate'"),
+        ({"updates": 0}, "at least 1"),
+        ({"update": 3}, "Did you mean 'updates'"),
+        ({"device": "gpu"}, "Did you mean 'cuda'"),
+        ({"agent": "reinforce:lr=1"}, "Did you mean 'learning_rate'"),
+        ({"agent": "xyz"}, "'xyz'. Choose from: mle"),
+        ({"agent": "reinforce:reward="}, "Unknown reward"),
+        ({"env_options": "reward=delta", "reward": "terminal"}, "disagree"),
+        ({"metric": len}, "two arguments"),
+        ({"device": "cuda:99"}, "no device cuda:99"),
+        ({"env_options": "split=test"}, "train split only"),
+        ({"data": "pairs.tsv"}, "has its own data"),
+        ({"init": "absent"}, "not a run folder"),
+        ({"resume": True}, "needs --out"),
+    ],
+)
+def test_mistakes_are_caught_before_anything_is_written(tmp_path, monkeypatch, options, message):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(seqgym.UsageError, match=message):
+        seqgym.train(**QUICK | options)
+    assert not list(tmp_path.iterdir())

@@ -1,0 +1,115 @@
+"""What users stored with each format still opens."""
+
+import json
+import shutil
+from unittest import mock
+
+import pytest
+import torch
+from stable_baselines3 import PPO
+
+import seqgym
+from seqgym import UsageError, sb3
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
+from seqgym.runs.tensors import read_tensors
+from seqgym.training.trainer import Trainer
+from tests.experiments.comparing import compare
+from tests.runs.folders import records
+from tests.support import ROOT
+
+SOURCES, OUTPUTS = ["eins zwei", "fünf drei eins"], ["one two", "five three one"]
+FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
+COMMANDS = json.loads((FIXTURES / "commands.json").read_text())
+HERE = {"device": "cpu", "quiet": True}
+
+pytestmark = pytest.mark.filterwarnings("ignore:Since the run began")
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(FIXTURES, tmp_path / "stored")
+
+
+@pytest.mark.parametrize("weights", ["warm_start", "final", "last"])
+def test_a_finished_run_decodes_and_scores_as_it_did(stored, weights):
+    run = seqgym.load(stored / "finished", weights=weights, device="cpu")
+    assert run.decode(SOURCES) == OUTPUTS
+    scores = run.evaluate("valid", data=stored / "pairs.tsv")
+    assert scores["reward"] == pytest.approx(run.result[weights]["valid"]["reward"])
+
+
+def test_an_interrupted_run_resumes(stored, capsys):
+    folder = stored / "interrupted"
+    before = records(folder)
+    run = seqgym.train(out=folder, resume=True, data=stored / "pairs.tsv", device="cpu")
+    printed = capsys.readouterr()
+    assert "Resuming after update 2." in printed.out + printed.err
+    assert records(folder, "warm_start") == [r for r in before if r["phase"] == "warm_start"]
+    assert [line["update"] for line in records(folder, "agent")] == [0, 2, 4]
+    assert run.decode(SOURCES) == OUTPUTS
+
+
+def by_value(tensors):
+    """Whatever their names are now."""
+    return sorted((each.shape, each.flatten().tolist()) for each in tensors.values())
+
+
+@pytest.mark.parametrize("name", ["ppo", "actor-critic", "running-mean", "sb3-ppo"])
+def test_an_agent_goes_on_with_all_its_state(stored, monkeypatch, name):
+    saved, restored, run = (
+        read_tensors(stored / name / "checkpoint.safetensors")[0],
+        [],
+        Trainer.run,
+    )
+
+    def watched(trainer, *given):
+        restored.append((trainer.update, by_value(trainer.state()[0])))
+        return run(trainer, *given)
+
+    monkeypatch.setattr(Trainer, "run", watched)
+    result = seqgym.train(**COMMANDS[name], **HERE, out=stored / name, resume=True).result
+    assert restored == [(2, by_value(saved))]
+    assert result["last"]["update"] == 4
+
+
+def test_an_lstm_with_global_scores_decodes_as_it_did(stored):
+    run = seqgym.load(stored / "lstm", device="cpu")
+    assert (run.search(), run.decode(["a", "a b", "b b a"])) == ("beam 2", ["a", "b a", "a b b"])
+    assert run.evaluate()["reward"] == pytest.approx(run.result["final"]["test"]["reward"])
+
+
+def test_sb3s_file_decodes_as_it_did_and_learns_on(stored):
+    model = PPO.load(stored / "ppo.zip", sb3.make_vec_env("Tiny-v0", 16), device="cpu")
+    run = sb3.export(model, stored / "exported")
+    assert run.decode(["a", "a b", "b b a"]) == ["a", "b a", "a b"]
+    assert isinstance(model.learn(256).rollout_buffer, sb3.EpisodeBuffer)
+    assert not torch.equal(model.policy.reader.model.embedding.weight, run.model.embedding.weight)
+
+
+def test_a_comparison_is_reused_with_no_run_trained_again(stored):
+    before = (stored / "comparison" / "runs.csv").read_text()
+    with mock.patch.object(Trainer, "run", side_effect=AssertionError):
+        compare(stored / "comparison", **COMMANDS["comparison"], **HERE, jobs=1)
+    assert (stored / "comparison" / "runs.csv").read_text() == before
+
+
+def test_a_card_and_a_recipe_mean_what_they_did(stored):
+    plan = resolve(TrainOptions(env=stored / "card.toml", agent=stored / "recipe.toml"))
+    assert (plan.mdp.metric.lowercase, len(plan.mdp.examples)) == (True, 68)
+    assert (plan.agent.settings.replay, plan.warm_start.schedule.updates) == (2, 300)
+
+
+@pytest.mark.parametrize("name", ["card.toml", "recipe.toml", "finished/config.toml"])
+def test_a_later_format_is_refused(stored, name):
+    text = (stored / name).read_text("utf-8")
+    (stored / name).write_text(text.replace("format = 1", "format = 99"), "utf-8")
+    options = {"env": stored / "card.toml", "agent": stored / "recipe.toml"}
+    with pytest.raises(UsageError, match=r"format 99.*Upgrade"):
+        resolve(TrainOptions(**options, init=stored / "finished"))
+
+
+def test_a_tokenizer_that_was_swapped_is_noticed(stored, finished_run):
+    shutil.copy(finished_run.folder / "source_tokenizer.json", stored / "finished")
+    with pytest.raises(UsageError, match=r"source_tokenizer\.json is not the tokenizer"):
+        seqgym.load(stored / "finished")
