@@ -39,5 +39,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.installed-extras: setup.cfg constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[dev,hf,metrics]"
+	$(INSTALL) ".[dev,hf,metrics,mlflow,wandb]"
 	@touch $@ .venv/.installed

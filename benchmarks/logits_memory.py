@@ -38,7 +38,7 @@ def measure(folder, agent, sources, in_chunks):
     from seqgym.config.options import TrainOptions
     from seqgym.config.resolving import resolve
     from seqgym.decoding import chunks
-    from seqgym.training.learner import Learner
+    from seqgym.training.agent_learner import AgentLearner
     from seqgym.training.setup import TrainingSetup
 
     torch.set_num_threads(1)
@@ -54,10 +54,10 @@ def measure(folder, agent, sources, in_chunks):
     )
     setup = TrainingSetup(resolve(options))
     assert len(setup.policy.tokenizer) == VOCABULARY
-    learner = Learner(setup.agent(setup.config.agent), setup.config.agent.schedule)
-    learner.learn(setup.world.batch(np.arange(1)), learner.schedule.updates)
+    learner = AgentLearner(setup.agent(setup.config.agent), setup.config.agent.schedule)
+    learner.learn_from(setup.world.batch(np.arange(1)), learner.schedule.updates)
     before, start = resident(), time.perf_counter()
-    learner.learn(setup.world.batch(np.arange(sources)), learner.schedule.updates)
+    learner.learn_from(setup.world.batch(np.arange(sources)), learner.schedule.updates)
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss * 1024
     return (peak - before) / 1e6, time.perf_counter() - start
 

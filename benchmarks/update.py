@@ -28,7 +28,7 @@ from timing import in_turn, show, show_machine
 
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.training.learner import Learner
+from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.setup import TrainingSetup
 
 ENV = "seqgym/Multi30kEnDe-v0"
@@ -65,14 +65,14 @@ class Ours:
         )
         self.setup = TrainingSetup(resolve(options))
         phase = self.setup.config.agent
-        self.learner = Learner(self.setup.agent(phase), phase.schedule)
+        self.learner = AgentLearner(self.setup.agent(phase), phase.schedule)
         self.episodes = work.sources * work.samples
 
     def __call__(self, batches):
         world = self.setup.world
         start = peers.clock(world.device)
         with self.setup.accelerated():
-            logs = [self.learner.learn(world.batch(indices), 1)[0] for indices in batches]
+            logs = [self.learner.learn_from(world.batch(indices), 1)[0] for indices in batches]
         seconds = peers.clock(world.device) - start
         return sum(log["length"].item() for log in logs) * self.episodes / seconds
 

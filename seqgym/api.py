@@ -19,7 +19,8 @@ def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
 
     The options are the flags of `seqgym train`, with underscores for hyphens:
     `train("seqgym/Copy-v0", agent="reinforce:baseline=state", updates=200, out="runs/copy")`.
-    `metric` may also be a function of (hypothesis, references), and `agent` a class.
+    `metric`, `model`, `agent` and `callbacks` also take your own functions and classes, and `agent`
+    and `model` a dictionary: `agent={"name": "ppo", "credit": my_function}`.
     Under torchrun, only the process of rank 0 gets the run; the others get None.
     """
     checked = build(TrainOptions, {"env": env, **options}, "train")
@@ -55,11 +56,17 @@ def variance(env: str | os.PathLike | None = None, **options: Any) -> "VarianceR
     return measure_variance(checked)
 
 
-def load(folder: str | os.PathLike, *, weights: str = "final", device: str = "auto") -> "Run":
-    """Open a finished run, to decode, evaluate or export. `weights`: final, last or warm_start."""
+def load(
+    folder: str | os.PathLike, *, weights: str = "final", device: str = "auto", model: Any = None
+) -> "Run":
+    """Open a run, to decode, evaluate or export.
+
+    `weights` are final, last or warm_start; a run that has not finished has only the last two.
+    A run of your own model needs that as `model`, since a folder imports no code.
+    """
     from seqgym.runs.run import Run
 
-    return Run(folder, weights, device)
+    return Run(folder, weights, device, model)
 
 
 def available(kind: str) -> dict[str, str]:
@@ -70,9 +77,9 @@ def available(kind: str) -> dict[str, str]:
 
 
 def _agents() -> dict[str, str]:
-    from seqgym.training.foreign import NAMES, find_kind
+    from seqgym.agents.registry import NAMES, find_agent
 
-    return {name: _summary(find_kind(name)[1]) for name in NAMES}
+    return {name: _summary(find_agent(name)[1]) for name in NAMES}
 
 
 def _metrics() -> dict[str, str]:

@@ -1,12 +1,14 @@
 import functools
 import os
+import re
+import shutil
 import socket
 
 import pytest
 import torch
 
 import seqgym
-from tests.support import QUICK, shared_data, write_jsonl, write_treebank
+from tests.support import QUICK, ROOT, shared_data, write_jsonl, write_treebank
 from tests.tiny_models import save_model
 
 
@@ -39,6 +41,29 @@ def _no_network(request, monkeypatch):
 def fresh_cache(tmp_path, monkeypatch):
     monkeypatch.setenv("SEQGYM_CACHE", str(tmp_path / "cache"))
     return tmp_path / "cache"
+
+
+@pytest.fixture
+def tune_again(tmp_path, monkeypatch):
+    """A function that changes every recipe and default, as a later release may."""
+
+    def tune():
+        folder = shutil.copytree(ROOT / "agents", tmp_path / "tuned")
+        for path in folder.rglob("*.toml"):
+            text = re.sub(r"(learning_rate|decay) = [\d.e-]+", r"\1 = 0.0123", path.read_text())
+            text = re.sub(r"(batch_size|samples|updates|n_steps) = [1-9]\d*", r"\1 = 6", text)
+            text = re.sub(r"dropout = [\d.]+", "dropout = 0.45", text)
+            text = re.sub(r"(?m)^agent = .*", r"\g<0>\npatience = 9", text)
+            path.write_text(text.replace('"delta"', '"terminal"'))
+        monkeypatch.setattr("seqgym.config.recipes.catalogue", lambda _: folder)
+        monkeypatch.setattr("seqgym.config.resolving.DEFAULT_AGENT", "grpo")
+        monkeypatch.setattr("seqgym.config.environment.DEFAULT_ENV", "seqgym/Reverse-v0")
+        monkeypatch.setattr("seqgym.config.environment.DATA_ENV", "seqgym/Reverse-v0")
+        monkeypatch.setattr("seqgym.config.sizing._TOKENS_IN_BATCH", 1)
+        monkeypatch.setattr("seqgym.experiments.comparison.lineup.SEEDS", 5)
+        monkeypatch.setattr("seqgym.experiments.comparison.lineup.CREDIT_SCHEMES", ["mrt"])
+
+    return tune
 
 
 @pytest.fixture(scope="session")

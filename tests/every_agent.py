@@ -5,7 +5,7 @@ import torch
 from seqgym.config.schedule import Schedule
 from seqgym.decoding.policy import Policy
 from seqgym.models.registry import Architecture
-from seqgym.training.learner import Learner, trainable
+from seqgym.training.agent_learner import AgentLearner, trainable
 from tests.support import agent_of, policy_for, world_of
 
 SPECS = [
@@ -64,12 +64,12 @@ def pretrained_agent(spec, max_length, agent="reinforce:samples=2"):
 
 def learn(agent, updates=(1, 3), accumulate=1):
     """Those of three updates, with no step taken. Returns the logs and each step's gradient."""
-    learner, gradients = Learner(agent, Schedule(updates=3, accumulate=accumulate)), []
+    learner, gradients = AgentLearner(agent, Schedule(updates=3, accumulate=accumulate)), []
     weights = [*agent.policy.model.parameters(), *agent.parameters()]
     learner._optimizer.step = lambda: gradients.append([weight.grad for weight in weights])
     indices = agent.world.ranks.shard(agent.world.spread(7))
     logs = []
     for update in updates:
         torch.manual_seed(update)
-        logs.append(learner.learn(agent.world.batch(indices), update))
+        logs.append(learner.learn_from(agent.world.batch(indices), update))
     return logs, gradients

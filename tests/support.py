@@ -14,7 +14,8 @@ import torch
 import seqgym
 from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
-from seqgym.core.settings import build, parse_spec
+from seqgym.core.parts import build_with_parts
+from seqgym.core.settings import parse_spec
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.envs import cards
 from seqgym.envs.config import EnvConfig, parse_keywords
@@ -104,12 +105,11 @@ def policy_for(world, seed=0, temperature=1.0, **model_keys):
     return Policy(model, task.target_tokenizer, task.max_length, temperature)
 
 
-def agent_of(spec, world, policy=None):
+def agent_of(spec, world, policy=None, **parts):
     """With its class's defaults, and no recipe."""
     name, keys = parse_spec(spec)
-    return AGENTS[name](
-        build(AGENTS[name].Settings, keys, name), policy or policy_for(world), world
-    )
+    settings = build_with_parts(AGENTS[name].Settings, keys | parts, name)
+    return AGENTS[name](settings, policy or policy_for(world), world)
 
 
 def gradients(agent, batch):
@@ -140,9 +140,24 @@ def train_until_interrupted(update, **options):
     state = Trainer.state
 
     def interrupted(trainer):
-        if trainer.update == update and not trainer.agent.imitates:
+        if trainer.update == update and not trainer.phase.kind.imitates:
             raise KeyboardInterrupt
         return state(trainer)
 
     with mock.patch.object(Trainer, "state", interrupted), pytest.raises(KeyboardInterrupt):
         seqgym.train(**options)
+
+
+def at(phase, update):
+    """A callback that ends the phase at that line of the log."""
+    return lambda record: (record["phase"], record["update"]) == (phase, update)
+
+
+def interrupting(phase, update):
+    """One that meets Ctrl-C there, after any checkpoint is saved."""
+
+    def interrupt(record):
+        if at(phase, update)(record):
+            raise KeyboardInterrupt
+
+    return interrupt

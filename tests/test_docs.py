@@ -8,14 +8,15 @@ import gymnasium as gym
 import pytest
 
 import seqgym
+from seqgym.agents.registry import find_agent
 from seqgym.cli.main import main
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.config.schedule import Schedule
+from seqgym.core.parts import build_with_parts, to_table
 from seqgym.envs import cards
 from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.lineup import line_up
-from seqgym.training.foreign import find_kind
 from tests.support import ROOT
 
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -68,9 +69,10 @@ def test_every_agent_and_key_is_documented():
     agents, training = (
         (ROOT / "docs" / f"{n}.md").read_text("utf-8") for n in ("agents", "training")
     )
-    for name, kind in map(find_kind, seqgym.available("agents")):
+    for name, kind in map(find_agent, seqgym.available("agents")):
+        keys = to_table(build_with_parts(kind.Settings, {}, name))
         assert f"\n## {name}\n" in agents
-        assert [key.name for key in fields(kind.Settings) if f"`{key.name}`" not in agents] == []
+        assert [key for key in keys if f"`{key}`" not in agents] == []
     assert [key.name for key in fields(Schedule) if f"`{key.name}`" not in training] == []
 
 
@@ -81,8 +83,8 @@ def test_the_experiment_the_card_and_the_recipe(tmp_path):
     (tmp_path / "legal.toml").write_text(card)
     (tmp_path / "mine.toml").write_text(recipe)
     assert seqgym.register("legal.toml") == "mine/Legal-v0"
-    plan = resolve(TrainOptions(env="legal.toml", agent="mine.toml"))
-    assert (plan.mdp.metric.lowercase, plan.agent.settings.baseline) == (True, "state")
+    config = resolve(TrainOptions(env="legal.toml", agent="mine.toml"))
+    assert (config.mdp.metric.lowercase, config.agent.settings.baseline.name) == (True, "state")
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
@@ -93,3 +95,15 @@ def test_links(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8").lower(), re.MULTILINE)
             assert anchor in [heading.replace(" ", "-") for heading in headings]
+
+
+@pytest.mark.parametrize(
+    ("name", "most"),
+    [("def front_loaded", 5), ("class Critic", 20), ("class Decoder", 20), ("def watch", 5)],
+)
+def test_the_examples_of_extending_are_short_and_use_public_names(name, most):
+    (code,) = [each for each in blocks("python", [ROOT / "docs" / "extending.md"]) if name in each]
+    assert len([line for line in code.splitlines() if line]) <= most
+    for module, names in re.findall(r"^from (seqgym\S*) import (.*)", code, re.MULTILINE):
+        assert set(names.split(", ")) <= set(sys.modules[module].__all__)
+    assert not re.search(r"\._[a-z]", code)

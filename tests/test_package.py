@@ -44,7 +44,14 @@ def test_what_is_not_imported(code, absent):
     ("module", "names"),
     [
         ("seqgym", "UsageError __version__ available compare load register train variance"),
-        ("seqgym.agents", "Agent Batch Loss Rollout baselines credit episode_mean"),
+        ("seqgym.models", "Model"),
+        (
+            "seqgym.agents",
+            "A2c ActorCritic Agent Baseline Batch Bso CoTraining ConstantReward CostHinge "
+            "CreditScheme CrfLikelihood Dagger Grpo Hinge Loss Mixer Mle Mrt Perceptron Ppo Raml "
+            "Reinforce Rollout ScheduledSampling SelfTraining SequenceNll SoftBeam SwitchOut "
+            "WordDropout baselines credit episode_mean",
+        ),
         (
             "seqgym.sb3",
             "BleuCallback EpisodeBuffer SequenceExtractor SequencePolicy SequenceQPolicy export "

@@ -9,14 +9,14 @@ from dataclasses import fields
 import gymnasium as gym
 import pytest
 
+from seqgym.agents.registry import find_agent
 from seqgym.cli.main import main
-from seqgym.config.schedule import Schedule
+from seqgym.config.run_config import Phase
 from seqgym.data.task import CORPORA
 from seqgym.envs.config import EnvConfig
 from seqgym.metrics.registry import METRICS
 from seqgym.models.hf.files import PretrainedSettings
 from seqgym.models.registry import MODELS
-from seqgym.training.foreign import find_kind
 from tests.support import ROOT
 
 RELEASED = json.loads((ROOT / "tests" / "fixtures" / "released.json").read_text("utf-8"))
@@ -62,9 +62,9 @@ def test_keys_and_their_defaults(kind, classes):
 
 @pytest.mark.parametrize("name", RELEASED["agents"])
 def test_an_agents_keys_and_their_defaults(name):
-    kind = find_kind(name)[1]
-    schedule = {key: value for key, value in defaults(Schedule).items() if key not in kind.lacks}
-    assert_same_keys(schedule | defaults(kind.Settings), RELEASED["agents"][name])
+    """Those of its credit schemes and baselines are among them."""
+    phase = Phase.of("agent", *find_agent(name), {}, name)
+    assert_same_keys(phase.to_table(), {"name": name, **RELEASED["agents"][name]})
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])

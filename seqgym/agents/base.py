@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from types import MappingProxyType
 from typing import Any, ClassVar, NamedTuple
 
@@ -11,10 +11,12 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor, nn
 
+from seqgym.agents.advantages.own import per_token
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.statistics import Pooled
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
+from seqgym.core.plugins import NoKeys, name_of
 from seqgym.core.settings import Count, checked
 from seqgym.decoding.policy import GlobalScores, Policy, Scored
 from seqgym.decoding.sampling import Prefixes, sample
@@ -27,11 +29,6 @@ class Loss(NamedTuple):
 
     def plus(self, other: "Loss") -> "Loss":
         return Loss(self.value + other.value, {**self.logs, **other.logs})
-
-
-@dataclass(frozen=True)
-class _NoKeys:
-    pass
 
 
 def require_default(settings: Any, key: str, needs: str) -> None:
@@ -47,7 +44,7 @@ class Agent(nn.Module, ABC):
     keeps no other state, and takes its randomness from torch's global generator.
     """
 
-    Settings: ClassVar[type] = _NoKeys
+    Settings: ClassVar[type] = NoKeys
     """A dataclass, whose fields are the agent's keys."""
     lacks: ClassVar[Mapping[str, str]] = {}
     """Keys that its relatives have, each with the reason why it does not."""
@@ -80,11 +77,20 @@ class Agent(nn.Module, ABC):
         yield experience
 
     def advantages(self, experience: Any) -> Tensor | None:
-        """For reports: the weight that `loss` gives each token's log-probability in a rollout.
+        """The weight that `loss` gives each token's log-probability, shaped like the tokens.
 
-        Shaped like its tokens; None for an agent that gives no such credit.
+        None for an agent that gives no such credit. A subclass of a built-in agent that reads
+        rewards may override it, and the loss then uses what it returns.
         """
         return None
+
+    @torch.no_grad()
+    def checked_advantages(self, rollout: Rollout) -> Tensor:
+        """`advantages` for a loss. If a user's class gives them, they are checked."""
+        advantages: Any = self.advantages(rollout)
+        if name_of(type(self).advantages).startswith("seqgym."):
+            return advantages
+        return per_token(f"`advantages` of the agent {name_of(self)}", advantages, rollout)
 
     @property
     def pool(self) -> NDArray[np.int64]:
@@ -104,9 +110,8 @@ class Agent(nn.Module, ABC):
     def sample(self, batch: Batch, samples: int = 1, prefixes: Prefixes | None = None) -> Rollout:
         """Episodes drawn without gradients, and paid by the environment."""
         samples = checked("samples", samples, Count)
-        return self.world.compute_rewards(
-            batch, sample(self.behaviour, batch.sources, samples, prefixes)
-        )
+        outputs = sample(self.behaviour, batch.sources, samples, prefixes)
+        return replace(self.world.compute_rewards(batch, outputs), prefixes=prefixes)
 
     def score(self, rollout: Rollout) -> Scored:
         """The rollout under the policy as it is now, with gradients and without dropout."""
@@ -118,7 +123,7 @@ class Agent(nn.Module, ABC):
         if not self.is_global:
             return None
         scores = policy.global_scores or GlobalScores()
-        if not (policy.global_scores or policy.tokenizer.writes_tags):
+        if not (policy.global_scores or policy.stopping.has_fixed_length):
             labelled = self.world.labelled
             gold = self.world.references(self.world.batch(labelled[:: -(-len(labelled) // 64)]))
             scored = policy.score(gold.batch.sources, gold.tokens, gold.mask)

@@ -10,6 +10,7 @@ from torch.nn.functional import pad
 
 
 def none(returns: Tensor) -> Tensor:
+    """0 at every position."""
     return torch.zeros_like(returns)
 
 

@@ -30,7 +30,7 @@ def immediate(rewards: Tensor) -> Tensor:
 
 
 def one_step_returns(rewards: Tensor, values: Tensor, gamma: float = 1.0) -> Tensor:
-    """r_t + gamma * V_(t+1)."""
+    """The one-step return r_t + gamma * V_(t+1), where V is 0 after the last position."""
     return rewards + gamma * pad(values[..., 1:], (0, 1))
 
 

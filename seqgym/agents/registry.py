@@ -1,10 +1,8 @@
-"""Agents by name, each with a recipe of that name, and users' agents by dotted path."""
+"""Agents by name, each with a recipe of that name, and users' agents."""
 
-import importlib
 import inspect
-import sys
-from dataclasses import is_dataclass
-from pathlib import Path
+import pkgutil
+from typing import Any
 
 from seqgym.agents.base import Agent
 from seqgym.agents.imitation.exposure import Dagger, ScheduledSampling, WordDropout
@@ -20,8 +18,9 @@ from seqgym.agents.structured.global_likelihood import CrfLikelihood, SequenceNl
 from seqgym.agents.structured.margins import CostHinge, Hinge, Perceptron
 from seqgym.agents.structured.mrt import Mrt
 from seqgym.agents.structured.soft_beam import SoftBeam
-from seqgym.core.errors import UsageError, unknown
-from seqgym.core.settings import choose
+from seqgym.core.errors import UsageError
+from seqgym.core.parts import parts_of
+from seqgym.core.plugins import declared_keys, find, is_path
 
 AGENTS: dict[str, type[Agent]] = {
     "mle": Mle,
@@ -49,61 +48,50 @@ AGENTS: dict[str, type[Agent]] = {
     "co-training": CoTraining,
 }
 
+_OF_OTHER_LIBRARIES = {  # Learners, which are imported with their library only when asked for.
+    "sb3-ppo": "seqgym.sb3.learners:Ppo",
+    "sb3-a2c": "seqgym.sb3.learners:A2c",
+    "sb3-dqn": "seqgym.sb3.learners:Dqn",
+}
+NAMES = (*AGENTS, *_OF_OTHER_LIBRARIES)
+
 
 def is_built_in(agent: Agent) -> bool:
     """False for a user's subclass too, which may have changed anything."""
     return type(agent) in AGENTS.values()
 
 
-def find_agent(name: str | type) -> tuple[str, type[Agent]]:
-    """The name and the class that a name, a dotted path or a class stands for."""
-    if isinstance(name, type):
-        path = f"{name.__module__}.{name.__qualname__}"
-        return path, _checked(path, name)
-    if isinstance(name, str) and "." in name:
-        return name, _checked(name, _imported(name))
-    return name, choose("agent", name, AGENTS)
+def runs_users_code(agent: Agent) -> bool:
+    return not (is_built_in(agent) and all(part.is_built_in for part in parts_of(agent.settings)))
 
 
-def _imported(path: str) -> object:
-    module_name, _, name = path.rpartition(".")
-    if name == "py" or not all(part.isidentifier() for part in path.split(".")):
-        raise UsageError(
-            f"Cannot read the agent {path!r}. For the class Mine in the file my_agent.py, write "
-            "my_agent.Mine. The name of a recipe file ends in .toml."
-        )
-    # A console script does not look in the current folder. Last, so that it shadows nothing.
-    if (here := str(Path.cwd())) not in sys.path:
-        sys.path.append(here)
-    importlib.invalidate_caches()
-    try:
-        module = importlib.import_module(module_name)
-    except ModuleNotFoundError as error:
-        if not f"{module_name}.".startswith(f"{error.name}."):
-            raise  # The user's module was found, and its traceback shows what it lacks.
-        raise UsageError(
-            f"Cannot import the agent {path}: there is no module {error.name!r} in the current "
-            "folder or on PYTHONPATH."
-        ) from None
-    if not hasattr(module, name):
-        classes = [key for key, value in vars(module).items() if _is_agent(value)]
-        raise unknown(f"agent class of {module_name}", name, classes)
-    return getattr(module, name)
+def built_in_parent(kind: type) -> str | None:
+    """The name of the nearest built-in agent that a class derives from."""
+    names = {agent: name for name, agent in AGENTS.items()}
+    return next((names[each] for each in kind.__mro__ if each in names), None)
 
 
-def _is_agent(value: object) -> bool:
-    return isinstance(value, type) and issubclass(value, Agent) and value is not Agent
+def find_agent(given: Any) -> tuple[str, Any]:
+    """The name and the class that a name, a dotted path or a class stands for.
+
+    The class is an `Agent` or a `Learner`. Both have `Settings`, `lacks` and `imitates`.
+    """
+    if isinstance(given, str) and given in _OF_OTHER_LIBRARIES:
+        return given, pkgutil.resolve_name(_OF_OTHER_LIBRARIES[given])
+    name, kind = find("agent", given, AGENTS | _OF_OTHER_LIBRARIES)
+    if is_path(name):
+        _check(name, kind)
+    return name, kind
 
 
-def _checked(path: str, kind: object) -> type[Agent]:
+def _check(name: str, kind: Any) -> None:
     if not (isinstance(kind, type) and issubclass(kind, Agent)):
-        raise UsageError(f"The agent {path} must be a subclass of seqgym.agents.Agent.")
+        is_sb3s = hasattr(kind, "policy_aliases")
+        raise UsageError(
+            f"The agent {name} must be a subclass of seqgym.agents.Agent."
+            + f" For an algorithm of Stable-Baselines3, write sb3-ppo:algorithm={name}." * is_sb3s
+        )
     if inspect.isabstract(kind):
         missing = " and ".join(sorted(kind.__abstractmethods__))
-        raise UsageError(f"The agent {path} must define {missing}.")
-    own = vars(kind.Settings)
-    if not is_dataclass(kind.Settings) or (
-        inspect.get_annotations(kind.Settings) and "__dataclass_fields__" not in own
-    ):
-        raise UsageError(f"The Settings of {path} must be marked @dataclass(frozen=True).")
-    return kind
+        raise UsageError(f"The agent {name} must define {missing}.")
+    declared_keys(name, kind)

@@ -6,10 +6,14 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
+from torch.nn.functional import pad
 
 from seqgym.decoding.policy import Sources
+from seqgym.decoding.sampling import Prefixes
+from seqgym.models.layers import length_mask
 
 Extended = TypeVar("Extended", bound="Rollout")
+TENSORS = ("tokens", "mask", "rewards", "log_probs")
 
 
 @dataclass(frozen=True)
@@ -32,7 +36,33 @@ class Rollout:
     """Under the behaviour that wrote the tokens. Given tokens are written for certain: 0."""
     age: int = field(default=0, kw_only=True)
     """How many updates ago it was written."""
+    prefixes: Prefixes | None = field(default=None, kw_only=True)
+    """What each source's episodes were made to begin with, as under `mixer`."""
+
+    @property
+    def sampled(self) -> Tensor:
+        """The mask, less the tokens of `prefixes`."""
+        if self.prefixes is None:
+            return self.mask
+        return self.mask & ~length_mask(self.prefixes.lengths[:, None], self.mask.shape[-1])
 
     def extended(self, kind: type[Extended], **more: Any) -> Extended:
         """This rollout as a subclass that has `more` fields."""
-        return kind(**{each.name: getattr(self, each.name) for each in fields(self)}, **more)
+        return kind(**{each.name: getattr(self, each.name) for each in fields(self)} | more)
+
+    def padded_to(self, time: int) -> "Rollout":
+        """The same episodes, in tensors with at least so many positions."""
+        more = (0, max(0, time - self.mask.shape[-1]))
+        tensors = (pad(getattr(self, name), more) for name in TENSORS)
+        return Rollout(self.batch, *tensors, age=self.age, prefixes=self.prefixes)
+
+
+@dataclass(frozen=True)
+class Estimated(Rollout):
+    """A rollout with what a credit scheme and a baseline make of it."""
+
+    credit: Tensor
+    advantages: Any = None
+    """The value targets less the baseline. None until a learned baseline has been applied."""
+    value_targets: Any = None
+    """What a learned baseline should predict: the credit, or under `gae` the lambda-return."""

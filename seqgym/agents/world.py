@@ -1,4 +1,4 @@
-"""The agents' door to the environment."""
+"""The training split of the environment, as agents use it."""
 
 import warnings
 from collections.abc import Callable, Sequence
@@ -47,7 +47,7 @@ class World:
         return np.arange(min(count, size)) * size // min(count, size)
 
     def compute_rewards(self, batch: Batch, outputs: Outputs) -> Rollout:
-        """Have the episode engine pay `outputs`, with one transfer each way."""
+        """`outputs` with the rewards that the environment gives them, in one transfer each way."""
         sources, samples, time = outputs.tokens.shape
         self.played += sources * samples
         both = torch.cat([outputs.tokens, outputs.lengths[..., None]], dim=-1)

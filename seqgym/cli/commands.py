@@ -96,9 +96,11 @@ class _WithRun:
     beam: int | None = None
     """The width of the beam; 1 is greedy decoding. By default as the run was validated."""
     weights: Weights = "final"
-    """Which of the run's checkpoints to use."""
+    """Which of the run's checkpoints to use. One that has not finished has no final."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for CUDA when it is there."""
+    model: str | None = None
+    """The dotted path of the run's model, if that is your own."""
 
 
 @dataclass(frozen=True)
@@ -115,7 +117,7 @@ class Evaluate(_WithRun):
     """Where the run's data is, if it has moved."""
 
     def __call__(self) -> None:
-        run = api.load(self.run, weights=self.weights, device=self.device)
+        run = api.load(self.run, weights=self.weights, device=self.device, model=self.model)
         scores = run.evaluate(self.split, self.beam, self.eval_examples, self.metric, self.data)
         search = run.search(self.beam)
         print(f"{self.split} split, {scores['examples']} examples, {search}")
@@ -135,7 +137,7 @@ class Decode(_WithRun):
     """Of the input, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
 
     def __call__(self) -> None:
-        run = api.load(self.run, weights=self.weights, device=self.device)
+        run = api.load(self.run, weights=self.weights, device=self.device, model=self.model)
         if self.file == "-":
             sources = decode(sys.stdin.buffer, "the standard input", self.encoding).lines
         else:

@@ -9,19 +9,20 @@ from seqgym.core.errors import UsageError
 from seqgym.data.examples import SPLITS
 from seqgym.data.user_data import ReadingOptions
 
-_PLACES = ("env.data", "init.folder")  # They may change, as hashes stand for what is there.
-_READING = tuple(f"env.{each.name}" for each in fields(ReadingOptions))  # So may these.
+# Where the data is and how it is read may differ when a run is resumed: the hashes stand for it.
+_PLACES = ("env.data", "init.folder")
+_READING = tuple(f"env.{each.name}" for each in fields(ReadingOptions))
 _SURROUNDINGS = ("machine.", "versions.")
 
 
 def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that decide the weights, under keys such as `agent.updates`."""
+    """The settings that decide the weights, under keys such as `agent.updates`."""
     free = (*_PLACES, *_READING, *_SURROUNDINGS)
-    return {key: value for key, value in _flatten(config) if not key.startswith(free)}
+    return {key: value for key, value in flatten(config) if not key.startswith(free)}
 
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
-    """In words; empty if there are none."""
+    """The differences between two flat tables, in words; empty if there are none."""
     return _listed(
         [
             f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
@@ -31,7 +32,7 @@ def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
 
 
 def check_unedited(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
-    """Both are `settings_in` the file at `path`; the first, when a checkpoint was saved."""
+    """Refuse a configuration file whose settings are not those that its checkpoint recorded."""
     if edits := differences(before, now):
         raise UsageError(
             f"{path} was edited or damaged after the last checkpoint: {edits}. "
@@ -51,14 +52,13 @@ def check_alike(configs: Sequence[Mapping[str, Any]]) -> None:
 
 
 def check_unchanged(
-    folder: Path, saved: Mapping[str, Any], config: Mapping[str, Any], is_own: bool
+    folder: Path, saved: Mapping[str, Any], config: Mapping[str, Any]
 ) -> str | None:
     """Refuse other settings or data. Returns a warning if only the machine or a library differs."""
-    old, new = dict(_flatten(saved)), dict(_flatten(config))
-    keys = old | {key: None for key in new if not is_own or key == "env.metric_function"}
+    old, new = dict(flatten(saved)), dict(flatten(config))
     changes = {
         key: _change(key, old.get(key, "unset"), new.get(key, "unset"))
-        for key in keys
+        for key in old | new
         if old.get(key) != new.get(key) and key not in ("format", *_PLACES)
     }
     if not any(key.startswith("hashes.") for key in changes):
@@ -69,8 +69,8 @@ def check_unchanged(
         settings.sort(key=lambda key: (key not in _READING, not key.startswith("hashes.")))
         named = _listed([changes[key] for key in settings])
         raise UsageError(
-            f"Cannot resume {folder} with other settings or data: {named}. A flag that is left out "
-            "counts as its default, but --resume and --out alone go on with the run's own settings."
+            f"Cannot resume {folder} with other settings or data: {named}. What is left out of the "
+            "command comes from the folder. To train a run further, start a new one with --init."
         )
     if not changes:
         return None
@@ -96,9 +96,10 @@ def _change(key: str, old: Any, new: Any) -> str:
     return f"{key} was {old} and is now {new}"
 
 
-def _flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(table: Mapping[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+    """Each value of nested tables, with its dotted key."""
     for key, value in table.items():
         if isinstance(value, Mapping):
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield prefix + key, value

@@ -1,11 +1,13 @@
 """What a user may ask of a training run. No torch is imported here, so `--help` is quick."""
 
 import os
+import re
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
-from typing import Literal
+from dataclasses import dataclass, fields
+from typing import Any, Literal
 
-from seqgym.core.settings import Count, Natural
+from seqgym.core.errors import UsageError
+from seqgym.core.settings import Count, Natural, parse_keys
 from seqgym.data.reading.memory import held
 from seqgym.data.user_data import ReadingOptions
 
@@ -13,6 +15,11 @@ DEFAULT_ENV = "seqgym/Pronounce-v0"
 DATA_ENV = "seqgym/Text-v0"
 TREEBANK_ENV = "seqgym/PosTagging-v0"
 DEFAULT_AGENT = "reinforce"
+
+_NOT_SETTINGS = (
+    *("out", "resume", "data", "init", "quiet", "callbacks", "log_to"),
+    *("device", "precision", "cuda_graph"),
+)
 
 Precision = Literal["float32", "bf16"]
 Weights = Literal["final", "last", "warm_start"]
@@ -33,14 +40,15 @@ class _Place:
 class StartOptions(ReadingOptions, _Place):
     """The environment, and the model that agents start from."""
 
-    model: str | None = None
-    """transformer, lstm, conv, crf or hf:NAME_OR_PATH, then any keys, as in lstm:width=256."""
+    model: str | Mapping | Callable | None = None
+    """transformer, lstm, conv, crf, hf:NAME_OR_PATH or the dotted path of your own, then any
+    keys, as in lstm:width=256."""
     prompt: str | None = None
     """What a Hugging Face model reads, such as 'In German: {source}'. By default the card's."""
     reward: Literal["terminal", "delta"] | None = None
     """Pay the score once at the end, or its change at each step."""
     metric: str | Callable | None = None
-    """The score, such as chrf, bleu:tokenize=zh or 0.5*bleu+0.5*meteor."""
+    """The score: chrf, bleu:tokenize=zh, 0.5*bleu+0.5*meteor, a function's dotted path, ..."""
     tokenizer: str | None = None
     """word, char or sentencepiece, with an optional :size=N; tag; or hf:NAME_OR_PATH."""
     max_length: Count | None = None
@@ -56,7 +64,9 @@ class StartOptions(ReadingOptions, _Place):
     eval_examples: Count | None = None
     """Evaluate on the first N examples of each split."""
     init: str | os.PathLike | None = None
-    """A run folder whose final weights take the place of the warm start."""
+    """A run folder whose weights take the place of the warm start."""
+    weights: Weights | None = None
+    """Which weights of --init. By default final, or last if that run has not finished."""
     seed: Natural | None = None
     """Decides the first weights, the order of the examples and every sample. By default 0."""
     device: str = "auto"
@@ -72,11 +82,17 @@ class TrainOptions(StartOptions):
     What is not given comes from the environment's card and the agent's recipe.
     """
 
-    agent: str | os.PathLike | type | None = None
+    agent: str | os.PathLike | type | Mapping | None = None
     """NAME, NAME:key=value,key=value, a recipe file, or the dotted path of your own class.
     By default reinforce."""
     updates: Count | None = None
     """Updates of the agent."""
+    patience: Count | None = None
+    """End the agent's phase after this many evaluations in a row that do not beat its best."""
+    callbacks: tuple[str | Callable, ...] | None = None
+    """Dotted paths of functions, each called with every line of the log. True ends that phase."""
+    log_to: str | tuple[str, ...] | None = None
+    """wandb, mlflow or wandb,mlflow: also log there."""
     precision: Precision | None = None
     """bf16 runs the model's layers in bfloat16 while it trains. By default float32."""
     cuda_graph: bool = False
@@ -84,4 +100,33 @@ class TrainOptions(StartOptions):
     out: str | os.PathLike | None = None
     """The run folder, which must be new or empty. By default a new one under runs/."""
     resume: bool = False
-    """Continue the run in --out from its last checkpoint, with the settings that it has."""
+    """Continue the run in --out from its last checkpoint. What is left out comes from there."""
+
+    @property
+    def has_settings(self) -> bool:
+        """False if they say only where things are and how to run, or hand over the user's code."""
+        given = {key.name: getattr(self, key.name) for key in fields(self)}
+        return any(
+            value is not None and key not in _NOT_SETTINGS and not _is_only_code(key, value)
+            for key, value in given.items()
+        )
+
+
+def _is_only_code(key: str, value: object) -> bool:
+    is_path = isinstance(value, str) and re.fullmatch(r"(\w+\.)+(?!toml$)\w+", value) is not None
+    return key in ("agent", "model", "metric") and (is_path or callable(value))
+
+
+def as_keys(keys: str | Mapping[str, Any] | None) -> dict[str, Any]:
+    """From an option that is `key=value,key=value`, or in Python a dictionary."""
+    return parse_keys(keys) if isinstance(keys, str) else dict(keys or {})
+
+
+def merge_flag(keys: dict[str, Any], key: str, value: Any, flag: str | None = None) -> None:
+    """Add an option that can also be written as a key. The two may not disagree."""
+    if value is None:
+        return
+    if str(keys.get(key, value)) != str(value):
+        flag = flag or f"--{key.replace('_', '-')}"
+        raise UsageError(f"{key}={keys[key]} and {flag} {value} disagree: give one of them.")
+    keys[key] = value

@@ -1,4 +1,4 @@
-"""What `config.toml` records of a plan, and the key under which its warm start is cached."""
+"""What `config.toml` records of a run, and the key under which its warm start is cached."""
 
 import hashlib
 import platform
@@ -7,42 +7,43 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from seqgym.config.resolving import RunConfig
+from seqgym.config.run_config import RunConfig
+from seqgym.core.huggingface import is_pretrained
+from seqgym.core.plugins import is_path
 from seqgym.core.storage import digest
 from seqgym.data.reading.memory import InMemory
 from seqgym.envs.config import all_keywords
-from seqgym.metrics.registry import FunctionMetric
 from seqgym.models.base import Model
 from seqgym.models.hf.files import weights_hash
 from seqgym.models.hf.model import PretrainedModel
-from seqgym.training.foreign import ForeignAgent
+from seqgym.rewards.function import FunctionMetric, functions_in
 from seqgym.version import VERSION
 
 _LIBRARIES = ("torch", "numpy", "gymnasium", "sacrebleu", "sentencepiece", "numba")
 
 
-def describe(config: RunConfig, model: Model) -> dict[str, Any]:
+def describe(config: RunConfig, model: Model, library: str | None) -> dict[str, Any]:
     """Every resolved setting, with hashes of the data and the versions of the libraries."""
     task, metric = config.mdp.task, config.mdp.metric
-    env = {"id": config.env_id, **all_keywords(config.keywords, config.source)}
-    if isinstance(metric, FunctionMetric):
-        env |= {"metric": None, "metric_function": metric.label}
+    env = {"id": config.env.id, **all_keywords(config.env.keywords, config.env.source)}
+    env |= {"reward": config.mdp.reward, "max_length": task.max_length}
+    if functions_in(metric):  # Under a key of its own, which nothing imports.
+        label = metric.label if isinstance(metric, FunctionMetric) else env["metric"]
+        env |= {"metric": None, "metric_function": label}
     if isinstance(env.get("data"), InMemory):  # The hashes stand for it.
         env["data"] = None
     hashes, libraries = {}, list(_LIBRARIES)
     if isinstance(model, PretrainedModel):  # A name or a folder may come to hold other weights.
         hashes["pretrained"] = weights_hash(model.parameters())
         libraries += ["transformers", *(["peft"] if config.architecture.settings.lora else [])]
-    if issubclass(config.agent.kind, ForeignAgent):
-        libraries.append(config.agent.kind.library)
+    libraries += [library] if library else []
     return {
         "seed": config.seed,
         "eval_examples": config.eval_examples,
         "env": env,
         "metric_resources": [*metric.resources] or None,
         "model": config.architecture.to_table(),
-        "init": config.init
-        and {"folder": str(config.init.folder), "weights": config.init.weights_hash},
+        "init": config.init and dict(config.init.table),
         "warm_start": config.warm_start.to_table() if config.warm_start else {"updates": 0},
         "agent": config.agent.to_table(),
         "hashes": {
@@ -55,15 +56,18 @@ def describe(config: RunConfig, model: Model) -> dict[str, Any]:
         "versions": {
             "seqgym": VERSION,
             "python": platform.python_version(),
-            **{library: version(library) for library in libraries},
+            **{name: version(name) for name in libraries},
         },
     }
 
 
 def warm_start_key(config: dict[str, Any]) -> str | None:
-    """A hash of all that determines the warm start, or None if a user's function selects it."""
-    env = config["env"]
-    if env["metric"] is None:
+    """A hash of all that determines the warm start.
+
+    None if a user's model or metric is part of it, since changes to their code would go unnoticed.
+    """
+    env, model = config["env"], config["model"]["name"]
+    if env["metric"] is None or (is_path(model) and not is_pretrained(model)):
         return None
     return digest(
         {key: value for key, value in config.items() if key not in ("env", "agent")},

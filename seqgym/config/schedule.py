@@ -13,6 +13,11 @@ from seqgym.core.settings import Count, NonNegative, Positive, Share
 
 BUDGETS = ("updates", "episodes", "seconds")
 """The keys that each say how long a phase is."""
+FORMAT_1_KEYS = (
+    *("updates", "max_epochs", "episodes", "seconds", "batch_size", "accumulate", "learning_rate"),
+    *("critic_learning_rate", "warmup", "decay", "weight_decay", "clip", "evaluations"),
+)
+"""A user's agent may not have these as its own. It may have a newer one, and then keeps it."""
 _POOL = 16  # Batches are cut from pools of this many, sorted by length to save padding.
 
 
@@ -44,6 +49,8 @@ class Schedule:
     """The largest gradient norm; the model's and the agent's are clipped apart."""
     evaluations: Count = 10
     """How often the phase is validated and saved."""
+    patience: Count | None = None
+    """End the phase after this many evaluations in a row that do not beat its best."""
 
     def __post_init__(self) -> None:
         if self.episodes and self.seconds:

@@ -1,46 +1,14 @@
-"""Choosing a device and how to compute on it, and seeding it."""
+"""Choosing a device, and seeding it."""
 
 import re
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
-from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from seqgym.config.options import Precision, TrainOptions
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError, unknown
-
-
-@dataclass(frozen=True)
-class Machine:
-    """What may change a run's speed and rounding, but not what it computes."""
-
-    device: torch.device
-    precision: Precision = "float32"
-    cuda_graph: bool = False
-    ranks: Ranks = ALONE
-
-    @classmethod
-    def of(cls, options: TrainOptions, ranks: Ranks = ALONE) -> "Machine":
-        device = choose_device(options.device, ranks)
-        if options.cuda_graph and device.type != "cuda":
-            raise UsageError("--cuda-graph needs a CUDA device, and this run is on the CPU.")
-        if options.precision == "bf16" and device.type == "cuda":
-            with torch.cuda.device(device):
-                if not torch.cuda.is_bf16_supported(including_emulation=False):
-                    raise UsageError(f"{device} has no bfloat16: leave out --precision.")
-        return cls(device, options.precision or "float32", options.cuda_graph, ranks)
-
-    def to_table(self) -> dict[str, object]:
-        return {
-            "device": str(self.device),
-            "threads": torch.get_num_threads(),
-            "processes": self.ranks.world_size,
-            "precision": self.precision,
-            "cuda_graph": self.cuda_graph,
-        }
 
 
 def choose_device(name: str, ranks: Ranks = ALONE) -> torch.device:

@@ -31,6 +31,8 @@ class _PeersMistake(UsageError):
 
 @dataclass(frozen=True)
 class Ranks:
+    """This process's place among them, and the messages between them."""
+
     rank: int = 0
     world_size: int = 1
     local_rank: int = 0
@@ -129,7 +131,7 @@ class Ranks:
         return values
 
     def broadcast(self, value: T) -> T:
-        """The writer's value."""
+        """The value of the writer, which is the process of rank 0."""
         box = [value]
         self.all_gather(None)
         if self.world_size > 1:

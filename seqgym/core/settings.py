@@ -79,9 +79,18 @@ def build(cls: type[T], values: Mapping[str, Any], owner: str) -> T:
     return build_each([cls], values, owner)[0]
 
 
-def build_each(classes: list[Any], values: Mapping[str, Any], owner: str) -> list[Any]:
-    """Several dataclasses from one flat table: each takes the keys that are its fields."""
-    known = [field.name for cls in classes for field in fields(cls)]
+def key_names(cls: Any) -> list[str]:
+    return [field.name for field in fields(cls)]
+
+
+def build_each(
+    classes: list[Any], values: Mapping[str, Any], owner: str, unchecked: Mapping | None = None
+) -> list[Any]:
+    """Several dataclasses from one flat table: each takes the keys that are its fields.
+
+    `unchecked` are further fields of them all, which are taken as they are.
+    """
+    known = [key for cls in classes for key in key_names(cls)]
     for key in values:
         if key not in known:
             raise unknown(f"{owner} key", key, known)
@@ -92,7 +101,8 @@ def build_each(classes: list[Any], values: Mapping[str, Any], owner: str) -> lis
                 raise UsageError(f"{owner} needs the key {field.name}, which has no default.")
         hints = get_type_hints(cls, include_extras=True)
         keys = [field.name for field in fields(cls) if field.name in values]
-        built.append(cls(**{key: checked(key, values[key], hints[key]) for key in keys}))
+        own = {key: checked(key, values[key], hints[key]) for key in keys}
+        built.append(cls(**own, **unchecked or {}))
     return built
 
 
@@ -113,6 +123,8 @@ def checked(key: str, value: Any, hint: Any) -> Any:
 
 def _convert(value: Any, hint: Any) -> Any:
     origin = get_origin(hint) or hint
+    if origin is Any:
+        return value
     if origin is Annotated:
         kind, bounds = get_args(hint)
         if (number := _convert(value, kind)) in bounds:

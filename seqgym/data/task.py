@@ -17,6 +17,7 @@ from seqgym.data.corpora.spelling import Spelling
 from seqgym.data.corpora.treebank import Treebank
 from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
 from seqgym.data.ragged import Ragged
+from seqgym.data.stopping import StoppingRule
 from seqgym.data.tagging import require_one_tag_per_word
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.user_data import UserData
@@ -92,14 +93,19 @@ class Task:
             return self._kept
         return choose("split", split, self.corpus.splits)
 
+    @cached_property
+    def stopping(self) -> StoppingRule:
+        return StoppingRule.of(self.target_tokenizer, self.max_length)
+
+    @cached_property
+    def is_stop(self) -> NDArray[np.bool_]:
+        """For each id, whether it ends an output."""
+        return self.stopping.is_stop(np.arange(len(self.target_tokenizer)))
+
     def limits(self, split: str) -> NDArray[np.int64]:
         """The most steps for each example. In tagging, an episode has exactly so many."""
         if split not in self._limits:
-            self._limits[split] = (
-                self.sources(split).lengths.clip(max=self.max_length)
-                if self.target_tokenizer.writes_tags
-                else np.full(len(self.split(split)), self.max_length)
-            )
+            self._limits[split] = self.stopping.limits(self.sources(split).lengths)
         return self._limits[split]
 
     @cached_property

@@ -76,7 +76,7 @@ def beam_search(
         totals = taken.where(grows, totals.gather(1, parents))
         lengths = (lengths.gather(1, parents) * taken.isposinf()).masked_fill(grows, time)
 
-        live = grows & (chosen != policy.tokenizer.eos_id) & (time < limits)
+        live = grows & ~policy.stopping.has_ended(chosen, time, limits)
         finished = (lengths > 0) & ~live
         if time == 1 or should_sync(time, device):
             held = _to_hold(live)
@@ -92,7 +92,7 @@ def beam_search(
 
 
 def _to_hold(live: Tensor) -> Tensor:
-    """Every place that can be live before the next look. Outputs change places within a beam."""
+    """Every place that can be live before the next sync. Outputs change places within a beam."""
     wanted = live if always_syncs(live.device) else live.any(dim=1, keepdim=True).expand_as(live)
     return wanted.flatten().nonzero()[:, 0]
 

@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Callable
+from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import NamedTuple
@@ -12,6 +13,7 @@ from torch import Tensor
 
 from seqgym.core.settings import Count
 from seqgym.data.ragged import Ragged
+from seqgym.data.stopping import StoppingRule
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.chunks import chunk_count, in_chunks
 from seqgym.decoding.likelihood import log_likelihood
@@ -84,6 +86,11 @@ class Scored:
         policy = self.policy  # The graph keeps the function, and must not keep this object.
         return in_chunks(from_hidden, vocabulary, self.hidden, *others)
 
+    def detached(self) -> "Scored":
+        """The same, but no gradient passes from it into the model."""
+        policy = replace(self.policy, is_detached=True)
+        return Scored(self.tokens, self.hidden.detach(), self.mask, policy)
+
     def padded(self, values: Tensor) -> Tensor:
         """`[tokens]` to `[sources, samples, time]`, with 0 after the end."""
         return values.new_zeros(self.mask.shape).masked_scatter(self.mask, values)
@@ -138,6 +145,8 @@ class Policy:
     temperature: float = 1.0
     global_scores: GlobalScores | None = None
     """With these, search ranks outputs by the sum of their logits and not by probability."""
+    is_detached: bool = False
+    """Whether its logits pass no gradient to the model."""
 
     @property
     def device(self) -> torch.device:
@@ -157,15 +166,18 @@ class Policy:
         """What it is decoded with by default."""
         return self.global_scores.beam if self.global_scores else 1
 
+    @cached_property
+    def stopping(self) -> StoppingRule:
+        return StoppingRule.of(self.tokenizer, self.max_length)
+
     def limits(self, sources: Sources) -> Tensor:
         """`[sources]`: the most tokens in an output. One of tags has exactly so many."""
-        if self.tokenizer.writes_tags:
-            return sources.lengths.clamp(max=self.max_length)
-        return torch.full_like(sources.lengths, self.max_length)
+        return self.stopping.limits(sources.lengths)
 
     def logits(self, hidden: Tensor) -> Tensor:
         """The model's, in float32, after offset, temperature and bans: `[..., vocabulary]`."""
-        logits = self.model.logits(hidden).float()
+        with torch.no_grad() if self.is_detached else nullcontext():
+            logits = self.model.logits(hidden).float()
         if self.global_scores:
             logits = logits - self.global_scores.offset
         return (logits if self.temperature == 1 else logits / self.temperature).add_(self._bans)

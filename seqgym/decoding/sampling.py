@@ -45,8 +45,8 @@ def generate(
 ) -> Outputs:
     """Write `samples` outputs for each source.
 
-    Finished rows leave the batch when the loop next looks. Until then `choose` is still asked for
-    their tokens, which are dropped. Those of `prefixes` are written for certain, so their
+    Finished rows leave the batch when the loop next synchronizes. Until then `choose` is still
+    asked for their tokens, which are dropped. Those of `prefixes` are written for certain, so their
     log-probability is 0.
     """
     policy.use_dropout(False)
@@ -72,7 +72,7 @@ def generate(
             tokens.append(blank_tokens.index_copy(0, live, chosen))
             log_probs.append(blank_log_probs.index_copy(0, live, chosen_log_probs))
             lengths.index_add_(0, live, goes_on.long())
-            goes_on &= (chosen != policy.tokenizer.eos_id) & (time < limits[live])
+            goes_on &= ~policy.stopping.has_ended(chosen, time, limits[live])
 
             kept = goes_on.nonzero()[:, 0] if should_sync(time, device) else live
             if time == policy.max_length or not len(kept):

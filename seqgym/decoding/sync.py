@@ -1,6 +1,6 @@
-"""How often a decoding loop looks at which rows have finished.
+"""How often a decoding loop synchronizes, to read which rows have finished.
 
-On a GPU, looking makes the host wait for the device, and a finished row costs next to nothing.
+On a GPU, that makes the host wait for the device, and a finished row costs next to nothing.
 """
 
 import torch

@@ -29,7 +29,7 @@ def decode_texts(
     Processes share out the batches, which stay the same, and so do the outputs.
     """
     sources = Ragged(map(source_tokenizer.encode, texts))
-    if policy.tokenizer.writes_tags:  # Every word gets its tag, however long the sentence.
+    if policy.stopping.has_fixed_length:  # Every word gets its tag, however long the sentence.
         policy = replace(policy, max_length=int(sources.lengths.max(initial=1)))
     beam = 1 if is_exact(policy) else beam or policy.beam
     is_greedy = search_name(policy, beam) == "greedy"

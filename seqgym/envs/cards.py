@@ -16,6 +16,8 @@ VECTOR_ENTRY_POINT = "seqgym.envs.vector:SequenceVectorEnv"
 
 descriptions: dict[str, str] = {}
 """One line about each id registered through seqgym."""
+built_in: set[str] = set()
+"""The ids whose cards come with seqgym."""
 
 
 def register(id_or_card: str | os.PathLike, /, **keywords: Any) -> str:
@@ -53,6 +55,7 @@ def register_catalogue() -> None:
     """Register the environments that come with seqgym."""
     for path in sorted(catalogue("envs").glob("*.toml")):
         card = read_card(path)
+        built_in.add(card["id"])
         if card["id"] not in gym.registry:
             _register(card.pop("id"), card.pop("description"), card)
 

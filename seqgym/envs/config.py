@@ -17,7 +17,7 @@ from seqgym.data.task import CORPORA, CorpusSource
 from seqgym.data.vocabularies import Vocabulary, Words, parse_vocabulary, writes_tags
 from seqgym.metrics.base import Metric
 from seqgym.metrics.costs import Costs, checked_costs, parse_costs
-from seqgym.metrics.registry import make_metric
+from seqgym.rewards.specs import make_metric
 
 RewardTiming = Literal["terminal", "delta"]
 

@@ -1,4 +1,4 @@
-"""The episode engine: the only code that knows transition, ending and reward.
+"""The episode engine: the only code that makes transitions and gives rewards.
 
 The loops over rows are compiled: as numpy calls they would cost more than BLEU does.
 """
@@ -31,7 +31,7 @@ class Episodes:
         self.scores = np.zeros(count)
         """The last score taken: at the end of an episode, that of its output."""
         self.over = np.ones(count, bool)
-        self._stop = -1 if self._tokenizer.writes_tags else self._tokenizer.eos_id
+        self._is_stop = mdp.task.is_stop
         self._actions, self._pays_each = len(self._tokenizer), mdp.reward == "delta"
         caps = np.zeros(count, np.int64)
         self._arrays = (caps, self.prefixes, self.lengths, self.over)
@@ -47,7 +47,7 @@ class Episodes:
     def step(self, rows: NDArray[np.int64], actions: ArrayLike) -> NDArray[np.float64]:
         """Append a token to each of `rows` and return their rewards. An error changes nothing."""
         tokens = _integers(actions, self._actions, "action", len(rows))
-        outcome = _append(rows, tokens, self._actions, self._stop, *self._arrays)
+        outcome = _append(rows, tokens, self._actions, self._is_stop, *self._arrays)
         if outcome == _NO_SUCH_ACTION:
             raise _out_of_range(actions, self._actions, "action")
         if outcome == _WAS_OVER:
@@ -120,13 +120,13 @@ def _append(
     rows: NDArray,
     tokens: NDArray,
     actions: int,
-    stop: int,
+    is_stop: NDArray,
     caps: NDArray,
     prefixes: NDArray,
     lengths: NDArray,
     over: NDArray,
 ) -> int:
-    """The transition and the ending. Anything but _DONE means that nothing was done."""
+    """The transition, and the stopping rule by its tables. Anything but _DONE changed nothing."""
     if not _all_below(tokens, actions):
         return _NO_SUCH_ACTION
     for row in rows:
@@ -135,7 +135,7 @@ def _append(
     for place, row in enumerate(rows):
         prefixes[row, lengths[row]] = tokens[place]
         lengths[row] += 1
-        over[row] = (tokens[place] == stop) | (lengths[row] == caps[row])
+        over[row] = is_stop[tokens[place]] | (lengths[row] == caps[row])
     return _DONE
 
 

@@ -1,4 +1,4 @@
-"""The rules of the game that an environment's keywords come to."""
+"""The Markov decision process that an environment's keywords define."""
 
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
@@ -14,8 +14,7 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.envs.config import EnvConfig, RewardTiming
 from seqgym.metrics.base import Metric, PrefixScorer
 from seqgym.metrics.costs import Costs
-from seqgym.metrics.registry import FunctionMetric
-from seqgym.rewards.function import FunctionScorer
+from seqgym.rewards.function import FunctionScorer, functions_in
 
 
 @dataclass(frozen=True)
@@ -39,7 +38,7 @@ class MDP:
 
     @cached_property
     def scorer(self) -> PrefixScorer:
-        if isinstance(self.metric, FunctionMetric):
+        if functions_in(self.metric):
             return FunctionScorer(
                 self.metric, self.examples, self.split, self.task.target_tokenizer
             )

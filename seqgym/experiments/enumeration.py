@@ -2,32 +2,26 @@
 
 import copy
 import itertools
-import math
 from dataclasses import dataclass, field, replace
 
 import torch
 from torch import Tensor, nn
 
-from seqgym.agents import baselines, credit
-from seqgym.agents.advantages.estimator import AdvantageEstimator, Credited
+from seqgym.agents.advantages.base import Enumerated
 from seqgym.agents.base import Agent
-from seqgym.agents.policy_gradient.mixer import Mixed, Mixer
-from seqgym.agents.policy_gradient.ppo import Grpo, Ppo
-from seqgym.agents.policy_gradient.reinforce import PolicyGradient
 from seqgym.agents.policy_gradient.sampling import SamplingAgent
 from seqgym.agents.registry import is_built_in
 from seqgym.agents.rollouts import Rollout
 from seqgym.decoding.chunks import chunk_count
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.experiments.gradients import gradient_of
-from seqgym.training.learner import trainable
+from seqgym.training.agent_learner import trainable
 
 _MOST_EPISODES = 20_000
-_MOST_GROUPS = 500_000  # Of returns that a source's samples may have together.
 
 
 def is_enumerable(agent: Agent) -> bool:
-    if agent.policy.tokenizer.writes_tags:
+    if agent.policy.stopping.has_fixed_length:
         return False
     others, episodes = int(agent.policy.allowed.sum()) - 1, 0
     for length in range(agent.policy.max_length + 1):
@@ -60,8 +54,8 @@ class Enumeration:
     def expected_gradient(self, sources: int) -> Tensor | None:
         """Of the agent's estimate from so many independent sources; None if there is no formula.
 
-        The agent's own loss is taken on all episodes at once, each given the credit that it would
-        get on average and weighted by its probability.
+        The agent's own loss is taken on all episodes at once, each given the advantages that it
+        would get on average and weighted by its probability.
         """
         if (experience := self._expected_experience(sources)) is None:
             return None
@@ -74,68 +68,12 @@ class Enumeration:
         return gradient_of(agent, experience)[0]
 
     def _expected_experience(self, sources: int) -> Rollout | None:
-        agent, rollout = self._agent, self._rollout
-        if (
-            not (is_built_in(agent) and isinstance(agent, SamplingAgent))
-            or agent.settings.mle_weight
-        ):
+        """A user's agent may do anything with its episodes, and `mle_weight` draws examples."""
+        agent, settings = self._agent, self._agent.settings
+        if not (is_built_in(agent) and isinstance(agent, SamplingAgent)) or settings.mle_weight:
             return None
-        if isinstance(agent, Grpo):
-            return self._group_normalized(agent.settings.samples)
-        if not isinstance(agent, PolicyGradient):
-            return rollout
-        credited = self._credited(agent.estimator, sources)
-        if isinstance(agent, Mixer):
-            return credited.extended(Mixed, gold=torch.zeros_like(rollout.mask))
-        return agent.valued(credited) if isinstance(agent, Ppo) else credited
-
-    def _credited(self, estimator: AdvantageEstimator, sources: int) -> Credited:
-        """These credits are linear in what other episodes are paid, so its mean can stand in."""
-        rollout, settings = self._rollout, estimator.settings
-        returns = estimator.returns(rollout.rewards)
-        of_source = (self._chances * returns).sum(dim=1, keepdim=True)
-        if settings.credit == "monte-carlo":
-            values = self._state_values(returns)
-            expected = credit.value_differences(rollout.rewards, values, settings.gamma)
-        elif settings.baseline == "leave-one-out":
-            expected = returns - of_source
-        elif settings.baseline == "batch-mean":
-            samples = settings.samples
-            others = (samples - 1) * of_source + samples * (sources - 1) * of_source.mean(dim=0)
-            expected = returns - (returns + others) / (samples * sources)
-        else:
-            return estimator.credited(rollout)
-        return rollout.extended(Credited, credit=expected)
-
-    def _state_values(self, returns: Tensor) -> Tensor:
-        """The mean of `returns` over the outputs that share each prefix."""
-        rollout, values = self._rollout, torch.zeros_like(returns)
-        log_probs_to_go = credit.rewards_to_go(rollout.log_probs)
-        weighted = log_probs_to_go.exp() * returns
-        for time in range(returns.shape[-1]):
-            prefixes = nn.functional.pad(rollout.tokens[0, :, :time], (1, 0))
-            groups = prefixes.unique(dim=0, return_inverse=True)[1]
-            sums = torch.zeros_like(values[..., 0]).index_add_(1, groups, weighted[..., time])
-            values[..., time] = sums[:, groups]
-        return values.where(rollout.mask, 0)
-
-    def _group_normalized(self, samples: int) -> Credited | None:
-        """Not linear, so the mean is taken over every set of returns that the others may have."""
-        rollout, rows = self._rollout, []
-        for totals, chances in zip(rollout.rewards.sum(dim=-1), self._chances[..., 0], strict=True):
-            returns, kinds = totals.round(decimals=6).unique(return_inverse=True)
-            if len(returns) * math.comb(len(returns) + samples - 2, samples - 1) > _MOST_GROUPS:
-                return None
-            shares = torch.zeros_like(returns).index_add_(0, kinds, chances)
-            choices = itertools.combinations_with_replacement(range(len(returns)), samples - 1)
-            others = kinds.new_tensor(list(choices))
-            counts = nn.functional.one_hot(others, len(returns)).sum(dim=1)
-            odds = torch.distributions.Multinomial(samples - 1, shares).log_prob(counts).exp()
-            groups = (nn.functional.pad(returns[others], (1, 0), value=r) for r in returns.tolist())
-            means = [odds @ baselines.group_normalized(g[..., None])[:, 0, 0] for g in groups]
-            rows.append(torch.stack(means)[kinds])
-        advantages = torch.stack(rows)[..., None].expand_as(rollout.rewards)
-        return rollout.extended(Credited, credit=advantages)
+        episodes = Enumerated(self._rollout, self._chances, sources, settings.samples)
+        return agent.expected_experience(episodes)
 
 
 @dataclass(frozen=True)

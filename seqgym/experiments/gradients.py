@@ -17,12 +17,13 @@ from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.config.schedule import Schedule, batches
 from seqgym.core.devices import seeded
 from seqgym.core.errors import UsageError
-from seqgym.training.learner import Learner, Log, backward, steps_of, trainable
+from seqgym.training.agent_learner import AgentLearner, backward, steps_of, trainable
+from seqgym.training.learner import Log
 
 
 @dataclass(frozen=True)
 class Moments:
-    """Of independent estimates."""
+    """The mean and the variance of independent estimates of a gradient."""
 
     count: int
     mean: Tensor
@@ -55,11 +56,11 @@ def fit(
     world, weights = agent.world, trainable(agent.policy.model)
     agent.policy.model.requires_grad_(False)
     try:
-        learner = Learner(agent, replace(schedule, updates=updates))
+        learner = AgentLearner(agent, replace(schedule, updates=updates))
         order = batches(agent.pool, world.sources.lengths, schedule.batch_size, [seed, 0])
         for update in range(1, updates + 1):
             with seeded([seed, 1, update], world.device):
-                learner.learn(world.batch(next(order)), update)
+                learner.learn_from(world.batch(next(order)), update)
             tick()
     finally:
         for weight in weights:
@@ -90,7 +91,7 @@ def samples_of(agent: Agent) -> int:
 
 
 def _first_step(agent: Agent, batch: Batch) -> Any:
-    """But on the whole batch where the steps are minibatches."""
+    """The experience of an update's first step, or the whole batch where steps are minibatches."""
     experience = agent.collect(batch)
     return experience if isinstance(agent, Clipped) else next(steps_of(agent, experience))
 

@@ -1,13 +1,14 @@
 """What a user may ask of a study. No torch is imported here, so `--help` is quick."""
 
 import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from seqgym.config.options import StartOptions, Weights
+from seqgym.config.options import StartOptions
 from seqgym.core.settings import Bounds, Count, Natural, Positive
 
-Spec = str | os.PathLike | type
+Spec = str | os.PathLike | type | Mapping
 
 
 @dataclass(frozen=True)
@@ -33,8 +34,6 @@ class VarianceOptions(StartOptions):
     """How many estimates each agent makes."""
     critic_updates: Natural = 200
     """Updates that first fit a critic or a running mean, while the model stays as it is."""
-    weights: Weights = "final"
-    """Which checkpoint of --init to use."""
     out: str | os.PathLike | None = None
     """A new or empty folder for the figures and the plot. By default a new one under runs/."""
 

@@ -1,28 +1,30 @@
-"""What every study needs: a plan for each agent, and the one model that they all start from."""
+"""What every study needs: each agent's configuration, and the model that they all start from."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import fields
 
-from seqgym.config.options import StartOptions, TrainOptions
-from seqgym.config.resolving import RunConfig, resolve
+from seqgym.agents.registry import AGENTS
+from seqgym.config.options import DEFAULT_AGENT, StartOptions, TrainOptions
+from seqgym.config.resolving import resolve
+from seqgym.config.run_config import RunConfig
+from seqgym.config.stored import Stored
 from seqgym.core.errors import UsageError
+from seqgym.core.plugins import name_of
 from seqgym.experiments.options import Spec
+from seqgym.training.callbacks.base import Callbacks
+from seqgym.training.callbacks.progress import ProgressBar
 from seqgym.training.display import Display
 from seqgym.training.setup import TrainingSetup
 
 
-def options_for(options: StartOptions, spec: Spec) -> TrainOptions:
-    start = {field.name: getattr(options, field.name) for field in fields(StartOptions)}
-    return TrainOptions(**start, agent=spec)
-
-
 def configs_for(
-    options: StartOptions, specs: Sequence[Spec], weights: str = "final"
+    options: StartOptions, specs: Sequence[Spec], stored: Stored | None = None
 ) -> list[RunConfig]:
     if not specs:
         raise UsageError("Name at least one agent, as in --agents reinforce grpo.")
-    return [resolve(options_for(options, spec), weights) for spec in specs]
+    start = {field.name: getattr(options, field.name) for field in fields(StartOptions)}
+    return [resolve(TrainOptions(**start, agent=spec), stored) for spec in specs]
 
 
 def require_one_start(configs: Sequence[RunConfig]) -> None:
@@ -34,8 +36,17 @@ def require_one_start(configs: Sequence[RunConfig]) -> None:
         )
 
 
-def label_of(spec: Spec, config: RunConfig) -> str:
-    return config.agent.agent if isinstance(spec, type) else os.fspath(spec)
+def label_of(spec: object) -> str:
+    """The spec as it would be typed."""
+    if isinstance(spec, Mapping):
+        name = label_of(spec.get("name", DEFAULT_AGENT))
+        keys = ",".join(f"{key}={label_of(value)}" for key, value in spec.items() if key != "name")
+        return f"{name}{',' if ':' in name else ':'}{keys}" if keys else name
+    if isinstance(spec, str | os.PathLike):
+        return os.fspath(spec)
+    if not callable(spec):
+        return str(spec)
+    return next((name for name, kind in AGENTS.items() if kind is spec), name_of(spec))
 
 
 def load_warm_start(setup: TrainingSetup, display: Display) -> None:
@@ -43,8 +54,8 @@ def load_warm_start(setup: TrainingSetup, display: Display) -> None:
     if not (phase := setup.config.warm_start):
         return
     if not (warm := setup.cached_warm_start()):
-        trainer = setup.trainer(phase)
-        with display.progress(phase, trainer) as advance:
-            trainer.run(advance)
+        trainer, callbacks = setup.trainer(phase), Callbacks([ProgressBar(display)])
+        with callbacks.phase(trainer):
+            trainer.run(callbacks)
         warm = setup.keep_warm_start(trainer)
     setup.model.load_state_dict(warm.weights)

@@ -5,8 +5,9 @@ from typing import NamedTuple
 
 from seqgym.agents.base import Agent
 from seqgym.agents.world import World
-from seqgym.config.resolving import RunConfig
+from seqgym.config.run_config import RunConfig
 from seqgym.core.errors import UsageError
+from seqgym.core.plugins import explained
 from seqgym.core.storage import writing_to
 from seqgym.experiments import gradients
 from seqgym.experiments.enumeration import Enumeration, is_enumerable
@@ -14,7 +15,6 @@ from seqgym.experiments.gradients import Moments
 from seqgym.experiments.options import Spec, VarianceOptions
 from seqgym.experiments.starts import configs_for, label_of, load_warm_start, require_one_start
 from seqgym.experiments.variance_report import Row, VarianceReport
-from seqgym.rewards.function import naming_the_example
 from seqgym.runs import folder as files
 from seqgym.training.display import Display
 from seqgym.training.setup import TrainingSetup
@@ -29,14 +29,12 @@ class _Entry(NamedTuple):
     samples: int
 
 
-@naming_the_example()
+@explained()
 def measure_variance(options: VarianceOptions) -> VarianceReport:
     out = None if options.out is None else Path(options.out).expanduser()
     if out:
         files.check_free(out)
-    if options.weights != "final" and options.init is None:
-        raise UsageError(f"--weights {options.weights} needs --init, the run that has them.")
-    configs = configs_for(options, options.agents, options.weights)
+    configs = configs_for(options, options.agents)
     require_one_start(configs)
     first = configs[0]
     setup = TrainingSetup(first)
@@ -45,7 +43,7 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
         _entry(spec, config, setup, options.episodes)
         for spec, config in zip(options.agents, configs, strict=True)
     ]
-    folder = files.make_folder(out, f"{first.env_name}-variance")
+    folder = files.make_folder(out, f"{first.env.name}-variance")
     load_warm_start(setup, display)
 
     rows = [_measure(entry, setup, options, display) for entry in entries]
@@ -54,7 +52,7 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
 
     config = {key: value for key, value in setup.record.items() if key != "agent"}
     config |= {key: getattr(options, key) for key in ("episodes", "estimates", "critic_updates")}
-    config["init"] = config["init"] and config["init"] | {"checkpoint": options.weights}
+    config["init"] = first.init and config["init"] | {"checkpoint": first.init.run.weights}
     report = VarianceReport(rows, config, folder)
     with writing_to(folder, "Choose another --out."):
         report.save()
@@ -65,7 +63,7 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
 
 def _entry(spec: Spec, config: RunConfig, setup: TrainingSetup, episodes: int) -> _Entry:
     """Try the agent out, before any time is spent on the model."""
-    label = label_of(spec, config)
+    label = label_of(spec)
     world = World(config.mdp, setup.world.labelled, config.device)
     setup.check(config.agent, world)
     samples = gradients.samples_of(setup.agent(config.agent, world))

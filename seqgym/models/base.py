@@ -22,6 +22,8 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
 
     width: int
     """The size of a hidden state."""
+    critic_width: int | None = None
+    """Of the inner layer of a critic that reads hidden states. By default `width`."""
 
     def prepare_to_explore(self) -> None:
         """Make new, random weights a fit start for learning from rewards alone."""

@@ -1,14 +1,67 @@
-"""Naming the example on which a user's reward function failed."""
+"""A user's function as a metric, and naming the example on which it fails."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+import inspect
+import math
+import statistics
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 
 from seqgym.core.errors import UsageError
+from seqgym.core.plugins import blame
 from seqgym.core.printing import shortened
 from seqgym.data.examples import Example
-from seqgym.metrics.base import Detokenizer, Metric, PrefixScorer
+from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
 
-_AT_FAULT = "The reward failed on "
+MetricFunction = Callable[[str, Sequence[str]], float]
+_LARGEST = 3.4e38
+
+
+@dataclass(frozen=True)
+class FunctionMetric(Metric):
+    """A function of (hypothesis, references), unscaled. Its corpus score is the mean."""
+
+    name = "function"
+    corpus_scale = 1
+
+    function: MetricFunction
+
+    def __post_init__(self) -> None:
+        try:
+            inspect.signature(self.function).bind("", ("",))
+        except TypeError:
+            raise UsageError(
+                f"The metric {self.label} must take two arguments: (hypothesis, references)."
+            ) from None
+        except ValueError:  # Some built-in functions have no signature to check.
+            pass
+
+    @property
+    def label(self) -> str:
+        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
+
+    def score(self, hypothesis: str, references: Sequence[str]) -> float:
+        value = self.function(hypothesis, references)
+        try:
+            is_number = math.fabs(value) <= _LARGEST
+        except (OverflowError, TypeError, ValueError):
+            is_number = False
+        if not is_number:
+            raise UsageError(
+                f"The metric {self.label} returned {shortened(repr(value))}. "
+                "It must return a finite number, which 32 bits can hold."
+            )
+        return float(value)
+
+    def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
+        scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
+        return self.as_corpus_score(statistics.fmean(scores))
+
+    def as_corpus_score(self, mean: float) -> CorpusScore:
+        return CorpusScore(mean, f"mean of {self.label}")
+
+
+def functions_in(metric: Metric) -> list[FunctionMetric]:
+    return [part for part in metric.parts if isinstance(part, FunctionMetric)]
 
 
 def describe_example(example: Example, index: int, split: str) -> str:
@@ -21,26 +74,16 @@ def score_example(metric: Metric, output: str, example: Example, index: int, spl
     try:
         return metric.score(output, example.references)
     except Exception as error:
-        where = describe_example(example, index, split)
-        error.add_note(f"{_AT_FAULT}{where}, for the output {shortened(output)!r}.")
+        where = (
+            f" on {describe_example(example, index, split)}, for the output {shortened(output)!r}"
+        )
+        labels = " or ".join(function.label for function in functions_in(metric)) or metric.name
+        blame(error, "The reward", f"{where}, in the metric {labels}")
         raise
 
 
-@contextmanager
-def naming_the_example() -> Iterator[None]:
-    """Turns such an error into one whose message has the note, and whose cause is the error."""
-    try:
-        yield
-    except Exception as error:
-        notes = [note for note in getattr(error, "__notes__", ()) if note.startswith(_AT_FAULT)]
-        if not notes:
-            raise
-        cause = error if isinstance(error, UsageError) else f"It raised {error!r}."
-        raise UsageError(f"{notes[-1]} {cause}") from error
-
-
 class FunctionScorer(PrefixScorer):
-    """For a metric that may fail."""
+    """Scores with a user's function, whose errors are given the example."""
 
     def __init__(
         self, metric: Metric, examples: Sequence[Example], split: str, tokenizer: Detokenizer

@@ -5,7 +5,6 @@ import re
 import shlex
 import time
 import tomllib
-import warnings
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -14,13 +13,15 @@ from typing import Any, TypeVar
 import tomli_w
 from filelock import FileLock, Timeout
 
-from seqgym.config.config_diff import check_unchanged
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import FORMAT, read_toml, remove_partials, write_atomically
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.vocabularies import tokenizer_from_json
 
 T = TypeVar("T")
+
+WARM_START, AGENT = "warm_start", "agent"
+"""The names of a run's two phases."""
 
 CONFIG = "config.toml"
 RESULT = "result.json"
@@ -53,14 +54,12 @@ def check_free(folder: Path, resume: bool | None = None, called: str = "--out") 
 
 @contextmanager
 def claim(
-    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool, is_own: bool = False
+    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool
 ) -> Iterator[Path]:
     """Hold the folder, by default a new one under `runs/`, as this process's alone.
 
-    `is_own` says that `config` came from the folder, so a key that it lacks there is a newer one.
+    `config` is written there, unless the folder has one already.
     """
-    text = tomli_w.dumps({"format": FORMAT, **_without_none(config)})
-    text = text.encode(errors="replace").decode()  # A path need not be valid Unicode.
     with ExitStack() as held:
         try:
             folder = folder or _new_folder(label)
@@ -70,12 +69,8 @@ def claim(
                 held.enter_context(FileLock(folder / LOCK, timeout=0))
                 check_free(folder, resume)
                 remove_partials(folder)
-            if (folder / CONFIG).is_file():
-                drift = check_unchanged(folder, read_config(folder), tomllib.loads(text), is_own)
-                if drift and not (folder / RESULT).is_file():
-                    warnings.warn(drift, stacklevel=2)
-            else:
-                write_atomically(folder / CONFIG, text)
+            if not (folder / CONFIG).is_file():
+                write_atomically(folder / CONFIG, _as_toml(config))
         except Timeout:
             raise UsageError(
                 f"Another process is training in {folder}. Stop it, or choose another --out."
@@ -83,6 +78,16 @@ def claim(
         except OSError as error:
             raise _unwritable(folder, error) from None
         yield folder
+
+
+def _as_toml(config: Mapping[str, Any]) -> str:
+    text = tomli_w.dumps({"format": FORMAT, **without_none(config)})
+    return text.encode(errors="replace").decode()  # A path need not be valid Unicode.
+
+
+def as_stored(config: Mapping[str, Any]) -> dict[str, Any]:
+    """`config` as it would be read back from `config.toml`."""
+    return tomllib.loads(_as_toml(config))
 
 
 def make_folder(folder: Path | None, label: str) -> Path:
@@ -150,10 +155,10 @@ def _is_empty(folder: Path) -> bool:
     return all(path.name == LOCK or path.match(".*.partial") for path in folder.iterdir())
 
 
-def _without_none(table: Mapping[str, Any]) -> dict[str, Any]:
+def without_none(table: Mapping[str, Any]) -> dict[str, Any]:
     """TOML has no null, so a setting that is None is left out."""
     return {
-        key: _without_none(value) if isinstance(value, Mapping) else value
+        key: without_none(value) if isinstance(value, Mapping) else value
         for key, value in table.items()
         if value is not None
     }

@@ -1,7 +1,5 @@
-"""A finished run, opened from its folder."""
+"""A run with its model, opened from its folder."""
 
-import hashlib
-import json
 import os
 import warnings
 from collections.abc import Iterable
@@ -11,97 +9,59 @@ from typing import Any, Literal
 import torch
 
 from seqgym.core.devices import choose_device
-from seqgym.core.errors import MissingExtraError, UsageError
-from seqgym.core.settings import Count, build, checked, choose
+from seqgym.core.errors import UsageError
+from seqgym.core.plugins import explained
+from seqgym.core.settings import Count, checked
 from seqgym.core.storage import folder_written_atomically
 from seqgym.data.examples import SPLITS, SplitName, clean
-from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import search_name
-from seqgym.decoding.policy import GlobalScores, Policy
+from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import decode_texts
 from seqgym.envs.config import parse_keywords
-from seqgym.metrics.registry import MetricFunction
 from seqgym.models.hf.files import export
 from seqgym.models.hf.model import PretrainedModel
+from seqgym.models.own import OwnModel
 from seqgym.models.registry import Architecture
-from seqgym.rewards.function import naming_the_example
+from seqgym.rewards.function import MetricFunction
 from seqgym.runs import folder as files
-from seqgym.runs.tensors import read_tensors
-from seqgym.training.evaluation import evaluate
+from seqgym.runs.saved import SavedRun
+from seqgym.runs.scoring import evaluate
 
 
-class Run:
+class Run(SavedRun):
     """A trained decoder. Decoding needs only its folder; evaluating needs the data too."""
 
     def __init__(
-        self, folder: str | os.PathLike, weights: str = "final", device: str = "auto"
+        self,
+        folder: str | os.PathLike,
+        weights: str | None = "final",
+        device: str = "auto",
+        model: Any = None,
     ) -> None:
-        self.folder = Path(folder).expanduser().absolute()
-        self.config = files.read_config(self.folder)
-        """The content of `config.toml`."""
-        self._weights = self.folder / choose("weights", weights, files.WEIGHTS)
-        if not (self.folder / files.RESULT).is_file():
-            advice = files.how_to_resume(self.folder, self.config)
-            raise UsageError(f"The run in {self.folder} has not finished. {advice}")
-        target = choose_device(device)
+        """`model` is the user's own again, since a folder imports no code."""
+        super().__init__(folder, weights)
+        target, original = choose_device(device), self.folder / files.PRETRAINED
+        self.architecture = Architecture.stored(self.model_table, original, model, self.folder)
+        state = self.read_weights()
+        # What goes wrong in a user's model is no damage to the folder.
+        errors = self._reading() if self.architecture.code is None else explained()
+        with errors, torch.random.fork_rng([]):
+            made = self.architecture.make(*self.tokenizers)
         try:
-            self.result: dict[str, Any] = files.parsed(self.folder / files.RESULT, json.loads)
-            """The content of `result.json`."""
-            self.tokenizers = files.read_tokenizers(self.folder, self.config)
-            self.architecture = Architecture.from_table(
-                self.config["model"], self.folder / files.PRETRAINED
-            )
-            with torch.random.fork_rng([]):
-                self.model = self.architecture.make(*self.tokenizers)
-            self.model.load_state_dict(read_tensors(self._weights)[0])
-            max_length = checked("max_length", self.config["env"]["max_length"], Count)
-            table = self.result[weights].get("global_scores")
-            scores = None if table is None else build(GlobalScores, table, "global_scores")
-            self._hashes = {name: self.config["hashes"][name] for name in SPLITS}
-        except MissingExtraError:
-            raise
-        except (AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
-            reason = " ".join(str(error).split())[:300]
-            raise UsageError(f"The run folder {self.folder} is damaged: {reason}") from error
+            made.load_state_dict(state)
+        except RuntimeError as error:
+            raise UsageError(
+                f"The weights in {self.folder} do not fit the model {self.architecture.name}, so "
+                f"one of the two is changed or damaged: {' '.join(str(error).split())[:300]}"
+            ) from error
         self.policy = Policy(
-            self.model.to(target), self.tokenizers[1], max_length, global_scores=scores
+            made.to(target), self.tokenizers[1], self.max_length, global_scores=self.global_scores
         )
+        self.model = made.module if isinstance(made, OwnModel) else made
+        """The torch module. For a model of the user's, an instance of that class."""
 
     def __repr__(self) -> str:
         return f"Run({str(self.folder)!r})"
-
-    @property
-    def environment(self) -> tuple[str, dict[str, Any]]:
-        """The id and the keywords. `metric` is missing if it was a function."""
-        keywords = dict(self.config["env"])
-        keywords.pop("metric_function", None)
-        return keywords.pop("id"), keywords
-
-    def keywords_under(self, metric: object) -> dict[str, Any]:
-        """The environment's, if `metric` is to replace its own, of which `costs` are a part.
-
-        A function is not saved with the run, and BLEU must not quietly stand in for it.
-        """
-        if metric is None and "metric" not in self.config["env"]:
-            raise UsageError(
-                f"The metric of {self.folder} was a Python function, which is not saved with it. "
-                "Give it again with metric=, or name another, as in --metric bleu."
-            )
-        keywords = self.environment[1]
-        return {k: v for k, v in keywords.items() if metric is None or k != "costs"}
-
-    def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
-        if self.tokenizers != (source, target):
-            prompt = getattr(self.tokenizers[0], "prompt", None) and self.config["env"]["prompt"]
-            raise UsageError(
-                f"The tokenizers of {self.folder} ({self.environment[0]}) are not this "
-                "environment's. Starting from a run needs the same tokenizer as it had, and "
-                + (f"its prompt {prompt!r}." if prompt else "the same training data.")
-            )
-
-    @property
-    def weights_hash(self) -> str:
-        return hashlib.sha256(self._weights.read_bytes()).hexdigest()
 
     def search(self, beam: int | None = None) -> str:
         """How it decodes with that beam: `greedy`, `beam 4` or `Viterbi`."""
@@ -125,7 +85,8 @@ class Run:
                 f"has never seen and cannot read, such as {unread[0][:80]!r}.",
                 stacklevel=2,
             )
-        outputs = iter(decode_texts(self.policy, tokenizer, filled, beam))
+        with explained():
+            outputs = iter(decode_texts(self.policy, tokenizer, filled, beam))
         return [next(outputs) if clean(text) else "" for text in texts]
 
     def evaluate(
@@ -154,7 +115,7 @@ class Run:
                     "Restore the data, or use `seqgym decode` for new text."
                 )
         examples = corpus.splits[split][: None if limit == "all" else limit]
-        with naming_the_example():
+        with explained():
             scoring = keywords.scoring()
             return evaluate(self.policy, self.tokenizers[0], examples, split, scoring, beam).scores
 

@@ -24,7 +24,14 @@ def snapshot(module: nn.Module) -> Tensors:
 
 
 def serialize(tensors: Mapping[str, Tensor], notes: Mapping[str, Any] | None = None) -> bytes:
-    on_cpu = {name: value.cpu().contiguous() for name, value in tensors.items()}
+    on_cpu, seen = {}, set()
+    for name, value in tensors.items():
+        value = value.cpu().contiguous()
+        storage = value.untyped_storage().data_ptr()
+        on_cpu[name] = (
+            value.clone() if storage in seen else value
+        )  # The format has no tied weights.
+        seen.add(storage)
     text = json.dumps(notes or {})
     # One key, as the library writes several in an order that changes from run to run.
     return save(on_cpu, metadata={"seqgym": f"{_checksum(on_cpu, text)} {text}"})

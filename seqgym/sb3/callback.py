@@ -13,9 +13,9 @@ from seqgym.decoding.text import decode_texts
 from seqgym.envs.config import parse_keywords
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.views import ObservedEpisodes
+from seqgym.runs.scoring import corpus_scores
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import environment_of
-from seqgym.training.evaluation import corpus_scores
 
 _ROWS = 256
 

@@ -2,7 +2,6 @@
 
 import os
 import warnings
-from contextlib import closing
 from importlib.metadata import version
 from numbers import Real
 from pathlib import Path
@@ -73,7 +72,7 @@ def export(
     task = config.mdp.task
     if (task.source_tokenizer, task.target_tokenizer) != tokenizers_of(model.observation_space):
         raise UsageError("The tokenizers of the model's environment are not those of its policy.")
-    if config.architecture != policy.reader.origin.architecture:
+    if config.architecture.keys != policy.reader.origin.architecture.keys:
         raise UsageError(f"The policy did not start from {init}, whose model is another.")
     setup = TrainingSetup(config)
     agent = {"name": type(model).__name__, "timesteps": model.num_timesteps, "split": split}
@@ -84,25 +83,25 @@ def export(
     with (
         files.claim(folder, "", setup.record, False),
         writing_to(folder, "Export to another folder."),
-        closing(Runner(setup, folder, display)) as runner,
     ):
-        runner.adopt(snapshot(policy.reader.model), model._n_updates)
-    return Run(folder, device=str(model.device))
+        Runner(setup, folder, display).adopt(snapshot(policy.reader.model), model._n_updates)
+    return Run(folder, device=str(model.device), model=config.architecture.own)
 
 
 def _start(origin: Origin, init: str | os.PathLike | None) -> dict[str, Any]:
     """The options of a run whose warm start is what the policy started from."""
-    if init is not None:
-        return {"init": init}
-    if origin.run:
-        if not origin.run.exists():
-            raise UsageError(
-                f"The policy started from {origin.run}, which is its warm start and is not there. "
-                "Say where it is now, with init=."
-            )
-        return {"init": origin.run}
-    table = origin.architecture.to_table()
-    keys = ",".join(
-        f"{k}={value}" for k, value in table.items() if k != "name" and value is not None
-    )
-    return {"model": table["name"] + (f":{keys}" if keys else ""), "warm_start_updates": 0}
+    architecture = origin.architecture
+    keys = {key: value for key, value in architecture.keys.items() if value is not None}
+    model = {"name": architecture.own or architecture.name, **keys}
+    if init is None and not origin.run:
+        return {"model": model, "warm_start_updates": 0}
+    if init is None and origin.run and not origin.run.exists():
+        raise UsageError(
+            f"The policy started from {origin.run}, which is its warm start and is not there. "
+            "Say where it is now, with init=."
+        )
+    return {
+        "init": init or origin.run,
+        "weights": origin.weights,
+        "model": architecture.own and model,
+    }

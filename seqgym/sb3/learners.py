@@ -1,41 +1,71 @@
-"""SB3's algorithms as agents, so that their runs can be compared with any other."""
+"""SB3's algorithms as learners, so that their runs can be compared with any other."""
 
 import math
 import statistics
 from abc import abstractmethod
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, replace
 from typing import Annotated, Any, ClassVar
 
 import numpy as np
 import torch
 from stable_baselines3 import A2C, DQN, PPO
+from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
 from stable_baselines3.common.vec_env import VecMonitor
 
 from seqgym.agents.world import World
+from seqgym.config.run_config import Phase, RunConfig
 from seqgym.config.schedule import Schedule
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Bounds, Count, NonNegative, Positive, Share
+from seqgym.core.parts import HasParts, Part, Slot
+from seqgym.core.plugins import blaming, keys_from_signature, parameters_of
+from seqgym.core.settings import Bounds, Count, NonNegative, Positive, Share, key_names
 from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 from seqgym.sb3.buffer import EpisodeBuffer
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import SequenceVecEnv
 from seqgym.training.checks.nonfinite import not_finite
-from seqgym.training.foreign import ForeignAgent
-from seqgym.training.learner import Log
+from seqgym.training.learner import Learner, Log
 
+_NOT_PARAMETERS = ("n_steps", "scale", "exploration_rate")  # For DQN, they set others.
 _NOT_LOGGED = ("n_updates", "learning_rate", "clip_range")
 
 
+_OURS = (  # Parameters of an algorithm that a run sets, or has no use for.
+    *("policy", "env", "max_grad_norm", "stats_window_size", "seed", "device", "verbose"),
+    *("tensorboard_log", "_init_setup_model", "use_sde", "sde_sample_freq", "learning_starts"),
+    *("train_freq", "exploration_initial_eps", "exploration_final_eps", "exploration_fraction"),
+)
+
+
+def _keys_of_algorithm(name: str, code: Any, taken: Collection[str]) -> type:
+    """Its parameters that the agent has no key for become keys too."""
+    if not (isinstance(code, type) and issubclass(code, BaseAlgorithm)):
+        raise UsageError(f"The algorithm {name} must be a class of Stable-Baselines3, such as PPO.")
+    return keys_from_signature(code, [*taken, *_OURS])
+
+
 @dataclass(frozen=True)
-class _RolloutSettings:
+class _RolloutSettings(HasParts):
+    algorithm: Any = None
+    """A class, or its dotted path, to run in place of SB3's own."""
     n_envs: Count = 64
     n_steps: Count = 32
     """The steps of each environment in one update."""
     gamma: Share = 1.0
+
+    slots: ClassVar = {"algorithm": Slot("algorithm", {}, _keys_of_algorithm)}
+
+    @property
+    def ignored_keys(self) -> list[str]:
+        """The keys that `algorithm` has no parameter for."""
+        if not self.algorithm:
+            return []
+        used = {"algorithm", "n_envs", *_NOT_PARAMETERS, *parameters_of(self.algorithm.code)}
+        return [key for key in key_names(self) if key not in used]
 
 
 @dataclass(frozen=True)
@@ -45,7 +75,7 @@ class _OnPolicySettings(_RolloutSettings):
     vf_coef: NonNegative = 0.5
 
 
-class _Sb3Agent(ForeignAgent):
+class _Sb3Learner(Learner):
     """An update is one rollout and the training on it. The keys have SB3's names."""
 
     lacks: ClassVar = {
@@ -55,14 +85,23 @@ class _Sb3Agent(ForeignAgent):
         "critic_learning_rate": "SB3 trains the value head at learning_rate",
     }
     library = "stable-baselines3"
+    imitates = False
+    algorithm: ClassVar[type[BaseAlgorithm]]
 
     def __init__(self, settings: Any, policy: Policy, world: World, schedule: Schedule) -> None:
-        super().__init__(settings, policy, world, schedule)
-        keys = asdict(settings)
-        self._venv = SequenceVecEnv(world.mdp, keys.pop("n_envs"))
-        self._update = 1
-        self._algorithm = self._make(
-            env=VecMonitor(self._venv),
+        super().__init__(replace(policy, global_scores=None), world, schedule)
+        self.settings, self._update = settings, 1
+        self._venv = SequenceVecEnv(world.mdp, settings.n_envs)
+        own = settings.algorithm or Part("", self.algorithm, {})
+        self._name, parameters = own.name, parameters_of(own.code)
+        keys = {key: getattr(settings, key) for key in key_names(settings)}
+        keys |= {key: value for key, value in own.keys.items() if value != parameters[key].default}
+        arguments = self._arguments(
+            **{
+                key: value
+                for key, value in keys.items()
+                if key != "algorithm" and value is not None
+            },
             learning_rate=lambda _: (
                 schedule.learning_rate * self.schedule.rate_factor(self._update)
             ),
@@ -74,24 +113,45 @@ class _Sb3Agent(ForeignAgent):
                 "optimizer_kwargs": {"weight_decay": schedule.weight_decay},
             },
             device=world.device,
-            **keys,
         )
+        taken = {key: value for key, value in arguments.items() if key in parameters}
+        with blaming("algorithm", self._name):
+            self._algorithm = own.code(env=VecMonitor(self._venv), **taken)
         self._algorithm.set_logger(Logger(None, []))
 
     @abstractmethod
-    def _make(self, **arguments: Any) -> Any:
-        """The algorithm."""
+    def _arguments(self, **arguments: Any) -> dict[str, Any]:
+        """Those of the algorithm, from the keys. It is given the ones that it takes."""
+
+    @classmethod
+    def of(cls, phase: Phase, policy: Policy, world: World, seed: list[int]) -> Learner:
+        return cls(phase.settings, policy, world, phase.schedule)
+
+    @classmethod
+    def require_machine(cls, phase: Phase, config: RunConfig) -> None:
+        if config.machine.ranks.world_size > 1 or config.machine.cuda_graph:
+            how = "with no --cuda-graph" if config.machine.cuda_graph else "in one process"
+            raise UsageError(
+                f"{phase.agent} trains inside {cls.library}, {how}. "
+                "Use one of seqgym's own agents, such as ppo or a2c."
+            )
+
+    @classmethod
+    def check(cls, phase: Phase, policy: Policy, world: World) -> None:
+        """A user's algorithm may not take our policies."""
+        if phase.settings.algorithm:
+            cls(phase.settings, policy, world, phase.schedule)
 
     def learn(self, update: int) -> list[Log]:
         algorithm, self._update = self._algorithm, update
         seed = int(torch.randint(2**31, (), device="cpu"))
         self._venv.seed(seed)  # Read at a reset, so only in this process's first update.
         self._venv.action_space.seed(seed)
-        with _numpy_seeded(seed):
+        with _numpy_seeded(seed), blaming("algorithm", self._name):
             steps = self.settings.n_envs * self.settings.n_steps
             algorithm.learn(steps, log_interval=None, reset_num_timesteps=False)
         if not all(weight.isfinite().all() for weight in algorithm.policy.parameters()):
-            raise not_finite(update)
+            raise not_finite(update, agent=self._name)
 
         log = {
             name.removeprefix("train/"): float(value)
@@ -114,7 +174,7 @@ class _Sb3Agent(ForeignAgent):
         load_moments(self._algorithm.policy.optimizer, tensors)
 
 
-class Ppo(_Sb3Agent):
+class Ppo(_Sb3Learner):
     """Stable-Baselines3's PPO, one token to a step."""
 
     @dataclass(frozen=True)
@@ -130,24 +190,28 @@ class Ppo(_Sb3Agent):
                 raise UsageError(f"n_envs times n_steps must be at least 2, not {steps}.")
             object.__setattr__(self, "batch_size", min(self.batch_size, steps))
 
-    def _make(self, **arguments: Any) -> PPO:
-        return PPO(SequencePolicy, rollout_buffer_class=EpisodeBuffer, **arguments)
+    algorithm = PPO
+
+    def _arguments(self, **arguments: Any) -> dict[str, Any]:
+        return arguments | {"policy": SequencePolicy, "rollout_buffer_class": EpisodeBuffer}
 
 
-class A2c(_Sb3Agent):
+class A2c(_Sb3Learner):
     """Stable-Baselines3's A2C, one token to a step."""
 
     @dataclass(frozen=True)
     class Settings(_OnPolicySettings):
         normalize_advantage: bool = True
 
-    lacks: ClassVar = _Sb3Agent.lacks | {"batch_size": "its batch is n_envs times n_steps steps"}
+    lacks: ClassVar = _Sb3Learner.lacks | {"batch_size": "its batch is n_envs times n_steps steps"}
 
-    def _make(self, **arguments: Any) -> A2C:
-        return A2C(SequencePolicy, **arguments)
+    algorithm = A2C
+
+    def _arguments(self, **arguments: Any) -> dict[str, Any]:
+        return arguments | {"policy": SequencePolicy}
 
 
-class Dqn(_Sb3Agent):
+class Dqn(_Sb3Learner):
     """Stable-Baselines3's DQN, with Q-values made from the decoder's logits."""
 
     @dataclass(frozen=True)
@@ -164,11 +228,13 @@ class Dqn(_Sb3Agent):
         scale: Positive = 0.05
         """What a difference of 1 between two logits is worth in reward."""
 
-    def _make(self, **arguments: Any) -> DQN:
+    algorithm = DQN
+
+    def _arguments(self, **arguments: Any) -> dict[str, Any]:
         arguments["policy_kwargs"]["scale"] = arguments.pop("scale")
         rate, steps = arguments.pop("exploration_rate"), arguments.pop("n_steps")
-        exploration: Any = {"exploration_initial_eps": rate, "exploration_final_eps": rate}
-        return DQN(SequenceQPolicy, learning_starts=0, train_freq=steps, **exploration, **arguments)
+        arguments |= {"exploration_initial_eps": rate, "exploration_final_eps": rate}
+        return arguments | {"policy": SequenceQPolicy, "learning_starts": 0, "train_freq": steps}
 
 
 @contextmanager

@@ -3,6 +3,7 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from gymnasium import spaces
 
@@ -11,7 +12,9 @@ from seqgym.core.errors import UsageError
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import Model
-from seqgym.models.registry import Architecture, parse_model
+from seqgym.models.contract import check_model
+from seqgym.models.own import OwnModel
+from seqgym.models.registry import Architecture, overlay_model, parse_model
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
 from seqgym.sb3.steps import ALTERED
@@ -22,6 +25,8 @@ class Origin:
     architecture: Architecture
     run: Path | None = None
     """The run folder that gave the first weights."""
+    weights: str | None = None
+    """Which of that run's."""
     is_gone: bool = False
     """The folder is there no longer, so the weights are random until saved ones are loaded."""
 
@@ -33,22 +38,24 @@ def tokenizers_of(space: spaces.Space) -> tuple[Tokenizer, Tokenizer]:
 
 
 def build_model(
-    space: spaces.Space, init: str | os.PathLike | None, model: str | None
+    space: spaces.Space, init: str | os.PathLike | None, model: Any
 ) -> tuple[Model, Origin]:
     """`init` is a run folder or a Hugging Face model. Without it, `model` has random weights."""
     tokenizers = tokenizers_of(space)
-    if init is not None and model is not None:
-        raise UsageError(f"The model comes from init={init!s}: leave out model.")
     if not isinstance(init, str | os.PathLike | None):
         raise UsageError(f"init must be a path, such as a run's folder, or hf:NAME; not {init!r}.")
     if init is None:
-        table = parse_model(model or "transformer")
+        table = overlay_model({"name": "transformer"}, parse_model({} if model is None else model))
     elif name := _pretrained_name(os.fspath(init), tokenizers[1], space):
+        if model is not None:
+            raise UsageError(f"The model comes from init={init!s}: leave out model.")
         table = parse_model(name)
     else:
-        return _from_run(os.fspath(init), space)
+        return _from_run(os.fspath(init), getattr(init, "weights", None), model, space)
     architecture = Architecture.from_table(table)
     built = architecture.make(*tokenizers)
+    if isinstance(built, OwnModel):
+        check_model(built, *tokenizers)
     built.prepare_to_explore()
     return built, Origin(architecture)
 
@@ -64,22 +71,26 @@ def _pretrained_name(init: str, target: Tokenizer, space: spaces.Space) -> str |
     return huggingface.PREFIX + init if is_named or (folder / "config.json").exists() else None
 
 
-def _from_run(init: str, space: spaces.Space) -> tuple[Model, Origin]:
+def _from_run(
+    init: str, weights: str | None, model: Any, space: spaces.Space
+) -> tuple[Model, Origin]:
     tokenizers, folder = tokenizers_of(space), Path(init).expanduser()
     if not folder.exists() and init in _runs_seen(space):
         path, table = _runs_seen(space)[init]
         folder = Path(path)
         if not (folder.exists() or huggingface.is_pretrained(table["name"])):
-            architecture = Architecture.from_table(table)
+            architecture = Architecture.stored(table, None, model, folder)
             return architecture.make(*tokenizers), Origin(architecture, folder, is_gone=True)
     if not folder.exists():
         raise UsageError(
             f"There is no run folder {folder}. For a Hugging Face model write init='hf:{init}'."
         )
-    run = Run(folder, device="cpu")
+    run = Run(folder, weights, "cpu", model)
+    if model is not None and run.architecture.code is None:
+        raise UsageError(f"The model comes from init={init}: leave out model.")
     run.require_tokenizers(*tokenizers)
     _runs_seen(space)[init] = (str(run.folder), run.architecture.to_table())
-    return run.model, Origin(run.architecture, run.folder)
+    return run.policy.model, Origin(run.architecture, run.folder, run.weights)
 
 
 def _runs_seen(space: spaces.Space) -> dict[str, tuple[str, dict]]:

@@ -20,14 +20,15 @@ from seqgym.decoding.chunks import in_chunks
 from seqgym.decoding.likelihood import log_likelihood_and_entropy
 from seqgym.decoding.sampling import draw
 from seqgym.sb3.reader import Init, Reader
-from seqgym.training.learner import trainable
+from seqgym.training.agent_learner import trainable
 
 
 class SequencePolicy(ActorCriticPolicy):
     """For PPO, A2C and TRPO: a decoder's own logits, and a value head on its hidden state.
 
     `init` is a run folder or a Hugging Face model; without it `model`, a spec such as
-    `"transformer:width=64"`, starts from random weights. The value loss trains only its head.
+    `"transformer:width=64"` or your own class, starts from random weights. A run of your own model
+    needs both. The value loss trains only its head.
     """
 
     def __init__(
@@ -37,7 +38,7 @@ class SequencePolicy(ActorCriticPolicy):
         lr_schedule: Schedule,
         use_sde: bool = False,
         init: Init = None,
-        model: str | None = None,
+        model: Any = None,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
         ortho_init: bool = False,
@@ -58,7 +59,7 @@ class SequencePolicy(ActorCriticPolicy):
     def _build(self, lr_schedule: Schedule) -> None:
         """In place of SB3's, which would make a new action head and overwrite the weights."""
         self.reader = Reader(self.observation_space, **self._choice)
-        self.value_net: Any = value_head(self.reader.model.width)
+        self.value_net: Any = value_head(self.reader.model.width, self.reader.model.critic_width)
         self.optimizer = _optimizer(self, self, lr_schedule)
 
     def forward(self, obs: Any, deterministic: bool = False) -> tuple[Tensor, Tensor, Tensor]:
@@ -106,7 +107,7 @@ class SequenceQPolicy(DQNPolicy):
         action_space: spaces.Discrete,
         lr_schedule: Schedule,
         init: Init = None,
-        model: str | None = None,
+        model: Any = None,
         scale: float = 0.05,
         optimizer_class: type[torch.optim.Optimizer] = torch.optim.Adam,
         optimizer_kwargs: dict[str, Any] | None = None,
@@ -143,7 +144,7 @@ class _QNetwork(nn.Module):
     def __init__(self, reader: Reader, scale: float) -> None:
         super().__init__()
         self.reader, self._scale = reader, scale
-        self.value_net = value_head(reader.model.width)
+        self.value_net = value_head(reader.model.width, reader.model.critic_width)
 
     def forward(self, observations: Any) -> Tensor:
         hidden, policy = self.reader(observations), self.reader.policy
@@ -157,7 +158,7 @@ class _QNetwork(nn.Module):
 class SequenceExtractor(BaseFeaturesExtractor):
     """For `MultiInputPolicy`: the hidden state of a `model` that starts from random weights."""
 
-    def __init__(self, observation_space: spaces.Space, model: str | None = None) -> None:
+    def __init__(self, observation_space: spaces.Space, model: Any = None) -> None:
         reader = Reader(observation_space, None, model)
         if reader.origin and reader.origin.architecture.is_pretrained:
             raise UsageError(

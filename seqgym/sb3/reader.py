@@ -27,7 +27,7 @@ class Reader(nn.Module):
     Dropout is never on: SB3 collects in one mode and updates in the other, and the two must agree.
     """
 
-    def __init__(self, space: Any, init: Init, model: str | None) -> None:
+    def __init__(self, space: Any, init: Init, model: Any) -> None:
         super().__init__()
         self.origin: Origin | None = None
         self.source_tokenizer, target = tokenizers_of(space)

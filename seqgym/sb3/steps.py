@@ -1,4 +1,4 @@
-"""A batch of single steps, and its hidden states with nothing computed twice."""
+"""SB3's batches of single steps, and their hidden states with one pass for each episode."""
 
 from collections.abc import Mapping
 from typing import NamedTuple

@@ -11,16 +11,15 @@ from rich import box, progress
 from rich.console import Console
 from rich.table import Table
 
-from seqgym.config.resolving import WARM_START, Phase, RunConfig
+from seqgym.config.run_config import RunConfig
 from seqgym.core.printing import shortened, visible
 from seqgym.data.examples import SPLITS, Example
-from seqgym.training.trainer import Record, Trainer
 
 _SHOWN_OUTPUTS = 4
 
 
 def say(text: str, quiet: bool) -> None:
-    """For what is said before there is a plan."""
+    """For what is said before the options are resolved."""
     _console(quiet).print(visible(text), soft_wrap=True)
 
 
@@ -30,7 +29,7 @@ def _console(quiet: bool) -> Console:
 
 class Display:
     def __init__(self, config: RunConfig, criterion: str, quiet: bool) -> None:
-        self._config, self._metric = config, criterion
+        self._config, self.criterion = config, criterion
         self._console = _console(quiet)
 
     def say(self, text: str) -> None:
@@ -39,20 +38,22 @@ class Display:
     def opening(self, folder: Path, weights: int) -> None:
         config, task = self._config, self._config.mdp.task
         train, valid, test = (len(task.split(name)) for name in SPLITS)
-        labelled, first = len(task.labelled(config.keywords.labelled)), config.mdp.examples[0]
+        labelled, first = len(task.labelled(config.env.keywords.labelled)), config.mdp.examples[0]
         self.say(
-            f"{config.env_id}: {train:,} training examples ({labelled:,} labelled), "
+            f"{config.env.id}: {train:,} training examples ({labelled:,} labelled), "
             f"{valid:,} valid, {test:,} test"
         )
         self.say(f"The first: {shortened(first.source)} -> {shortened(first.references[0])}")
         processes = config.machine.ranks.world_size
         where = config.device if processes == 1 else f"{config.device.type} x {processes} processes"
         self.say(f"{config.architecture.name} of {weights:,} weights on {where}, in {folder}")
-        if self._metric != config.mdp.metric.name:
+        if config.init and not (run := config.init.run).is_finished:
+            self.say(f"{run.folder} has not finished: starting from its {run.weights} weights.")
+        if self.criterion != config.mdp.metric.name:
             self.say("The references are too short for corpus BLEU, so the mean reward decides.")
 
     @contextmanager
-    def bar(self, label: str, total: int, done: int = 0) -> Iterator[Callable[..., None]]:
+    def bar(self, label: str, total: int) -> Iterator[Callable[..., None]]:
         """A bar that goes away at the end, and a function that moves it on by one."""
         bar = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -64,34 +65,16 @@ class Display:
             refresh_per_second=2,
             disable=not self._console.is_terminal,
         )
-        task = bar.add_task(visible(label), total=total, completed=done)
+        task = bar.add_task(visible(label), total=total)
         with bar:
             yield partial(bar.update, task, advance=1)
-
-    @contextmanager
-    def progress(self, phase: Phase, trainer: Trainer) -> Iterator[Callable[[Record | None], None]]:
-        """A bar, and a function to call after each update. Evaluations get a line of their own."""
-        label = "warm start" if phase.name == WARM_START else phase.agent
-
-        def advance(record: Record | None) -> None:
-            total = trainer.schedule.updates
-            tick(total=total)
-            if record and (score := record.get(f"valid_{self._metric}")) is not None:
-                sampled = f"  sampled reward {record['reward']:.3f}" if "reward" in record else ""
-                self.say(
-                    f"{label} {record['update']:>{len(str(total))}}/{total} "
-                    f"{record['seconds']:5.0f} s  valid {self._metric} {score:5.2f}{sampled}"
-                )
-
-        with self.bar(label, trainer.schedule.updates, trainer.update) as tick:
-            yield advance
 
     def scores(self, result: Mapping[str, Any]) -> None:
         """The closing table."""
         # BLEU says nothing of tags, or of single words.
         config = self._config
         is_text = (
-            config.keywords.unit == "word" and not config.mdp.task.target_tokenizer.writes_tags
+            config.env.keywords.unit == "word" and not config.mdp.task.target_tokenizer.writes_tags
         )
         metrics = dict.fromkeys([result["selected_by"], *["bleu"] * is_text])
         cells = list(product(metrics, ["valid", "test"]))

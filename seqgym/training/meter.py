@@ -20,23 +20,21 @@ class Meter:
     """
 
     def __init__(self, world: World, record: Mapping[str, Any]) -> None:
-        """It goes on from a record of the log."""
+        """`record` is the last line of the log, whose counts it adds to."""
         self._world = world
         self._clock = time.thread_time if world.device.type == "cpu" else time.perf_counter
         self._before = Spent(*(record.get(name, 0) for name in Spent._fields))
         self._episodes, self._seconds = 0, 0.0
-        self.sources = 0
-        """Of the update being made. Each counts as an episode if the agent plays none."""
 
     @contextmanager
     def running(self) -> Iterator[None]:
         start, played = self._clock(), self._world.played
         yield
         self._seconds += self._clock() - start
-        self._episodes += max(self.sources, self._world.played - played)
+        self._episodes += self._world.played - played
 
     def reading(self) -> Spent:
-        """The episodes of all processes, and the seconds of the slowest. Each must ask."""
+        """The episodes of all processes, and the seconds of the slowest. All must call it."""
         parts = self._world.ranks.all_gather((self._episodes, self._seconds))
         episodes, seconds = zip(*parts, strict=True)
         before = self._before

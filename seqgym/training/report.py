@@ -1,18 +1,16 @@
-"""The end of a run: its checkpoints scored on the test split, and `result.json`."""
+"""The end of a run: its three sets of weights, scored for `result.json`."""
 
-import json
+from collections.abc import Sequence
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqgym.core.printing import one_line
-from seqgym.core.storage import write_atomically
+from seqgym.data.examples import Example
 from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import Policy
-from seqgym.runs import folder as files
+from seqgym.runs.folder import WARM_START
+from seqgym.runs.scoring import evaluate
 from seqgym.runs.tensors import Tensors
-from seqgym.training.display import Display
-from seqgym.training.evaluation import evaluate
 from seqgym.training.setup import TrainingSetup
 
 
@@ -24,17 +22,27 @@ class Outcome(NamedTuple):
     """How they are decoded."""
 
 
-def write_report(
-    setup: TrainingSetup,
-    folder: Path,
-    outcomes: dict[str, Outcome],
-    seconds: dict[str, float],
-    display: Display,
-) -> None:
-    """Only here is the test split scored. `result.json` comes last and marks the run finished."""
+class Report(NamedTuple):
+    result: dict[str, Any]
+    examples: Sequence[Example]
+    """Of the test split."""
+    outputs: dict[str, list[str]]
+    """For each set of weights, its output for each of those."""
+
+    @property
+    def hypotheses(self) -> str:
+        return "".join(f"{one_line(text)}\n" for text in self.outputs["final"])
+
+
+def score_outcomes(setup: TrainingSetup, start: Outcome, final: Outcome, last: Outcome) -> Report:
+    """Only here is the test split scored."""
+    outcomes = {WARM_START: start}
+    if final.policy.global_scores != start.policy.global_scores:
+        outcomes["same_search"] = start._replace(policy=final.policy)
+    outcomes |= {"final": final, "last": last}
     config, task = setup.config, setup.config.mdp.task
     examples = {split: task.split(split)[: config.eval_examples] for split in ("valid", "test")}
-    result: dict[str, Any] = {"env": config.env_id, "agent": setup.record["agent"]["name"]}
+    result: dict[str, Any] = {"env": config.env.id, "agent": setup.record["agent"]["name"]}
     outputs = {}
     for name, (weights, update, policy) in outcomes.items():
         if name != "last" or update != result["final"]["update"]:
@@ -52,9 +60,4 @@ def write_report(
         if policy.global_scores:
             result[name]["global_scores"] = asdict(policy.global_scores)
         outputs[name] = test.hypotheses
-    result |= {"selected_by": setup.validate.criterion, "seconds": seconds}
-    lines = "".join(f"{one_line(text)}\n" for text in outputs["final"])
-    write_atomically(folder / files.HYPOTHESES, lines)
-    write_atomically(folder / files.RESULT, json.dumps(result, indent=2) + "\n")
-    display.outputs(examples["test"], outputs["warm_start"], outputs["final"])
-    display.scores(result)
+    return Report(result | {"selected_by": setup.validate.criterion}, examples["test"], outputs)

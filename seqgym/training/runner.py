@@ -1,21 +1,31 @@
 """A whole run: the warm start, the agent's phase, then the test."""
 
+import json
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import asdict
 from pathlib import Path
 
-from seqgym.config.resolving import AGENT, WARM_START, Phase
+from seqgym.config.run_config import Phase
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import folder_written_atomically, write_atomically
-from seqgym.decoding.policy import Policy
 from seqgym.models.hf.files import save_network
 from seqgym.runs import folder as files
+from seqgym.runs.folder import AGENT, WARM_START
 from seqgym.runs.tensors import Tensors, read_tensors, serialize, snapshot
+from seqgym.training.callbacks.base import Callback, Callbacks, Record
 from seqgym.training.callbacks.checkpoints import Checkpoints
-from seqgym.training.callbacks.logs import RunLog
+from seqgym.training.callbacks.logs import Curves, JsonLines, TensorBoard
+from seqgym.training.callbacks.own import OwnCallbacks
+from seqgym.training.callbacks.probe import ProbeCallback
+from seqgym.training.callbacks.progress import ProgressBar
 from seqgym.training.display import Display
 from seqgym.training.meter import Spent
-from seqgym.training.report import Outcome, write_report
+from seqgym.training.report import Outcome, score_outcomes
 from seqgym.training.setup import TrainingSetup, WarmStart
-from seqgym.training.trainer import Record, Trainer
+from seqgym.training.trainer import Trainer
+
+_EARLY = {"patience": "validation has stopped improving", "callback": "a callback asked for it"}
 
 
 class Runner:
@@ -24,35 +34,53 @@ class Runner:
     Every process runs one. Only the writer's reads or writes the folder.
     """
 
-    def __init__(self, setup: TrainingSetup, folder: Path, display: Display) -> None:
+    def __init__(
+        self, setup: TrainingSetup, folder: Path, display: Display, own: OwnCallbacks | None = None
+    ) -> None:
         self._setup, self._folder, self._display = setup, folder, display
-        self._config, self._task, self._model = setup.config, setup.config.mdp.task, setup.model
+        self._config, self._model, self._own = setup.config, setup.model, own or OwnCallbacks()
         self._ranks = ranks = setup.config.machine.ranks
         # The log is written again from these two, so it is left alone if they cannot be read.
         self._checkpoints = Checkpoints(folder, ranks)
         path = folder / files.WEIGHTS[WARM_START]
         self._saved_warm_start = _read_warm_start(path) if ranks.is_writer else None
-        self._log = RunLog(folder) if ranks.is_writer else None
-
-    def close(self) -> None:
-        if self._log:
-            self._log.close()
+        self._callbacks = Callbacks(
+            [ProbeCallback(), self._checkpoints, ProgressBar(display)], ranks
+        )
 
     def run(self) -> None:
-        warm = self._begin()
-        trainer = self._train(self._config.agent)
-        final = Outcome(trainer.best, trainer.best_update, trainer.agent.policy)
-        last = Outcome(snapshot(self._model), trainer.update, trainer.agent.policy)
-        self._finish(warm, final, last, trainer.records)
+        with self._logging():
+            warm = self._begin()
+            trainer = self._train(self._config.agent)
+            final = Outcome(trainer.best, trainer.best_update, trainer.learner.policy)
+            last = Outcome(snapshot(self._model), trainer.update, trainer.learner.policy)
+            self._finish(warm, final, last, trainer.records)
 
     def adopt(self, weights: Tensors, updates: int) -> None:
-        """Fill the folder for weights that were trained elsewhere, from the plan's warm start."""
-        warm = self._begin()
-        self._log_start(self._setup.policy)
-        self._model.load_state_dict(weights)
-        adopted = Outcome(weights, updates, self._setup.policy)
-        self._add_to_log(AGENT, [{"update": updates, **self._setup.validate(adopted.policy)[0]}])
-        self._finish(warm, adopted, adopted, [])
+        """Fill the folder for weights that were trained elsewhere, from the run's warm start."""
+        policy, validate = self._setup.policy, self._setup.validate
+        with self._logging():
+            warm = self._begin()
+            start = {"update": 0, **Spent()._asdict(), **validate(policy)[0], "seconds": 0.0}
+            self._model.load_state_dict(weights)
+            for record in (start, {"update": updates, **validate(policy)[0]}):
+                self._callbacks.log(AGENT, record)
+            adopted = Outcome(weights, updates, policy)
+            self._finish(warm, adopted, adopted, [])
+
+    @contextmanager
+    def _logging(self) -> Iterator[None]:
+        with ExitStack() as stack:
+            for callback in self._writers_callbacks() if self._ranks.is_writer else ():
+                stack.callback(callback.close)
+                self._callbacks.all.append(callback)
+            yield
+
+    def _writers_callbacks(self) -> Iterator[Callback]:
+        """The user's come last, so that they find the line in the log and the checkpoint saved."""
+        yield from (log(self._folder) for log in (JsonLines, TensorBoard, Curves))
+        yield from self._own.trackers(self._folder, self._setup.record)
+        yield self._own
 
     def _begin(self) -> WarmStart:
         """Bring the model to its warm start."""
@@ -65,7 +93,8 @@ class Runner:
         return warm
 
     def _make_self_contained(self) -> None:
-        tokenizers = (self._task.source_tokenizer, self._task.target_tokenizer)
+        task = self._config.mdp.task
+        tokenizers = (task.source_tokenizer, task.target_tokenizer)
         for name, tokenizer in zip(files.TOKENIZERS, tokenizers, strict=True):
             write_atomically(self._folder / name, tokenizer.to_json())
         architecture, original = self._config.architecture, self._folder / files.PRETRAINED
@@ -73,67 +102,61 @@ class Runner:
             with folder_written_atomically(original) as partial:
                 save_network(architecture.load_original(), partial)
 
-    def _add_to_log(self, phase: str, records: list[Record]) -> None:
-        if self._log:
-            self._log.add(phase, records)
+    def _warm_start(self) -> WarmStart:
+        """From this folder, else from the cache, else trained."""
+        if warm := self._ranks.broadcast(self._saved_warm_start):
+            self._callbacks.replay(WARM_START, warm.notes["log"])
+            return warm
+        warm = self._setup.cached_warm_start()
+        if warm and self._own.would_end(WARM_START, warm.notes["log"]):
+            warm = None
+        if warm := self._ranks.broadcast(warm):
+            self._display.say("The warm start is in the cache.")
+            for record in warm.notes["log"]:
+                self._callbacks.log(WARM_START, record)
+        elif phase := self._config.warm_start:
+            warm = self._setup.keep_warm_start(self._train(phase))
+        else:
+            warm = WarmStart(snapshot(self._model), {"update": 0, "log": []})
+            if scores := self._setup.warm_policy.global_scores:
+                warm.notes["global_scores"] = asdict(scores)
+        if self._ranks.is_writer:
+            write_atomically(self._folder / files.WEIGHTS[WARM_START], serialize(*warm))
+        return warm
 
-    def _log_start(self, policy: Policy) -> None:
-        """The warm start under the agent's search, where the agent's curve begins."""
-        record = {"update": 0, **Spent()._asdict(), **self._setup.validate(policy)[0]}
-        self._add_to_log(AGENT, [record | {"seconds": 0.0}])
+    def _train(self, phase: Phase) -> Trainer:
+        trainer, callbacks = self._setup.trainer(phase), self._callbacks
+        with callbacks.phase(trainer):
+            opening = [trainer.opening_record()] if phase.name == AGENT else []
+            if self._checkpoints.restore(trainer):
+                callbacks.replay(phase.name, [*opening, *trainer.records])
+                self._display.say(f"Resuming after update {trainer.update}.")
+            elif opening and callbacks.log(phase.name, *opening):
+                trainer.end(callbacks)
+            trainer.run(callbacks)
+        if trainer.ended_by:
+            self._display.say(f"Ended after update {trainer.update}: {_EARLY[trainer.ended_by]}.")
+        return trainer
 
     def _finish(
         self, warm: WarmStart, final: Outcome, last: Outcome, records: list[Record]
     ) -> None:
-        if not self._log:
+        """`result.json` comes last, and marks the run finished."""
+        if not self._ranks.is_writer:
             return
+        for name, outcome in [("final", final), ("last", last)]:
+            write_atomically(self._folder / files.WEIGHTS[name], serialize(outcome.weights))
         start = Outcome(warm.weights, warm.notes["update"], self._setup.warm_policy)
-        outcomes = {WARM_START: start}
-        if final.policy.global_scores != start.policy.global_scores:
-            outcomes["same_search"] = start._replace(policy=final.policy)
-        outcomes |= {"final": final, "last": last}
-        for name in ("final", "last"):
-            write_atomically(self._folder / files.WEIGHTS[name], serialize(outcomes[name][0]))
-        self._log.plot(self._setup.validate.criterion)
+        report = score_outcomes(self._setup, start, final, last)
         logs = {WARM_START: warm.notes["log"], AGENT: records}
         seconds = {phase: log[-1]["seconds"] if log else 0 for phase, log in logs.items()}
-        self._checkpoints.drop_previous()
-        write_report(self._setup, self._folder, outcomes, seconds, self._display)
-
-    def _warm_start(self) -> WarmStart:
-        """From this folder, else from the cache, else trained."""
-        path, phase = self._folder / files.WEIGHTS[WARM_START], self._config.warm_start
-        warm = self._saved_warm_start
-        if not warm and (warm := self._setup.cached_warm_start()):
-            self._display.say("The warm start is in the cache.")
-        if warm := self._ranks.broadcast(warm):
-            self._add_to_log(WARM_START, warm.notes["log"])
-        elif phase:
-            warm = self._setup.keep_warm_start(self._train(phase))
-        else:
-            warm = WarmStart(snapshot(self._model), {"update": 0, "log": []})
-        if self._ranks.is_writer:
-            write_atomically(path, serialize(*warm))
-        return warm
-
-    def _train(self, phase: Phase) -> Trainer:
-        trainer = self._setup.trainer(phase)
-        if phase.name == AGENT:
-            self._log_start(trainer.agent.policy)
-        if self._checkpoints.restore(phase.name, trainer):
-            self._add_to_log(phase.name, trainer.records)
-            self._display.say(f"Resuming after update {trainer.update}.")
-
-        with self._display.progress(phase, trainer) as advance:
-
-            def after_update(record: Record | None) -> None:
-                if trainer.was_evaluated or (record and self._checkpoints.is_due):
-                    self._checkpoints.save(phase.name, trainer)
-                self._add_to_log(phase.name, [record] if record else [])
-                advance(record)
-
-            trainer.run(after_update)
-        return trainer
+        result = report.result | {"seconds": seconds}
+        for callback in self._callbacks.all:
+            callback.on_result(result)
+        write_atomically(self._folder / files.HYPOTHESES, report.hypotheses)
+        write_atomically(self._folder / files.RESULT, json.dumps(result, indent=2) + "\n")
+        self._display.outputs(report.examples, report.outputs[WARM_START], report.outputs["final"])
+        self._display.scores(result)
 
 
 def _read_warm_start(path: Path) -> WarmStart | None:

@@ -1,4 +1,4 @@
-"""From a plan to the things that train: the model, its world, agents and trainers."""
+"""From a `RunConfig` to the things that train: the model, its world, agents and trainers."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
@@ -9,17 +9,20 @@ from typing import Any, NamedTuple
 from seqgym.agents.base import Agent
 from seqgym.agents.world import World
 from seqgym.config.record import describe, warm_start_key
-from seqgym.config.resolving import AGENT, WARM_START, Phase, RunConfig
+from seqgym.config.run_config import Phase, RunConfig
 from seqgym.core.devices import seeded
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import cache_folder, write_to_cache
 from seqgym.decoding.graphs import Graphs
 from seqgym.decoding.policy import Policy
+from seqgym.models.contract import check_model
+from seqgym.models.own import OwnModel
 from seqgym.models.precision import bfloat16
+from seqgym.runs.folder import AGENT, WARM_START
 from seqgym.runs.tensors import Tensors, read_tensors, serialize
-from seqgym.training.checks.agreement import check_agreement
+from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.evaluation import Validator
-from seqgym.training.foreign import ForeignAgent
+from seqgym.training.learner import Learner
 from seqgym.training.trainer import Trainer
 
 _STREAMS = {"model": 1, WARM_START: 2, AGENT: 3, "check": 4}  # Of random numbers, under one seed.
@@ -31,69 +34,65 @@ class WarmStart(NamedTuple):
     """The `update` that gave the weights, and the phase's `log`."""
 
 
+def learner_of(phase: Phase) -> type[Learner]:
+    return AgentLearner if issubclass(phase.kind, Agent) else phase.kind
+
+
 class TrainingSetup:
     def __init__(self, config: RunConfig, warm_start_file: Path | None = None) -> None:
         """`warm_start_file` keeps the warm start as the cache does, and is asked first."""
         self.config, task, ranks = config, config.mdp.task, config.machine.ranks
+        _require_machine(config)
         self._with_graphs = Graphs().in_use if config.machine.cuda_graph else nullcontext
         with seeded([config.seed, _STREAMS["model"]], config.device):
             model = config.architecture.make(task.source_tokenizer, task.target_tokenizer)
+        if isinstance(model, OwnModel):
+            check_model(model, task.source_tokenizer, task.target_tokenizer, task.max_length)
         model.require_room(task.longest_source, task.max_length)
         if config.init:
-            model.load_state_dict(config.init.model.state_dict())
+            model.load_state_dict(config.init.run.read_weights())
         elif not config.warm_start:
             model.prepare_to_explore()
         self.model = model.to(config.device)
         self.policy = Policy(self.model, task.target_tokenizer, task.max_length)
-        inherited = (
-            config.init.policy.global_scores if config.init and not config.warm_start else None
-        )
+        inherited = config.init.run.global_scores if config.init and not config.warm_start else None
         self.warm_policy = replace(self.policy, global_scores=inherited)
         """The same model, searched as the warm start is."""
         self.world = World(
-            config.mdp, task.labelled(config.keywords.labelled), config.device, ranks
+            config.mdp, task.labelled(config.env.keywords.labelled), config.device, ranks
         )
         valid = task.split("valid")[: config.eval_examples]
         self.validate = Validator(task.source_tokenizer, valid, config.mdp.metric, ranks)
-        self.record = describe(config, model)
+        self.record = describe(config, model, learner_of(config.agent).library)
+        """What `config.toml` holds."""
         key = warm_start_key(self.record) if config.warm_start and ranks.is_writer else None
         self._copies = [warm_start_file] if warm_start_file else []
         self._copies += [cache_folder() / "warm-starts" / f"{key}.safetensors"] if key else []
 
     @contextmanager
     def accelerated(self) -> Iterator[None]:
-        """The plan's precision and graphs."""
+        """Within the block, models use the run's precision and CUDA graphs."""
         with bfloat16(self.config.machine.precision == "bf16"), self._with_graphs():
             yield
 
     def agent(self, phase: Phase, world: World | None = None) -> Agent:
         """A new agent, for which the model as it is now is the warm start."""
-        if issubclass(phase.kind, ForeignAgent):
-            raise UsageError(
-                f"{phase.agent} takes its gradients inside {phase.kind.library}, where they cannot "
-                "be measured. Use one of seqgym's own agents, such as ppo or a2c."
-            )
         with seeded([self.config.seed, _STREAMS[phase.name]], self.config.device):
-            agent = phase.kind(phase.settings, self.warm_policy, world or self.world)
-        return agent.to(self.config.device)
+            return learner_of(phase).make_agent(phase, self.warm_policy, world or self.world)
 
     def trainer(self, phase: Phase) -> Trainer:
         seed = [self.config.seed, _STREAMS[phase.name]]
-        if not issubclass(phase.kind, ForeignAgent):
-            return Trainer(self.agent(phase), phase.schedule, seed, self.validate, self.accelerated)
         with seeded(seed, self.config.device):
-            agent = phase.kind(phase.settings, self.policy, self.world, phase.schedule)
-        return Trainer(agent, phase.schedule, seed, self.validate, self.accelerated)
+            learner = learner_of(phase).of(phase, self.warm_policy, self.world, seed)
+        return Trainer(phase, learner, seed, self.validate, self.accelerated)
 
     def check(self, phase: Phase, world: World | None = None) -> None:
         """Find what is wrong with an agent before the warm start, and not after it.
 
         In float32 at any precision, since rounding would hide a small fault.
         """
-        if issubclass(phase.kind, ForeignAgent):
-            return
         with seeded([self.config.seed, _STREAMS["check"]], self.config.device), self._with_graphs():
-            check_agreement(self.agent(phase, world))
+            learner_of(phase).check(phase, self.warm_policy, world or self.world)
 
     def cached_warm_start(self) -> WarmStart | None:
         for place, path in enumerate(self._copies):
@@ -107,9 +106,20 @@ class TrainingSetup:
     def keep_warm_start(self, trainer: Trainer) -> WarmStart:
         """The outcome of a finished warm start, which is put in the cache.
 
-        A resumed one is not: it may have begun with other code, or on another machine.
+        One that a callback ended is not. Nor is a resumed one, which may have begun with other code
+        or on another machine.
         """
         warm = WarmStart(trainer.best, {"update": trainer.best_update, "log": trainer.records})
-        for path in () if trainer.was_restored else self._copies:
+        for path in () if trainer.was_restored or trainer.ended_by == "callback" else self._copies:
             write_to_cache(path, serialize(*warm))
         return warm
+
+
+def _require_machine(config: RunConfig) -> None:
+    if config.machine.cuda_graph and config.architecture.name != "transformer":
+        raise UsageError(
+            f"--cuda-graph needs the model transformer: {config.architecture.name} has no "
+            "step of a fixed shape."
+        )
+    for phase in filter(None, (config.agent, config.warm_start)):
+        learner_of(phase).require_machine(phase, config)

@@ -1,20 +1,26 @@
-"""From a user's options to a finished run: its processes, its plan and its folder."""
+"""From a user's options to a finished run: its processes, its settings and its folder."""
 
-from contextlib import closing
-from dataclasses import replace
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import MISSING, fields, replace
 from pathlib import Path
+from typing import Any
 
-from seqgym.config.config_diff import check_alike
+from seqgym.config.config_diff import check_alike, check_unchanged
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.config.resuming import saved_plan, takes_own_settings
+from seqgym.config.run_config import Phase
+from seqgym.config.stored import Stored
 from seqgym.core.devices import choose_device
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
+from seqgym.core.plugins import explained
 from seqgym.core.storage import writing_to
-from seqgym.rewards.function import naming_the_example
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
+from seqgym.runs.saved import SavedRun
+from seqgym.training.callbacks.own import OwnCallbacks
 from seqgym.training.display import Display, say
 from seqgym.training.runner import Runner
 from seqgym.training.setup import TrainingSetup
@@ -25,7 +31,7 @@ def run_training(options: TrainOptions) -> Run | None:
     ranks = Ranks.from_environment()
     device = choose_device(options.device, ranks)
     ranks.connect(device)
-    with ranks.together(), naming_the_example():
+    with ranks.together(), explained():
         return _run(options, ranks, str(device))
 
 
@@ -33,46 +39,76 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
     out = None if options.out is None else Path(options.out).expanduser()
     if options.resume and not out:
         raise UsageError("--resume needs --out, the folder of the run to continue.")
-    if out and ranks.is_writer:
-        files.check_free(out, options.resume)
-    is_own = bool(out and options.resume and takes_own_settings(out, options))
-    if ranks.broadcast(out and is_own and (out / files.RESULT).is_file() and options.data is None):
-        if not (out and ranks.is_writer):
+    own = OwnCallbacks(options.callbacks or (), options.log_to or ())
+    stored = ranks.broadcast(_stored(out, options) if out and ranks.is_writer else None)
+    is_finished = ranks.broadcast(bool(out and (out / files.RESULT).is_file()))
+    if stored and is_finished and not (options.has_settings or options.data is not None):
+        if not ranks.is_writer:
             return None
-        run = Run(out, device=device)
+        run = Run(stored.folder, device=device, model=options.model)
         say(f"The run in {out} has finished already.", options.quiet)
         return run
 
-    config = saved_plan(out, options, ranks) if out and is_own else resolve(options, ranks=ranks)
-    precision = ranks.broadcast(config.machine.precision)  # It may come from the folder.
+    config = resolve(options, stored, ranks)
+    precision = ranks.broadcast(config.machine.precision)
     setup = TrainingSetup(replace(config, machine=replace(config.machine, precision=precision)))
     check_alike(ranks.all_gather(setup.record))
     setup.check(config.agent)
     display = Display(config, setup.validate.criterion, options.quiet or not ranks.is_writer)
     if not ranks.is_writer:
         if unfinished := ranks.broadcast(out):
-            with closing(Runner(setup, unfinished, display)) as runner:
-                runner.run()
+            Runner(setup, unfinished, display).run()
         return None
 
-    label = f"{config.env_name}-{config.agent.agent}"
-    with files.claim(out, label, setup.record, options.resume, is_own) as folder:
+    with claimed(out, f"{config.env.name}-{config.agent.agent}", setup, options.resume) as folder:
         if ranks.broadcast(None if (folder / files.RESULT).is_file() else folder):
-            _carry_out(setup, folder, display)
+            _carry_out(setup, folder, display, own)
         else:
             display.say(f"The run in {folder} has finished already.")
-            display.scores(Run(folder, device="cpu").result)
-    return Run(folder, device=device)
+            display.scores(SavedRun(folder).result)
+    return Run(folder, device=device, model=config.architecture.own)
 
 
-def _carry_out(setup: TrainingSetup, folder: Path, display: Display) -> None:
+def _stored(out: Path, options: TrainOptions) -> Stored | None:
+    """The settings of the run that is to be resumed, or None if one is to begin."""
+    files.check_free(out, options.resume)
+    if (out / files.CONFIG).is_file():
+        return Stored.of_run(out)
+    names_data = not (options.data is None and options.init is None)
+    if options.resume and not (options.has_settings or names_data):
+        raise UsageError(
+            f"There is no run in {out} to resume: if one was stopped, it had not begun to "
+            "train. Start it with its whole command, which names --env or --data."
+        )
+    return None
+
+
+@contextmanager
+def claimed(out: Path | None, label: str, setup: TrainingSetup, resume: bool) -> Iterator[Path]:
+    """Hold the run's folder. If that has a run already, its settings must be this one's."""
+    record, config = files.without_none(setup.record), setup.config
+    with files.claim(out, label, record, resume) as folder:
+        saved = files.read_config(folder)
+        for phase in filter(None, (config.warm_start, config.agent)):
+            saved[phase.name] = _defaults(phase, record[phase.name]) | saved.get(phase.name, {})
+        drift = check_unchanged(folder, saved, files.as_stored(record))
+        if drift and not (folder / files.RESULT).is_file():
+            warnings.warn(drift, stacklevel=2)
+        yield folder
+
+
+def _defaults(phase: Phase, table: dict[str, Any]) -> dict[str, Any]:
+    """A key that a stored run lacks is newer than it, and its default is the old behaviour."""
+    keys = [key for each in (phase.schedule, phase.settings) for key in fields(each)]
+    found = {key.name: key.default for key in keys if key.default not in (None, MISSING)}
+    return {name: default for name, default in found.items() if table.get(name) == default}
+
+
+def _carry_out(setup: TrainingSetup, folder: Path, display: Display, own: OwnCallbacks) -> None:
     advice = files.how_to_resume(folder, setup.record)
     try:
-        with (
-            writing_to(folder, f"The last checkpoint is whole. Make room. {advice}"),
-            closing(Runner(setup, folder, display)) as runner,
-        ):
-            runner.run()
+        with writing_to(folder, f"The last checkpoint is whole. Make room. {advice}"):
+            Runner(setup, folder, display, own).run()
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(advice)
         raise

@@ -4,125 +4,150 @@ import time
 from collections import defaultdict
 from collections.abc import Callable
 from contextlib import AbstractContextManager, nullcontext
-from typing import Any
+from dataclasses import asdict
+from typing import Any, Literal
 
 import torch
 
-from seqgym.agents.base import Agent
-from seqgym.config.schedule import Schedule, batches
+from seqgym.config.run_config import Phase
 from seqgym.core.devices import seeded
 from seqgym.runs.tensors import Tensors, snapshot, under_prefix, with_prefix
-from seqgym.training.callbacks.probe import Probe
+from seqgym.training.callbacks.base import Callbacks, Record
 from seqgym.training.evaluation import Validator
-from seqgym.training.foreign import ForeignAgent
 from seqgym.training.learner import Learner, Log
-from seqgym.training.meter import Meter
+from seqgym.training.meter import Meter, Spent
 
-Record = dict[str, Any]
 LOG_EVERY = 10
 
 
 class Trainer:
-    """Runs one agent for one phase.
+    """Runs one learner for one phase, validates it, and keeps its best weights.
 
     An update's batch and random numbers follow from the seed and its number. So the weights and the
-    optimizer's state are all that must be saved for a resumed phase to equal an unbroken one.
-    A foreign agent goes on from those too, but with new episodes.
+    learner's state are all that must be saved for a resumed phase to equal an unbroken one.
     """
 
     def __init__(
         self,
-        agent: Agent | ForeignAgent,
-        schedule: Schedule,
+        phase: Phase,
+        learner: Learner,
         seed: list[int],
         validate: Validator,
         accelerated: Callable[[], AbstractContextManager] = nullcontext,
     ) -> None:
         """Updates are made within `accelerated`. Measurements are not, so they stay comparable."""
-        self.agent, self.schedule = agent, schedule
+        self.phase, self.learner = phase, learner
         self._seed, self._validate, self._accelerated = seed, validate, accelerated
-        self._learner = agent if isinstance(agent, ForeignAgent) else Learner(agent, schedule)
-        self._probe = None if agent.imitates else Probe(agent.policy, agent.world)
         self.update = 0
         """How many updates have been made."""
-        self.was_evaluated = False
-        """Whether the last of them was."""
+        self.was_evaluated = True
+        """False if an update has been made since the last evaluation."""
         self.records: list[Record] = []
         """The log: means over the last few updates, with the validation scores where taken."""
         self.best: Tensors = {}
         """The weights with the best validation score, of those that this phase has changed."""
         self.best_update = 0
         self.was_restored = False
+        self.ended_by: Literal["patience", "callback"] | None = None
+        """What ended the phase early."""
         self._best_merit: tuple[float, ...] = ()
-        self._evaluations = 0
+        self._evaluations = self._evaluations_since_gain = 0
 
-    def run(self, after_update: Callable[[Record | None], None]) -> None:
-        """Make the remaining updates. After one that gives a record, `state` may be saved."""
-        world, learn = self.agent.world, self._learning()
+    def run(self, callbacks: Callbacks) -> None:
+        """Make the remaining updates."""
+        learner, world = self.learner, self.learner.world
         last = self.records[-1] if self.records else {}
-        start, meter = time.perf_counter() - last.get("seconds", 0), Meter(world, last)
+        self._start, self._meter = time.perf_counter() - last.get("seconds", 0), Meter(world, last)
         logs: list[Log] = []
         stream = [world.ranks.rank] if world.ranks.world_size > 1 else []
-        self._project(meter)
-        while self.update < self.schedule.updates:
+        self._project()
+        while not self._is_over:
             self.update += 1
             seed = [*self._seed, 1, self.update, *stream]
-            with seeded(seed, world.device), self._accelerated(), meter.running():
-                logs += learn(self.update, meter)
-            self._project(meter)
-            due, record = self.schedule.evaluations_due(self.update), None
+            with seeded(seed, world.device), self._accelerated(), self._meter.running():
+                logs += learner.learn(self.update)
+            self._project()
+            due, record = learner.schedule.evaluations_due(self.update), None
             self.was_evaluated = due > self._evaluations
             self._evaluations = max(due, self._evaluations)
             if self.was_evaluated or self.update % LOG_EVERY == 0:
-                record = {"update": self.update, **meter.reading()._asdict(), **_means(logs)}
-                record |= self._probe() if self._probe else {}
-                record |= self._evaluate() if self.was_evaluated else {}
-                record["seconds"] = time.perf_counter() - start
-                self.records.append(record)
+                record = self._record(_means(logs) | callbacks.measure())
                 logs.clear()
-            after_update(record)
+            callbacks.on_update(self, record)
+            if record and callbacks.log(self.phase.name, record) and not self._is_over:
+                self.end(callbacks)
 
-    def _project(self, meter: Meter) -> None:
-        if self.schedule.is_open_ended:
-            self.schedule = self.schedule.projected(self.update, *meter.reading())
-            self._learner.schedule = self.schedule
+    def end(self, callbacks: Callbacks) -> None:
+        """End the phase here, as a callback asks: evaluated, saved, and with its best weights."""
+        self.ended_by, record = "callback", None
+        if not self.was_evaluated:
+            self.was_evaluated = True
+            record = self._record({})
+        if not self.best:
+            self._keep_as_best()
+        callbacks.on_update(self, record)
+        if record:
+            callbacks.log(self.phase.name, record)
 
-    def _learning(self) -> Callable[[int, Meter], list[Log]]:
-        """The function that makes each of the remaining updates."""
-        learner, world = self._learner, self.agent.world
-        if isinstance(learner, ForeignAgent):
-            return lambda update, _: learner.learn(update)
-        pool, size, seed = learner.agent.pool, self.schedule.batch_size, [*self._seed, 0]
-        order = batches(pool, world.sources.lengths, size, seed, self.update)
+    def opening_record(self) -> Record:
+        """The line for update 0: the model as it is now, under this phase's search."""
+        scores = self._validate(self.learner.policy)[0]
+        return {"update": 0, **Spent()._asdict(), **scores, "seconds": 0.0}
 
-        def learn(update: int, meter: Meter) -> list[Log]:
-            batch = world.batch(world.ranks.shard(next(order)))
-            meter.sources = len(batch.indices)
-            return learner.learn(batch, update)
+    @property
+    def _is_over(self) -> bool:
+        return self.ended_by is not None or self.update >= self.learner.schedule.updates
 
-        return learn
+    def _project(self) -> None:
+        if (schedule := self.learner.schedule).is_open_ended:
+            self.learner.schedule = schedule.projected(self.update, *self._meter.reading())
+
+    def _record(self, figures: Record) -> Record:
+        record = {"update": self.update, **self._meter.reading()._asdict(), **figures}
+        record |= self._evaluate() if self.was_evaluated else {}
+        record["seconds"] = time.perf_counter() - self._start
+        self.records.append(record)
+        return record
 
     def _evaluate(self) -> Record:
-        record, merit = self._validate(self.agent.policy)
-        counts = self._learner.has_changed_model or self.update == self.schedule.updates
-        if counts and merit >= self._best_merit:
-            self.best, self.best_update = snapshot(self.agent.policy.model), self.update
+        record, merit = self._validate(self.learner.policy)
+        if not (self.learner.has_changed_model or self._is_over):
+            return record
+        has_gained = merit > self._best_merit
+        self._evaluations_since_gain = 0 if has_gained else self._evaluations_since_gain + 1
+        if merit >= self._best_merit:
+            self._keep_as_best()
             self._best_merit = merit
+        if self._evaluations_since_gain == self.learner.schedule.patience and not self._is_over:
+            self.ended_by = "patience"
         return record
+
+    def _keep_as_best(self) -> None:
+        self.best, self.best_update = snapshot(self.learner.policy.model), self.update
 
     def state(self) -> tuple[Tensors, dict[str, Any]]:
         """What `restore` needs: tensors, and notes that JSON can hold."""
-        tensors = self._learner.state() | with_prefix("best", self.best)
-        best = {"best_update": self.best_update, "best_merit": self._best_merit}
-        done = {"update": self.update, "evaluations": self._evaluations}
-        return tensors, {**done, "records": self.records, **best}
+        scores = self.learner.policy.global_scores
+        return self.learner.state() | with_prefix("best", self.best), {
+            "update": self.update,
+            "evaluations": self._evaluations,
+            "records": self.records,
+            "best_update": self.best_update,
+            "best_merit": self._best_merit,
+            "evaluations_since_gain": self._evaluations_since_gain,
+            "ended_by": self.ended_by,
+            "global_scores": scores and asdict(scores),  # For decoding from the checkpoint.
+        }
 
     def restore(self, tensors: Tensors, notes: dict[str, Any]) -> None:
-        self._learner.restore(tensors)
+        self.learner.restore(tensors)
         self.best, self.best_update = under_prefix("best", tensors), notes["best_update"]
         self.update, self.records = notes["update"], notes["records"]
-        self._evaluations = notes.get("evaluations", self.schedule.evaluations_due(self.update))
-        self._best_merit, self.was_restored = tuple(notes["best_merit"]), True
+        due = self.learner.schedule.evaluations_due(self.update)
+        self._evaluations = notes.get("evaluations", due)
+        self._evaluations_since_gain = notes.get("evaluations_since_gain", 0)
+        self._best_merit, self.ended_by = tuple(notes["best_merit"]), notes.get("ended_by")
+        self.was_restored = True
 
 
 def _means(logs: list[Log]) -> Record:

@@ -11,7 +11,7 @@ from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
 from seqgym.config.schedule import Schedule
 from seqgym.models.registry import MODELS
-from seqgym.training.learner import Learner
+from seqgym.training.agent_learner import AgentLearner
 from tests.support import QUICK, agent_of, policy_for, world_of, write_treebank
 
 MARGIN = 0.4  # In mean greedy BLEU, from 0 to 1.
@@ -141,11 +141,11 @@ def test_its_own_outputs_teach_a_model_to_sample_well(spec):
     policy, held_out = policy_for(world, width=32, dropout=0), world.batch(np.arange(9000, 9500))
 
     def sampled_reward_after(agent, updates, rate):
-        learner = Learner(
+        learner = AgentLearner(
             agent, Schedule(updates=updates, learning_rate=rate, critic_learning_rate=0.02)
         )
         for update in range(updates):
-            learner.learn(world.batch(np.arange(16) + 16 * update), update + 1)
+            learner.learn_from(world.batch(np.arange(16) + 16 * update), update + 1)
         return agent.sample(held_out).rewards.sum(dim=-1).mean()
 
     before = sampled_reward_after(agent_of("mle:label_smoothing=0.4", world, policy), 120, 3e-3)

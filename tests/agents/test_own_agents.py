@@ -87,6 +87,16 @@ class Peeking(Plain):
         return self.world.references(batch)
 
 
+class Raising(Plain):
+    def loss(self, rollout):
+        return rollout.absent
+
+
+class Infinite(Plain):
+    def loss(self, rollout):
+        return super().loss(rollout) / 0
+
+
 class Holding(Plain):
     def __init__(self, *given):
         super().__init__(*given)
@@ -151,6 +161,8 @@ def test_variance_counts_its_samples_and_takes_its_first_step(tmp_path):
         (Unreduced, "scalar tensor"),
         (Peeking, "imitates = True"),
         (Holding, "trained twice"),
+        (Raising, r"agent .*Raising failed at line \d+ of test_own_agents.*AttributeError"),
+        (Infinite, "loss of the agent .*Infinite, its gradient or the step is not finite"),
     ],
 )
 def test_mistakes_get_a_clear_error(tmp_path, agent, message):

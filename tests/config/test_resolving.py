@@ -1,12 +1,13 @@
-from dataclasses import asdict, replace
+from dataclasses import replace
 
 import pytest
 import torch
 
 import seqgym
 from seqgym.config.options import TrainOptions
-from seqgym.config.recipes import load_recipe
+from seqgym.config.recipes import shipped_recipes
 from seqgym.config.resolving import resolve
+from seqgym.core.parts import to_table
 from seqgym.core.storage import catalogue, read_toml
 from tests.support import QUICK, shared_data, write_jsonl, write_treebank
 
@@ -17,17 +18,16 @@ def plan(**options):
 
 def test_no_options_mean_reinforce_on_pronounce_with_few_labels():
     default = plan()
-    assert (default.env_id, default.agent.agent) == ("seqgym/Pronounce-v0", "reinforce")
-    assert default.keywords.labelled == plan(agent="mle").keywords.labelled == 2000
+    assert (default.env.id, default.agent.agent) == ("seqgym/Pronounce-v0", "reinforce")
+    assert default.env.keywords.labelled == plan(agent="mle").env.keywords.labelled == 2000
 
 
 def test_each_agent_has_a_recipe_and_recipes_name_real_environments():
     paths = sorted(catalogue("agents").glob("*.toml"))
     assert [path.stem for path in paths] == sorted(seqgym.available("agents"))
     for path in paths:
-        recipe = read_toml(path, "recipe")
-        assert recipe["agent"] == path.stem
-        assert recipe.get("env", {}).keys() <= seqgym.available("envs").keys()
+        assert read_toml(path, "recipe")["agent"] == path.stem
+        assert shipped_recipes()[path.stem]["env"].keys() <= seqgym.available("envs").keys()
 
 
 @pytest.mark.parametrize("env_id", seqgym.available("envs"))
@@ -43,7 +43,7 @@ def test_all_agents_start_alike_and_the_control_trains_as_reinforce_does(env_id,
     control, reinforce = plans["constant-reward"].agent, plans["reinforce"].agent
     rate = 1e-5 if "Pronounce" in env_id else reinforce.schedule.learning_rate
     assert control.schedule == replace(reinforce.schedule, learning_rate=rate)
-    assert asdict(control.settings).items() <= asdict(reinforce.settings).items()
+    assert to_table(control.settings).items() <= to_table(reinforce.settings).items()
 
 
 def test_layers_of_a_users_recipe(tmp_path):
@@ -69,7 +69,7 @@ def test_a_recipes_tables_take_short_ids_and_report_unknown_ones(tmp_path):
 
 
 def test_init_keeps_the_settings_of_the_same_environment(finished_run):
-    assert plan(env="Copy-v0", init=finished_run.folder).source.length == 5
+    assert plan(env="Copy-v0", init=finished_run.folder).env.source.length == 5
 
 
 def test_init_does_not_pass_on_the_reward_of_its_agent(tmp_path):
@@ -79,7 +79,7 @@ def test_init_does_not_pass_on_the_reward_of_its_agent(tmp_path):
 
 def test_a_small_corpus_shortens_the_recipe_but_not_what_was_asked_for(tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", zip("abcde", "vwxyz", strict=True))
-    epochs = load_recipe("mle", "seqgym/Text-v0")[0].warm_start["max_epochs"]
+    epochs = shipped_recipes()["mle"]["warm_start"]["max_epochs"]
     assert plan(data=data).warm_start.schedule.updates == epochs
     assert plan(data=data, warm_start_updates=900).warm_start.schedule.updates == 900
 

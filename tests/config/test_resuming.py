@@ -10,10 +10,10 @@ import seqgym
 from seqgym import UsageError
 from seqgym.agents.registry import AGENTS
 from seqgym.training import setup
+from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.callbacks import checkpoints
-from seqgym.training.learner import Learner
 from tests.runs.folders import assert_same_run, flip_a_bit, records
-from tests.support import QUICK, write_jsonl, write_treebank
+from tests.support import QUICK, SMALL_SPEC, write_jsonl, write_treebank
 
 OPTIONS = QUICK | {"agent": "reinforce:baseline=state,batch_size=4,evaluations=2", "updates": 10}
 OWN_DATA = OPTIONS | {"env": None, "env_options": None}
@@ -47,7 +47,7 @@ def whole(tmp_path_factory):
 @contextmanager
 def counting(stop=None):
     """The updates that are begun, of which the one numbered `stop` meets Ctrl-C."""
-    calls, learn = [], Learner.learn
+    calls, learn = [], AgentLearner.learn_from
 
     def counted(learner, batch, update):
         calls.append(update)
@@ -55,7 +55,7 @@ def counting(stop=None):
             raise KeyboardInterrupt
         return learn(learner, batch, update)
 
-    with mock.patch.object(Learner, "learn", counted):
+    with mock.patch.object(AgentLearner, "learn_from", counted):
         yield calls
 
 
@@ -172,7 +172,7 @@ def test_data_may_be_saved_in_another_form_but_not_turned_round(tmp_path):
 
 def test_a_setting_beside_a_bare_resume_or_edited_into_the_folder_is_named(tmp_path):
     interrupt(14, **OPTIONS, out=tmp_path)
-    with pytest.raises(UsageError, match="leave out --seed, --updates"):
+    with pytest.raises(UsageError, match=r"settings or data: seed was 0 and is now 5\."):
         resume(tmp_path, updates=10, seed=5)
     text = (tmp_path / "config.toml").read_text()
     for edited, message in [
@@ -233,3 +233,18 @@ def test_a_folder_imports_no_class_unless_the_user_names_it(tmp_path, monkeypatc
     assert run.evaluate() == run.result["final"]["test"]
     seqgym.train(init=run.folder, agent="mle", updates=1, out=tmp_path / "next", quiet=True)
     assert "their_agent" not in sys.modules
+
+
+def test_what_the_command_leaves_out_comes_from_the_folder(tmp_path, tune_again):
+    command = {"data": write_jsonl(tmp_path / "a.jsonl", PAIRS), "model": SMALL_SPEC, "seed": 3}
+    command |= {"warm_start": "updates=6,evaluations=2", "updates": 10, "quiet": True}
+    seqgym.train(**command, out=tmp_path / "whole")
+    interrupt(14, **command, out=tmp_path / "same")
+    shutil.copytree(tmp_path / "same", tmp_path / "shorter")
+    tune_again()
+    assert resume(tmp_path / "same", **command) == resume(tmp_path / "shorter", updates=10) == 3
+    for name in ("same", "shorter"):
+        assert_same_run(tmp_path / "whole", tmp_path / name)
+    assert resume(tmp_path / "whole", **command) == 0
+    with pytest.raises(UsageError, match=r"agent\.patience was unset and is now 2"):
+        resume(tmp_path / "whole", **command, patience=2)

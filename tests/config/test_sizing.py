@@ -77,7 +77,7 @@ def test_evaluation_keeps_what_training_leaves_out(tmp_path):
 @pytest.mark.parametrize("name", ["a.conllu", "a.txt"])
 def test_conllu_is_trained_as_tagging(tmp_path, name):
     plan = resolve(TrainOptions(data=write_treebank(tmp_path).rename(tmp_path / name)))
-    assert (plan.env_id, plan.architecture.name) == ("seqgym/PosTagging-v0", "crf")
+    assert (plan.env.id, plan.architecture.name) == ("seqgym/PosTagging-v0", "crf")
 
 
 @pytest.mark.slow

@@ -5,8 +5,8 @@ import pytest
 import torch
 from torch.fx.experimental.proxy_tensor import make_fx
 
+from seqgym.agents.candidates import as_outputs
 from seqgym.agents.structured.bso import violations
-from seqgym.agents.structured.candidates import as_outputs
 from seqgym.agents.structured.costs import HammingCost
 from seqgym.decoding import graphs
 from seqgym.decoding.beam import beam_search

@@ -5,7 +5,8 @@ import sacrebleu
 from gymnasium.error import ResetNeeded
 
 from seqgym import UsageError
-from seqgym.metrics.registry import METRICS, make_metric
+from seqgym.metrics.registry import METRICS
+from seqgym.rewards.specs import make_metric
 from tests.support import every_episode, text_env, write_jsonl
 
 

@@ -3,6 +3,7 @@
 import csv
 import json
 import statistics
+from unittest import mock
 
 import pytest
 import sacrebleu
@@ -13,8 +14,10 @@ import seqgym
 from seqgym.cli.main import main
 from seqgym.experiments.comparison.experiment_file import with_experiment
 from seqgym.experiments.comparison.lineup import line_up
+from seqgym.training.trainer import Trainer
+from tests import own_parts
 from tests.experiments.comparing import ALONE, FAULTY, SMALL, assert_same_runs, compare
-from tests.support import QUICK, mdp_of
+from tests.support import QUICK, mdp_of, write_jsonl
 
 AGENT = "reinforce:batch_size=4,samples=4"
 COPY = SMALL | {key: QUICK[key] for key in ("env", "env_options", "model", "eval_examples")}
@@ -175,7 +178,7 @@ def lineup(**options):
 
 def test_the_default_lineup():
     made = lineup()
-    assert made.setup.config.env_id == "seqgym/Pronounce-v0"
+    assert made.setup.config.env.id == "seqgym/Pronounce-v0"
     assert (made.budget, made.seeds) == (("episodes", 153_600), range(3))
     assert [entry.agent for entry in made.entries] == ["mle", "constant-reward", *["reinforce"] * 4]
 
@@ -252,3 +255,40 @@ def test_a_bad_experiment_file(tmp_path, text, message):
     (tmp_path / "study.toml").write_text(text)
     with pytest.raises(seqgym.UsageError, match=message):
         seqgym.compare(experiment=tmp_path / "study.toml")
+
+
+def test_what_the_command_leaves_out_comes_from_the_folder(tmp_path, tune_again):
+    data = write_jsonl(tmp_path / "a.jsonl", [(f"a {n}", f"b {n % 3}") for n in range(30)])
+    options = SMALL | {"env": None, "data": data, "tokenizer": "word", "seed": 4, "seeds": 1}
+    options |= {
+        "agents": ["ppo"],
+        "no_controls": True,
+        "episodes": 99,
+        "learning_rates": [0.1, 0.2],
+    }
+    first = compare(tmp_path / "out", **options)
+    tune_again()
+    with mock.patch.object(Trainer, "run", side_effect=AssertionError):
+        for command in (options, {"jobs": 1, "device": "cpu"}):
+            assert compare(tmp_path / "out", **command).runs == first.runs
+
+
+def test_a_users_parts_are_compared_coloured_and_asked_for_again(tmp_path):
+    agents = ["reinforce:credit=to-go", {"credit": own_parts.to_go}]
+    agents += ["ppo:baseline=tests.own_parts.Critic"]
+    options = ALONE | {"agents": agents, "seeds": 1, "model": own_parts.Decoder, "reward": "delta"}
+    found = compare(tmp_path, **options)
+    assert found.rows[2]["agent"] == "reinforce:credit=tests.own_parts.to_go"
+    assert (found.rows[2]["difference"], found.rows[3]["seeds"]) == (0, 1)
+    paths = (tmp_path / run["folder"] / "../gradients-0.json" for run in found.runs[1:])
+    ours, theirs, learned = (json.loads(path.read_text())["samples"] for path in paths)
+    assert ours == theirs != learned
+    assert any(credit for sample in theirs for credit in sample["credit"])
+    with pytest.raises(seqgym.UsageError, match=r"own_parts\.to_go is not one of seqgym's"):
+        compare(tmp_path, model=own_parts.Decoder)
+
+
+def test_two_functions_of_one_name_do_not_share_their_runs(tmp_path):
+    agents = [{"credit": lambda r: r.rewards}, {"credit": lambda r: -r.rewards, "gamma": 1}]
+    with pytest.raises(seqgym.UsageError, match="Two different parts"):
+        compare(tmp_path, **ALONE, agents=agents)

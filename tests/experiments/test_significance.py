@@ -7,7 +7,7 @@ from sacrebleu.significance import PairedTest
 from scipy import stats
 
 from seqgym.experiments.comparison.significance import holm, margin, paired_test, resampling
-from seqgym.metrics.registry import make_metric
+from seqgym.rewards.specs import make_metric
 
 
 def corpus(size, *noises):

@@ -11,8 +11,9 @@ from seqgym.config.schedule import Schedule
 from seqgym.experiments import gradients
 from seqgym.experiments.enumeration import Enumeration, is_enumerable
 from seqgym.runs.tensors import snapshot
+from tests import own_parts
 from tests.agents.tiny import INDEX, Tiny, distance
-from tests.support import QUICK, agent_of, world_of, write_jsonl
+from tests.support import QUICK, SMALL_SPEC, agent_of, world_of, write_jsonl
 
 SHORT = {"estimates": 20, "episodes": 16, "critic_updates": 5, "quiet": True}
 
@@ -86,7 +87,7 @@ def test_fitting_changes_the_critic_and_not_the_model():
     before = snapshot(agent.policy.model)
     gradients.fit(agent, Schedule(learning_rate=1, weight_decay=1), 3, 0, lambda: None)
     torch.testing.assert_close(snapshot(agent.policy.model), before, atol=0, rtol=0)
-    assert agent.estimator.critic[-1].weight.abs().max() > 0
+    assert agent.estimator.baseline.critic[-1].weight.abs().max() > 0
     assert all(parameter.requires_grad for parameter in agent.policy.model.parameters())
 
 
@@ -185,3 +186,19 @@ def test_mistakes_are_caught_before_anything_is_written(tmp_path, monkeypatch, o
     with pytest.raises(seqgym.UsageError, match=message):
         seqgym.variance("Tiny-v0", **SHORT | options)
     assert [path.name for path in tmp_path.iterdir()] == ["wide.toml"]
+
+
+def test_a_users_parts_are_measured_against_the_true_gradient_and_marked(tmp_path):
+    agents = ["reinforce:credit=to-go", {"credit": own_parts.to_go}]
+    agents += [
+        {"credit": lambda rollout: rollout.rewards / 2},
+        {"name": "ppo", "baseline": own_parts.Critic},
+    ]
+    options = SHORT | {"episodes": 256, "reward": "delta", "model": SMALL_SPEC, "out": tmp_path}
+    report = seqgym.variance("Tiny-v0", agents=agents, **options)
+    ours, theirs, biased, learned = report.rows
+    assert [row["is_exact"] for row in report.rows] == [True, False, False, False]
+    assert theirs["variance"] == ours["variance"]
+    assert theirs["bias"] < 0.15 < 0.3 < biased["bias"]
+    assert f"~{biased['bias']:.2f}" in str(report)
+    assert learned["explained_variance"] is not None

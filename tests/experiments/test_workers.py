@@ -98,9 +98,7 @@ def test_a_killed_command_leaves_no_worker_and_goes_on(tmp_path, sign):
 
 def test_each_job_gets_a_gpu_of_its_own(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
-    job = SimpleNamespace(
-        root=tmp_path, variant=SimpleNamespace(options=SimpleNamespace(device="cuda"))
-    )
+    job = SimpleNamespace(root=tmp_path, variant=SimpleNamespace(device="cuda"))
     with workers._a_device(job) as first:
         with workers._a_device(job) as second:
             assert (first, second) == ("cuda:0", "cuda:1")

@@ -12,7 +12,8 @@ import sacrebleu
 from seqgym import UsageError
 from seqgym.data.reading.lines import read_text
 from seqgym.data.tokenizers import CharTokenizer
-from seqgym.metrics.registry import METRICS, make_metric
+from seqgym.metrics.registry import METRICS
+from seqgym.rewards.specs import make_metric
 from tests.support import shared_data
 
 

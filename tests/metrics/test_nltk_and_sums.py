@@ -7,7 +7,7 @@ import sacrebleu
 from nltk.translate.nist_score import corpus_nist, sentence_nist
 
 from seqgym import UsageError
-from seqgym.metrics.registry import make_metric
+from seqgym.rewards.specs import make_metric
 
 OUTPUTS = ["The cat sat on the mat, purring.", "A dog barks at the red car"]
 REFERENCES = [

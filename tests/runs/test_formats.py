@@ -10,8 +10,12 @@ from stable_baselines3 import PPO
 
 import seqgym
 from seqgym import UsageError, sb3
+from seqgym.config.config_diff import differences
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
+from seqgym.experiments.comparison.experiment_file import with_experiment
+from seqgym.experiments.comparison.lineup import line_up
+from seqgym.experiments.comparison.resuming import resumed
 from seqgym.runs.tensors import read_tensors
 from seqgym.training.trainer import Trainer
 from tests.experiments.comparing import compare
@@ -56,7 +60,11 @@ def by_value(tensors):
 
 
 @pytest.mark.parametrize("name", ["ppo", "actor-critic", "running-mean", "sb3-ppo"])
-def test_an_agent_goes_on_with_all_its_state(stored, monkeypatch, name):
+def test_an_agent_goes_on_with_all_its_state_whatever_the_recipes_now_say(
+    stored, monkeypatch, tune_again, name
+):
+    tune_again()
+    assert seqgym.load(stored / name, weights="last").decode(["a"]) == ["a"]
     saved, restored, run = (
         read_tensors(stored / name / "checkpoint.safetensors")[0],
         [],
@@ -87,17 +95,47 @@ def test_sb3s_file_decodes_as_it_did_and_learns_on(stored):
     assert not torch.equal(model.policy.reader.model.embedding.weight, run.model.embedding.weight)
 
 
-def test_a_comparison_is_reused_with_no_run_trained_again(stored):
-    before = (stored / "comparison" / "runs.csv").read_text()
-    with mock.patch.object(Trainer, "run", side_effect=AssertionError):
-        compare(stored / "comparison", **COMMANDS["comparison"], **HERE, jobs=1)
-    assert (stored / "comparison" / "runs.csv").read_text() == before
+@pytest.mark.parametrize(
+    ("command", "lost"),
+    [(COMMANDS["comparison"], None), (COMMANDS["comparison"], "runs.csv"), ({}, None)],
+    ids=["its command", "with no report", "only its folder"],
+)
+def test_a_comparison_is_reused_with_no_run_trained_again(stored, tune_again, command, lost):
+    tune_again()
+    folder = stored / "comparison"
+    before = (folder / "runs.csv").read_text()
+    if lost:
+        (folder / lost).unlink()
+    for given in (command, {}):
+        with mock.patch.object(Trainer, "run", side_effect=AssertionError):
+            compare(folder, **given, **HERE, jobs=1)
+        assert (folder / "runs.csv").read_text() == before
+
+
+def test_a_comparisons_missing_runs_get_the_recipes_that_it_began_with(stored, tune_again):
+    tune_again()
+    folder, command = stored / "comparison", COMMANDS["comparison"]
+    names = sorted(path.name for path in (folder / "runs").iterdir())
+    shutil.rmtree(folder / "runs")
+    (folder / "runs.csv").unlink()
+    lineup = line_up(*resumed(with_experiment(command | HERE), folder))
+    assert sorted(entry.variants[0].name for entry in lineup.entries) == names
+    assert not differences(
+        json.loads((folder / "settings.json").read_text()), {"format": 1, **lineup.settings}
+    )
+
+
+def test_the_whole_command_of_a_users_card_and_recipe_resumes(stored, tune_again):
+    tune_again()
+    command = {"env": stored / "card.toml", "agent": stored / "recipe.toml", **HERE}
+    run = seqgym.train(**command, out=stored / "interrupted", resume=True)
+    assert run.decode(SOURCES) == OUTPUTS
 
 
 def test_a_card_and_a_recipe_mean_what_they_did(stored):
-    plan = resolve(TrainOptions(env=stored / "card.toml", agent=stored / "recipe.toml"))
-    assert (plan.mdp.metric.lowercase, len(plan.mdp.examples)) == (True, 68)
-    assert (plan.agent.settings.replay, plan.warm_start.schedule.updates) == (2, 300)
+    config = resolve(TrainOptions(env=stored / "card.toml", agent=stored / "recipe.toml"))
+    assert (config.mdp.metric.lowercase, len(config.mdp.examples)) == (True, 68)
+    assert (config.agent.settings.replay, config.warm_start.schedule.updates) == (2, 300)
 
 
 @pytest.mark.parametrize("name", ["card.toml", "recipe.toml", "finished/config.toml"])

@@ -105,10 +105,10 @@ def test_costs_are_part_of_the_warm_starts_key(tmp_path, fresh_cache):
 
 
 def test_the_recipes_for_tagging_serve_a_users_own_pairs():
-    plan = resolve(TrainOptions(env="Copy-v0", tokenizer="tag:", agent="crf"))
-    assert plan.mdp.metric.name == "hamming"
-    assert plan.architecture.name == "crf"
-    assert gym.spec(plan.env_id).kwargs["tokenizer"] == "word"
+    config = resolve(TrainOptions(env="Copy-v0", tokenizer="tag:", agent="crf"))
+    assert config.mdp.metric.name == "hamming"
+    assert config.architecture.name == "crf"
+    assert gym.spec(config.env.id).kwargs["tokenizer"] == "word"
 
 
 @pytest.mark.parametrize(

@@ -124,9 +124,9 @@ def test_other_weights_under_the_same_name_are_noticed(tmp_path):
 @pytest.mark.parametrize("agent", sorted(seqgym.available("agents").keys() - ONLY_TAGGING))
 def test_a_pretrained_model_is_its_own_warm_start_and_gets_a_low_rate(pretrained, agent):
     options = {"env": "Copy-v0", "model": pretrained("t5"), "agent": agent}
-    plan = resolve(TrainOptions(**options))
-    assert plan.warm_start is None
-    assert plan.agent.schedule.learning_rate <= 1e-4
+    config = resolve(TrainOptions(**options))
+    assert config.warm_start is None
+    assert config.agent.schedule.learning_rate <= 1e-4
     warm_start = resolve(TrainOptions(**options, warm_start_updates=5)).warm_start.schedule
     assert (warm_start.updates, warm_start.learning_rate) == (5, 1e-4)
 

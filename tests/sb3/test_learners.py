@@ -5,13 +5,18 @@ import json
 import numpy as np
 import pytest
 import torch
+from sb3_contrib import TRPO
+from stable_baselines3 import PPO
 
 import seqgym
 from seqgym import UsageError, sb3
 from seqgym.config.options import TrainOptions
-from seqgym.config.resolving import AGENT, resolve
+from seqgym.config.resolving import resolve
+from seqgym.runs.folder import AGENT
 from seqgym.runs.tensors import read_tensors
+from seqgym.training.callbacks.base import Callback, Callbacks
 from seqgym.training.setup import TrainingSetup
+from tests.experiments.comparing import ALONE, compare
 from tests.support import QUICK, train_until_interrupted
 
 NAMES = ["sb3-ppo", "sb3-a2c", "sb3-dqn"]
@@ -56,7 +61,7 @@ def test_the_seed_decides_and_numpys_generator_is_left_alone(name):
     def weights(numpy_seed):
         np.random.seed(numpy_seed)  # noqa: NPY002
         trainer = trainer_of(f"{name}:{KEYS}")
-        trainer.run(lambda _: None)
+        trainer.run(Callbacks())
         assert np.random.rand() == np.random.RandomState(numpy_seed).rand()  # noqa: NPY002
         return trainer.best
 
@@ -67,25 +72,30 @@ def test_the_keys_reach_sb3():
     keys = "batch_size=16,n_epochs=3,gamma=0.9,clip=0.3,learning_rate=0.01,decay=1,warmup=0"
     keys += ",weight_decay=0.2"
     trainer, rates = trainer_of(f"sb3-ppo:{KEYS},{keys}"), []
-    ppo = trainer.agent._algorithm
-    trainer.run(lambda _: rates.append(ppo.policy.optimizer.param_groups[0]["lr"]))
+    ppo = trainer.learner._algorithm
+    watch = Callback()
+    watch.on_update = lambda *_: rates.append(ppo.policy.optimizer.param_groups[0]["lr"])
+    trainer.run(Callbacks([watch]))
     assert rates == pytest.approx([0.01, 0.0075, 0.005, 0.0025])
     assert (ppo.batch_size, ppo.n_epochs, ppo.gamma, ppo.max_grad_norm) == (16, 3, 0.9, 0.3)
     assert (ppo.num_timesteps, ppo.policy.optimizer.defaults["weight_decay"]) == (4 * 64, 0.2)
     assert isinstance(ppo.rollout_buffer, sb3.EpisodeBuffer)
     assert not ppo.ep_info_buffer  # Or the next update would log these episodes again.
     dqn = trainer_of(f"sb3-dqn:{KEYS},gradient_steps=3,exploration_rate=0.25,scale=0.7")
-    assert dqn.agent._algorithm.q_net._scale == 0.7
-    dqn.run(lambda _: None)
-    assert (dqn.agent._algorithm._n_updates, dqn.agent._algorithm.exploration_rate) == (12, 0.25)
+    assert dqn.learner._algorithm.q_net._scale == 0.7
+    dqn.run(Callbacks())
+    assert (dqn.learner._algorithm._n_updates, dqn.learner._algorithm.exploration_rate) == (
+        12,
+        0.25,
+    )
 
 
 @pytest.mark.parametrize("name", ["sb3-ppo", "sb3-dqn"])
 def test_a_checkpoint_holds_the_networks_and_the_optimizer(name):
     first, second = trainer_of(f"{name}:{KEYS}"), trainer_of(f"{name}:{KEYS}")
-    first.run(lambda _: None)
+    first.run(Callbacks())
     second.restore(*first.state())
-    policies = [trainer.agent._algorithm.policy for trainer in (first, second)]
+    policies = [trainer.learner._algorithm.policy for trainer in (first, second)]
     torch.testing.assert_close(*(policy.state_dict() for policy in policies))
     torch.testing.assert_close(*(policy.optimizer.state_dict()["state"] for policy in policies))
     assert policies[1].optimizer.state
@@ -138,3 +148,56 @@ def test_on_cuda(tmp_path, pretrained, agent, model):
     run = seqgym.train(**QUICK | options, out=tmp_path)
     assert run.config["machine"]["device"] == "cuda"
     assert records(run)[-1]["kl"] > 0
+
+
+class Scaled(PPO):
+    def __init__(self, *arguments, factor: float = 1.0, **keywords):
+        super().__init__(*arguments, **keywords)
+        self.factor = factor
+
+    def train(self):
+        self.rollout_buffer.advantages *= 1 / self.factor
+        super().train()
+
+
+def test_a_subclass_runs_with_the_recipe_and_its_own_keys():
+    def weights(keys):
+        trainer = trainer_of(f"sb3-ppo:{KEYS},{keys}")
+        trainer.run(Callbacks())
+        return torch.cat([each.flatten() for each in trainer.best.values()])
+
+    own = f"algorithm={__name__}.Scaled"
+    assert torch.equal(weights(""), weights(own))
+    assert not torch.equal(weights(""), weights(f"{own},factor=-1"))
+
+
+def test_trpo_takes_the_keys_that_it_has_and_is_given_again(tmp_path):
+    spec = f"sb3-ppo:{KEYS},algorithm=sb3_contrib.TRPO,cg_max_steps=2,n_critic_updates=1"
+    with pytest.warns(UserWarning, match="takes no clip_range"):
+        trpo = trainer_of(f"{spec},clip_range=0.1,gamma=0.9").learner._algorithm
+    assert (type(trpo), trpo.cg_max_steps, trpo.gamma, trpo.target_kl) == (TRPO, 2, 0.9, 0.01)
+    train_until_interrupted(4, **QUICK | {"agent": spec}, out=tmp_path)
+    with pytest.raises(UsageError, match=r"--agent sb3-ppo:algorithm=sb3_contrib\.TRPO"):
+        seqgym.train(out=tmp_path, resume=True)
+    run = seqgym.train(out=tmp_path, resume=True, agent={"algorithm": TRPO}, device="cpu")
+    assert records(run)[-1]["kl"] > 0
+
+
+def test_another_algorithm_is_compared(tmp_path):
+    agents = [{"name": "sb3-ppo", "n_envs": 4, "algorithm": each} for each in (PPO, Scaled)]
+    assert compare(tmp_path, **ALONE | {"agents": agents, "seeds": 1}).rows[2]["difference"] == 0
+
+
+@pytest.mark.parametrize(
+    ("agent", "message"),
+    [
+        ("sb3-ppo:algorithm=json.loads", "must be a class of Stable-Baselines3"),
+        ("sb3-ppo:algorithm=sb3_contrib.MaskablePPO", "algorithm sb3_contrib.MaskablePPO failed"),
+        ("sb3-dqn:algorithm=sb3_contrib.TRPO", "SequenceQPolicy is for DQN"),
+        (f"sb3-ppo:algorithm={__name__}.Scaled,factor=0", "Scaled failed at line.*ZeroDivision"),
+        ("sb3_contrib.TRPO", "write sb3-ppo:algorithm=sb3_contrib.TRPO"),
+    ],
+)
+def test_an_algorithm_that_cannot_serve_is_named(tmp_path, agent, message):
+    with pytest.raises(UsageError, match=message):
+        seqgym.train(**QUICK | {"agent": agent}, out=tmp_path)

@@ -6,7 +6,7 @@ import time
 import pytest
 
 import seqgym
-from seqgym.training.learner import Learner
+from seqgym.training.agent_learner import AgentLearner
 from tests.runs.folders import assert_same_run, records
 from tests.support import QUICK, train_until_interrupted
 
@@ -44,14 +44,14 @@ def test_a_budget_below_one_update_makes_one(tmp_path):
 
 
 def test_the_rate_follows_the_share_of_the_budget(tmp_path, monkeypatch):
-    learn, seen = Learner.learn, []
+    learn, seen = AgentLearner.learn_from, []
 
     def watched(learner, batch, update):
         if not learner.agent.imitates:
             seen.append(learner.schedule.rate_factor(update))
         return learn(learner, batch, update)
 
-    monkeypatch.setattr(Learner, "learn", watched)
+    monkeypatch.setattr(AgentLearner, "learn_from", watched)
     last_line(tmp_path, "reinforce:batch_size=2,samples=2,episodes=20,warmup=0,decay=1")
     assert seen == pytest.approx([1, 0.8, 0.6, 0.4, 0.2])
 

@@ -11,12 +11,14 @@ from seqgym import UsageError
 from seqgym.agents.registry import AGENTS
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.core.devices import Machine, choose_device
+from seqgym.config.run_config import Machine
+from seqgym.core.devices import choose_device
 from seqgym.core.distributed import Ranks
 from seqgym.decoding.beam import beam_search
 from seqgym.models.precision import bfloat16
 from seqgym.training.callbacks.probe import Probe
 from seqgym.training.checks.agreement import check_agreement
+from seqgym.training.setup import TrainingSetup
 from tests.every_agent import CASES, learn, make_agent, pretrained_agent
 from tests.pretend_gpu import pretend_gpu
 from tests.runs.folders import assert_same_run, weights
@@ -151,9 +153,9 @@ def test_graphs_are_refused_where_there_can_be_none(tmp_path):
     with pytest.raises(UsageError, match="--cuda-graph needs a CUDA device"):
         seqgym.train(**QUICK, cuda_graph=True, out=tmp_path)
     for keys, message in [({"model": "lstm"}, "lstm has no"), ({"agent": "sb3-ppo"}, "sb3-ppo")]:
-        plan = resolve(TrainOptions(**QUICK | keys))
+        config = resolve(TrainOptions(**QUICK | keys))
         with pytest.raises(UsageError, match=message):
-            replace(plan, machine=Machine(CPU, cuda_graph=True))
+            TrainingSetup(replace(config, machine=Machine(CPU, cuda_graph=True)))
 
 
 def test_each_process_takes_the_gpu_of_its_number(monkeypatch):

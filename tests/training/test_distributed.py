@@ -14,9 +14,10 @@ import seqgym
 from seqgym import UsageError
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.core.devices import Machine
+from seqgym.config.run_config import Machine
 from seqgym.core.distributed import Ranks
 from seqgym.runs.tensors import read_tensors
+from seqgym.training.setup import TrainingSetup
 from tests.runs.folders import assert_same_run, records
 from tests.support import CPU, QUICK, ROOT
 from tests.training.two_processes import SPECS
@@ -30,13 +31,13 @@ TRAIN = [
 KILLED_AT = """
 import os
 from seqgym.cli.main import main
-from seqgym.training.learner import Learner
-learn = Learner.learn
+from seqgym.training.agent_learner import AgentLearner
+learn = AgentLearner.learn_from
 def learn_or_die(self, batch, update):
     if (self.agent.imitates, update, os.environ["RANK"]) == {}:
         os.kill(os.getpid(), 9)
     return learn(self, batch, update)
-Learner.learn = learn_or_die
+AgentLearner.learn_from = learn_or_die
 main()
 """
 SWEEP = """
@@ -224,9 +225,9 @@ def test_machines_with_other_settings_are_refused(tmp_path):
     ],
 )
 def test_what_cannot_be_shared_out_is_refused(keys, message):
-    plan = resolve(TrainOptions(**QUICK | keys))
+    config = resolve(TrainOptions(**QUICK | keys))
     with pytest.raises(UsageError, match=message):
-        replace(plan, machine=Machine(CPU, ranks=Ranks(world_size=3)))
+        TrainingSetup(replace(config, machine=Machine(CPU, ranks=Ranks(world_size=3))))
 
 
 @pytest.mark.parametrize(("rank", "message"), [("2", "names no process"), ("0", "MASTER_ADDR")])

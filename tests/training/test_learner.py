@@ -15,8 +15,8 @@ from seqgym.core.devices import seeded
 from seqgym.decoding.policy import Outputs
 from seqgym.decoding.sampling import sample
 from seqgym.decoding.text import decode_texts
+from seqgym.training.agent_learner import AgentLearner, backward, trainable
 from seqgym.training.callbacks.probe import Probe
-from seqgym.training.learner import Learner, backward, trainable
 from tests.support import CPU, QUICK, ROOT, agent_of, policy_for, world_of
 
 ALL = np.arange(14)
@@ -80,15 +80,15 @@ def test_an_episode_that_ends_itself_at_the_cap_is_not_cut():
     )
     outputs = Outputs(tokens[None], torch.tensor([[4, 4, 1]]), torch.zeros(1, 3, 4))
     agent.sample = lambda batch, _: world.compute_rewards(batch, outputs)
-    log = Learner(agent, Schedule()).learn(world.batch(ALL[:1]), 1)[0]
+    log = AgentLearner(agent, Schedule()).learn_from(world.batch(ALL[:1]), 1)[0]
     assert log == pytest.approx({"reward": 7 / 3, "length": 3, "capped": 1 / 3})
 
 
 def test_the_age_of_what_is_replayed_is_logged():
     world = world_of("Tiny-v0")
-    learner = Learner(agent_of("reinforce:replay=2,replay_steps=12", world), Schedule())
+    learner = AgentLearner(agent_of("reinforce:replay=2,replay_steps=12", world), Schedule())
     for update, ages in enumerate([set(), {1}, {1, 2}], 1):
-        logs = learner.learn(world.batch(ALL[:2]), update)
+        logs = learner.learn_from(world.batch(ALL[:2]), update)
         assert {log["replay_age"].item() for log in logs if "replay_age" in log} == ages
 
 

@@ -25,6 +25,10 @@ SPECS = [
     *("reinforce:baseline=batch-mean,replay=2,replay_steps=3", "reinforce:baseline=running-mean"),
     *("mixer:baseline=batch-mean", "a2c", "actor-critic:pretrain=0.5,replay=1"),
     *("ppo:minibatches=1,baseline=batch-mean,credit=to-go", "grpo:minibatches=1"),
+    "reinforce:credit=tests.own_parts.front_loaded,baseline=batch-mean",
+    "reinforce:credit=tests.own_parts.front_loaded,baseline=running-mean",
+    "a2c:credit=tests.own_parts.Redistributed,baseline=tests.own_parts.Critic",
+    "ppo:minibatches=1,credit=tests.own_parts.to_go,baseline=tests.own_parts.median",
     *("mrt", "sequence-nll", "cost-hinge", "bso", "self-training"),
 ]
 
@@ -81,7 +85,7 @@ def main(folder):
     ranks.connect(CPU)
     found = {}
     with ExitStack() as patches:
-        for module in ("base", "structured.candidates"):
+        for module in ("base", "candidates"):
             patches.enter_context(mock.patch(f"seqgym.agents.{module}.sample", sample_apart))
         patches.enter_context(mock.patch.object(pooling, "_BUCKET", 1000))
         for spec in SPECS:

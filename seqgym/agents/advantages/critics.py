@@ -15,9 +15,10 @@ _MATCHES = [(1, 1), (2, 2), (3, 3), (1, 2), (2, 1), (1, 0)]
 _OFFSETS = 3  # Places in the output and the reference are told apart up to this distance.
 
 
-def value_head(width: int) -> nn.Module:
+def value_head(width: int, inner: int | None = None) -> nn.Module:
     """From a hidden state to a predicted return, which starts at 0."""
-    return nn.Sequential(nn.Linear(width, width), nn.Tanh(), _zeroed(nn.Linear(width, 1)))
+    inner = inner or width
+    return nn.Sequential(nn.Linear(width, inner), nn.Tanh(), _zeroed(nn.Linear(inner, 1)))
 
 
 class Reading(NamedTuple):

@@ -1,179 +1,160 @@
-"""The switch: from the keys `credit` and `baseline` to each token's advantage."""
+"""From the keys `credit` and `baseline` to each token's advantage."""
 
-import warnings
-from dataclasses import dataclass
-from typing import Annotated, Literal
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, replace
+from functools import partial
+from typing import Any, ClassVar
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import pad
 
-from seqgym.agents import baselines, credit
-from seqgym.agents.advantages.branches import branch_values
-from seqgym.agents.advantages.critics import value_head
-from seqgym.agents.base import Loss, require_default
+from seqgym.agents.advantages import own
+from seqgym.agents.advantages.base import Baseline, CreditScheme, Enumerated
+from seqgym.agents.advantages.baselines import BASELINES
+from seqgym.agents.advantages.schemes import SCHEMES
+from seqgym.agents.base import Loss
 from seqgym.agents.losses import episode_mean
-from seqgym.agents.policy_gradient.sampling import SamplingSettings
-from seqgym.agents.rollouts import Rollout
+from seqgym.agents.rollouts import Estimated, Rollout
 from seqgym.agents.statistics import explained_variance
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Bounds, Count, Share
+from seqgym.core.parts import HasParts, Part, Slot
+from seqgym.core.plugins import blaming
 from seqgym.decoding.policy import Policy, Scored
-from seqgym.decoding.sampling import Prefixes, greedy
 
-Baseline = Literal[
-    "none", "batch-mean", "running-mean", "sentence", "state", "greedy", "leave-one-out"
-]
-Credit = Literal["sequence", "to-go", "immediate", "gae", "monte-carlo"]
+_FORMAT_1_NAMES = {
+    "critic.": "baseline.critic.",
+    "mean_rewards": "baseline.mean",
+    "batches": "baseline.batches",
+}
 
 
 @dataclass(frozen=True)
-class CreditSettings(SamplingSettings):
-    baseline: Baseline = "leave-one-out"
-    credit: Credit = "sequence"
-    gamma: Share = 1.0
-    """The discount. Below 1 the gradient is biased."""
-    gae_lambda: Share = 0.95
-    """1 is `to-go` less the critic's value; lower leans more on the critic."""
-    branches: Count = 4
-    """Under `monte-carlo`, the extra rollouts from each prefix."""
-    momentum: Annotated[float, Bounds(0, 0.9999)] = 0.9
-    """Under `running-mean`, the weight of a batch against the next."""
+class AdvantageKeys(HasParts):
+    """Each of the first two is given as a built-in name, a dotted path, a function or a class."""
+
+    baseline: Any = "leave-one-out"
+    credit: Any = "sequence"
     length_norm: bool = False
     """Divide each episode's advantages by its length."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
-        if self.credit == "gae" and self.baseline != "state":
-            raise UsageError(
-                "credit=gae is made of a critic's state values, so it needs baseline=state, "
-                f"not {self.baseline}."
-            )
-        if self.credit == "monte-carlo" and self.baseline != "none":
-            raise UsageError(
-                "credit=monte-carlo subtracts its own state values, so it needs baseline=none, "
-                f"not {self.baseline}."
-            )
-        if self.baseline == "leave-one-out" and self.samples < 2:
-            raise UsageError(
-                "baseline=leave-one-out compares the samples of a source, so it needs "
-                "samples=2 or more. With one sample, use baseline=batch-mean."
-            )
-        if self.credit in ("sequence", "immediate"):
-            require_default(self, "gamma", "credit=to-go, gae or monte-carlo")
-        if self.credit != "gae":
-            require_default(self, "gae_lambda", "credit=gae")
-        if self.credit != "monte-carlo":
-            require_default(self, "branches", "credit=monte-carlo")
-        if self.baseline != "running-mean":
-            require_default(self, "momentum", "baseline=running-mean")
+    slots: ClassVar = {
+        "credit": Slot("credit", SCHEMES, partial(own.settings_of, CreditScheme)),
+        "baseline": Slot("baseline", BASELINES, partial(own.settings_of, Baseline)),
+    }
+    # Format 1 stores these for every scheme, and a comparison's folders are named by their hash.
+    always_recorded: ClassVar = {"gamma": 1.0, "gae_lambda": 0.95, "branches": 4, "momentum": 0.9}
 
-
-@dataclass(frozen=True)
-class Credited(Rollout):
-    credit: Tensor
-    """Each token's credit, less its baseline unless that is learned."""
+    def check_parts(self, samples: int) -> None:
+        """Refuse a scheme, a baseline and a number of samples that do not go together."""
+        self.fill_slots()
+        scheme, baseline = self.credit, self.baseline
+        needed, reason = getattr(scheme.code, "needs_baseline", None) or (baseline.name, "")
+        if baseline.is_built_in and baseline.name != needed:
+            raise UsageError(
+                f"credit={scheme.name} {reason}, so it needs baseline={needed}, "
+                f"not {baseline.name}."
+            )
+        if samples < (least := getattr(baseline.code, "needs_samples", 1)):
+            raise UsageError(
+                f"baseline={baseline.name} compares the samples of a source, so it needs "
+                f"samples={least} or more. With one sample, use baseline=batch-mean."
+            )
 
 
 class AdvantageEstimator(nn.Module):
-    """Works in two stages, so that a batch can be split without changing its gradient.
+    """A credit scheme and a baseline, applied in two stages so that a batch can be split.
 
-    `credited` sees the whole batch and needs no critic. The critic reads hidden states, which
-    exist only where a loss is taken: there the advantage is `targets` less `values`.
+    `estimate` sees the whole batch. A learned baseline reads the policy's hidden states, which are
+    computed where the loss is taken, so `complete` applies that there, to any of the sources.
     """
 
-    mean_rewards: Tensor
-    batches: Tensor
-
-    def __init__(self, settings: CreditSettings, policy: Policy, world: World) -> None:
+    def __init__(self, keys: AdvantageKeys, policy: Policy, world: World) -> None:
         super().__init__()
-        self.settings, self.policy, self.world = settings, policy, world
-        is_learned = settings.baseline in ("sentence", "state")
-        self.critic = value_head(policy.model.width) if is_learned else None
-        if settings.baseline == "running-mean":
-            # Every credit is linear in the rewards, so their mean gives the mean of any.
-            self.register_buffer("mean_rewards", torch.zeros(policy.max_length))
-            self.register_buffer("batches", torch.zeros(()))
-        if settings.credit == "immediate" and world.mdp.reward == "terminal":
-            warnings.warn(
-                "With reward=terminal, credit=immediate credits only the last token of an "
-                "episode. Add reward=delta to pay every token.",
-                stacklevel=1,
-            )
+        self._keys = keys
+        self.scheme: CreditScheme = own.make(CreditScheme, keys.credit, policy, world)
+        self.baseline: Baseline = own.make(Baseline, keys.baseline, policy, world)
+        vars(self.baseline)["scheme"] = self.scheme  # Not as a submodule, to be saved twice.
+        self._has_critic = any(weight.requires_grad for weight in self.baseline.parameters())
+        self.register_load_state_dict_pre_hook(_rename_format_1)
 
-    def credited(self, rollout: Rollout, prefixes: Prefixes | None = None) -> Credited:
-        """`prefixes` are those that the rollout was made to start with."""
-        settings = self.settings
-        if settings.credit == "monte-carlo":
-            gamma = settings.gamma
-            values = branch_values(self.policy, self.world, rollout, settings.branches, gamma)
-            weights = credit.value_differences(rollout.rewards, values, gamma)
-        else:
-            returns = self.returns(rollout.rewards)
-            weights = returns - self._baseline(returns, rollout, prefixes)
-        return rollout.extended(Credited, credit=weights)
+    @torch.no_grad()
+    def estimate(self, rollout: Rollout) -> Estimated:
+        """The credit of a whole batch, and its advantages unless the baseline is learned."""
+        estimated = rollout.extended(Estimated, credit=self.scheme(rollout))
+        return estimated if self._has_critic else self.complete(estimated)
 
-    def returns(self, rewards: Tensor) -> Tensor:
-        """The credit before any baseline. `gae` and `monte-carlo` estimate the return to go."""
-        match self.settings.credit:
-            case "sequence":
-                return credit.whole_return(rewards)
-            case "immediate":
-                return credit.immediate(rewards)
-        return credit.rewards_to_go(rewards, self.settings.gamma)
+    @torch.no_grad()
+    def complete(self, rollout: Estimated, scored: Scored | None = None) -> Estimated:
+        """The rollout with its advantages. `scored` saves a pass over the model."""
+        if rollout.advantages is not None:
+            return rollout
+        with self._sharing(rollout, scored):
+            return self._less(self.baseline(rollout.credit, rollout), rollout)
 
-    def _baseline(self, returns: Tensor, rollout: Rollout, prefixes: Prefixes | None) -> Tensor:
-        time = returns.shape[-1]
-        match self.settings.baseline:
-            case "batch-mean":
-                everyones = self.returns(self.world.whole_batch(rollout.rewards))
-                if everyones[..., 0].numel() == 1:
-                    warnings.warn(
-                        "A batch of one episode is its own batch-mean, and teaches nothing. "
-                        "Raise batch_size or samples, or use baseline=running-mean.",
-                        stacklevel=1,
-                    )
-                return baselines.batch_mean(everyones)[: len(returns), :, :time]
-            case "leave-one-out":
-                return baselines.leave_one_out(returns)
-            case "running-mean":
-                return self.returns(self.mean_rewards)[:time].expand_as(returns)
-            case "greedy":
-                outputs = greedy(self.policy, rollout.batch.sources, prefixes)
-                rewards = self.world.compute_rewards(rollout.batch, outputs).rewards
-                rewards = pad(rewards, (0, max(0, time - rewards.shape[-1])))
-                return baselines.greedy(returns, self.returns(rewards))
-        return baselines.none(returns)
+    @torch.no_grad()
+    def expected(self, episodes: Enumerated) -> Estimated | None:
+        """Every episode with the advantages that it gets on average; None if they are not known."""
+        if (credit := self.scheme.expected(episodes)) is None:
+            return None
+        if (values := self.baseline.expected(credit, episodes)) is None:
+            return None
+        return self._less(values, episodes.rollout.extended(Estimated, credit=credit))
 
-    def remember(self, rollout: Rollout) -> None:
-        """Take a fresh rollout into the running mean, once its own credit has been given."""
-        if self.settings.baseline == "running-mean":
-            rewards = self.world.whole_batch(rollout.rewards)
-            self.mean_rewards = baselines.running_mean(
-                self.mean_rewards, self.batches, rewards, self.settings.momentum
-            )
-            self.batches += 1
+    def _less(self, values: Tensor, rollout: Estimated) -> Estimated:
+        targets = self.scheme.value_targets(rollout.credit, values, rollout)
+        return replace(rollout, advantages=targets - values, value_targets=targets)
 
-    def values(self, scored: Scored) -> Tensor:
-        """The learned baseline, or 0. No gradient passes from it into the decoder."""
-        if self.critic is None:
-            return scored.hidden.new_zeros(scored.mask.shape)
-        values = scored.padded(self.critic(scored.hidden.detach())[:, 0])
-        is_state = self.settings.baseline == "state"
-        return baselines.state(values) if is_state else baselines.sentence(values)
+    def loss(
+        self, rollout: Estimated, scored: Scored, mask: Tensor, weights: Tensor | int = 1
+    ) -> Loss:
+        """What trains the two parts, over the tokens in `mask` and with `weights` on episodes."""
+        loss, keys = Loss(scored.hidden.new_zeros(())), self._keys
+        reduced = partial(_reduced, rollout=replace(rollout, mask=mask), weights=weights)
+        with self._sharing(rollout, scored):
+            if self._has_critic:
+                values = self.baseline(rollout.credit, rollout)
+                with blaming("baseline", keys.baseline.name):
+                    error = reduced(self.baseline.loss(values, rollout), "baseline", keys.baseline)
+                explained = explained_variance(values, rollout.value_targets, mask)
+                loss = Loss(error, {"critic_loss": error, "explained_variance": explained})
+            with blaming("credit scheme", keys.credit.name):
+                own_loss = self.scheme.loss(rollout)
+        if own_loss is None:
+            return loss
+        error = reduced(own_loss, "credit scheme", keys.credit)
+        return loss.plus(Loss(error, {"credit_loss": error}))
 
-    def targets(self, rollout: Credited, values: Tensor) -> Tensor:
-        """What `values` should have been: the credit, or under `gae` the lambda-return."""
-        if self.settings.credit != "gae":
-            return rollout.credit
-        values, gamma, gae_lambda = values.detach(), self.settings.gamma, self.settings.gae_lambda
-        return values + credit.generalized_advantages(rollout.rewards, values, gamma, gae_lambda)
+    def observe(self, rollout: Estimated) -> None:
+        with blaming("credit scheme", self._keys.credit.name):
+            self.scheme.observe(rollout)
+        with blaming("baseline", self._keys.baseline.name):
+            self.baseline.observe(rollout)
 
-    def fit(self, values: Tensor, targets: Tensor, mask: Tensor, weights: Tensor | int = 1) -> Loss:
-        """The critic's squared error."""
-        if self.critic is None:
-            return Loss(values.new_zeros(()))
-        error = episode_mean(weights * (values - targets).square(), mask)
-        explained = explained_variance(values, targets, mask)
-        return Loss(error, {"critic_loss": error, "explained_variance": explained})
+    @contextmanager
+    def _sharing(self, rollout: Rollout, scored: Scored | None) -> Iterator[None]:
+        """Within the block, the parts' `score` gives the agent's pass and makes none of its own."""
+        shared = (rollout.tokens, scored.detached()) if scored else None
+        self.scheme._shared = self.baseline._shared = shared
+        try:
+            yield
+        finally:
+            self.scheme._shared = self.baseline._shared = None
+
+
+def _reduced(loss: Any, kind: str, part: Part, rollout: Rollout, weights: Tensor | int) -> Tensor:
+    """A part's loss as a scalar."""
+    who, mask = f"The loss of the {kind} {part.name}", rollout.mask
+    if not (isinstance(loss, Tensor) and loss.shape in ((), mask.shape)):
+        raise UsageError(f"{who} must be a scalar tensor, or have the shape {list(mask.shape)}.")
+    value = episode_mean(weights * loss, mask) if loss.dim() else loss
+    if not (part.is_built_in or value.isfinite()):
+        raise UsageError(f"{who} is {value.item()}, which is not finite.")
+    return value
+
+
+def _rename_format_1(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
+    for old, new in _FORMAT_1_NAMES.items():
+        for name in [name for name in state if name.startswith(prefix + old)]:
+            state[prefix + new + name.removeprefix(prefix + old)] = state.pop(name)

@@ -62,13 +62,14 @@ class ScheduledSampling(_RollIn):
         gold = super().collect(batch)
         if not self.rate:
             return gold
-        eos_id, last = self.policy.tokenizer.eos_id, gold.labels.shape[-1] - 1
+        stopping, last = self.policy.stopping, gold.labels.shape[-1] - 1
 
         def choose(log_probs: Tensor, rows: Tensor, time: int) -> Tensor:
             """Only the reference ends an episode, so that each of its labels gets an input."""
             labels, log_probs = gold.labels[rows, 0, min(time, last)], log_probs.clone()
-            log_probs[:, eos_id] = -torch.inf
-            return self._mixed(log_probs, labels).where(labels != eos_id, eos_id)
+            for stop_id in stopping.stop_ids:
+                log_probs[:, stop_id] = -torch.inf
+            return self._mixed(log_probs, labels).where(~stopping.is_stop(labels), labels)
 
         return replace(gold, inputs=generate(self.policy, batch.sources, 1, choose).tokens)
 

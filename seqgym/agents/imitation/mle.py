@@ -1,4 +1,4 @@
-"""Maximum likelihood, and the loss of all that differ from it only in what they teach."""
+"""Maximum likelihood, and the loss that its relatives share: they only change its batches."""
 
 from dataclasses import dataclass, replace
 from functools import partial

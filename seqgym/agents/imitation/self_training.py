@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from seqgym.agents.base import Agent, Loss
+from seqgym.agents.candidates import are_equal
 from seqgym.agents.imitation import corruption
 from seqgym.agents.imitation.mle import Mle, SupervisedBatch, labelled_batch
 from seqgym.agents.rollouts import Batch
-from seqgym.agents.structured.candidates import are_equal
 from seqgym.agents.world import World
 from seqgym.core.settings import Count, NonNegative, Share
 from seqgym.decoding.policy import Policy
@@ -41,7 +41,7 @@ class SelfTraining(Mle):
         supervised = SupervisedBatch.of(batch.sources, write(self._teacher, batch.sources))
         if not (rate := self.settings.noise):
             return supervised
-        random, drops = corruption.new_generator(), not self.policy.tokenizer.writes_tags
+        random, drops = corruption.new_generator(), not self.policy.stopping.has_fixed_length
         blank_id = self.world.mdp.task.source_tokenizer.blank_id
         sources = self.world.altered_sources(
             batch, lambda tokens: corruption.noised(tokens, rate, blank_id, drops, random)

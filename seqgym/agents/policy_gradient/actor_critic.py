@@ -13,8 +13,8 @@ from seqgym.agents.advantages.critics import Reading, ReferenceCritic
 from seqgym.agents.base import Loss
 from seqgym.agents.credit import one_step_returns
 from seqgym.agents.losses import episode_mean, spread
-from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplaySettings
-from seqgym.agents.policy_gradient.sampling import SamplingAgent
+from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplayKeys
+from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.statistics import explained_variance
 from seqgym.agents.world import World
@@ -29,7 +29,7 @@ class ActorCritic(SamplingAgent):
     """Bahdanau et al. 2016: a critic reads the reference and values every token at each step."""
 
     @dataclass(frozen=True)
-    class Settings(ReplaySettings):
+    class Settings(ReplayKeys, SamplingSettings):
         gamma: Share = 1.0
         pretrain: Annotated[float, Bounds(0, 0.99)] = 0.2
         """The first share of the updates, in which only the critic learns."""
@@ -40,6 +40,9 @@ class ActorCritic(SamplingAgent):
         variance_penalty: NonNegative = 1e-3
         """The weight of the squared deviations of a state's Q-values from their mean."""
         critic_width: Count = 32
+
+        def __post_init__(self) -> None:
+            self.check_replay()
 
     lacks: ClassVar = {
         **dict.fromkeys(["baseline", "credit"], "its critic gives each token's credit"),
@@ -76,7 +79,10 @@ class ActorCritic(SamplingAgent):
         if self.update <= self.settings.pretrain * self.updates:
             return loss
         scored = self.score(rollout)
-        expected = _expectation(self.critic, reading, scored)
+        if type(self).advantages is ActorCritic.advantages:
+            expected = _expectation(self.critic, reading, scored)
+        else:  # A subclass's advantages are of the sampled tokens alone.
+            expected = self.checked_advantages(rollout) * scored.log_probs
         loss = loss.plus(Loss(-episode_mean(expected, rollout.mask)))
         return loss.plus(self.regularizers(rollout, scored))
 

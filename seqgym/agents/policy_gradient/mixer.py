@@ -1,34 +1,25 @@
 """MIXER: from teacher forcing to REINFORCE, starting at the end of the sentence."""
 
 from dataclasses import dataclass
-from typing import ClassVar
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
 
-from seqgym.agents.advantages.estimator import Baseline, Credited, CreditSettings
 from seqgym.agents.base import Loss
 from seqgym.agents.losses import episode_mean
 from seqgym.agents.policy_gradient.reinforce import PolicyGradient
-from seqgym.agents.rollouts import Batch
+from seqgym.agents.rollouts import Batch, Estimated
 from seqgym.agents.statistics import token_mean
 from seqgym.core.settings import NonNegative, Share
 from seqgym.decoding.sampling import Prefixes
-from seqgym.models.layers import length_mask
-
-
-@dataclass(frozen=True)
-class Mixed(Credited):
-    gold: Tensor
-    """True for the tokens that were forced."""
 
 
 class Mixer(PolicyGradient):
     """Ranzato et al. 2016: cross-entropy on a shrinking gold prefix, REINFORCE on the rest."""
 
     @dataclass(frozen=True)
-    class Settings(CreditSettings):
-        baseline: Baseline = "state"
+    class Settings(PolicyGradient.Settings):
+        baseline: Any = "state"
         gold_share: Share = 1.0
         """The share of each reference that is forced at first."""
         anneal: Share = 0.5
@@ -38,22 +29,19 @@ class Mixer(PolicyGradient):
 
     lacks: ClassVar = {"replay": "an old episode's gold prefix would be off its schedule"}
 
-    def collect(self, batch: Batch) -> Mixed:
+    def collect(self, batch: Batch) -> Estimated:
         prefixes = self._gold_prefixes(batch)
-        rollout = self.sample(batch, self.settings.samples, prefixes)
-        rollout = self.estimator.credited(rollout, prefixes)
-        gold = length_mask(prefixes.lengths[:, None], rollout.mask.shape[-1])
-        return rollout.extended(Mixed, gold=gold.expand_as(rollout.mask))
+        return self.estimator.estimate(self.sample(batch, self.settings.samples, prefixes))
 
-    def loss(self, rollout: Mixed) -> Loss:
-        scored = self.score(rollout)
-        imitation = -self.settings.gold_weight * episode_mean(scored.log_probs, rollout.gold)
-        loss = Loss(imitation, {"forced": token_mean(rollout.gold, rollout.mask)})
-        return loss.plus(self.policy_gradient(rollout, scored, rollout.mask & ~rollout.gold))
+    def loss(self, rollout: Estimated) -> Loss:
+        scored, gold = self.score(rollout), rollout.mask & ~rollout.sampled
+        imitation = -self.settings.gold_weight * episode_mean(scored.log_probs, gold)
+        loss = Loss(imitation, {"forced": token_mean(gold, rollout.mask)})
+        return loss.plus(self.policy_gradient(rollout, scored))
 
     @property
     def gold_share(self) -> float:
-        """As it is at this update. At the last one it is always 0."""
+        """The share of a reference that is forced at this update. At the last one it is 0."""
         return self.settings.gold_share * (1 - self.progress(self.settings.anneal))
 
     def _gold_prefixes(self, batch: Batch) -> Prefixes:

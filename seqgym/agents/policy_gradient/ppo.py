@@ -1,44 +1,48 @@
 """Several passes over each batch, with clipped ratios: PPO and GRPO."""
 
+import itertools
+import math
 from collections.abc import Iterator
-from dataclasses import dataclass, replace
-from typing import ClassVar
+from dataclasses import dataclass
+from typing import Any, ClassVar
 
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
 from seqgym.agents import baselines, credit
-from seqgym.agents.advantages.estimator import Baseline, Credit, Credited, CreditSettings
+from seqgym.agents.advantages.base import Enumerated
+from seqgym.agents.advantages.estimator import AdvantageEstimator, AdvantageKeys
 from seqgym.agents.base import Loss
 from seqgym.agents.losses import clipped_objective, episode_mean, per_length
-from seqgym.agents.policy_gradient.reinforce import PolicyGradient
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
-from seqgym.agents.rollouts import Batch
+from seqgym.agents.rollouts import Batch, Estimated
 from seqgym.agents.splitting import take
 from seqgym.agents.statistics import token_mean
+from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Count, Positive
-from seqgym.decoding.policy import Scored
+from seqgym.decoding.policy import Policy, Scored
 
-_NO_REPLAY = {"replay": "it reuses each batch for several passes instead"}
-
-
-@dataclass(frozen=True)
-class ClipSettings(SamplingSettings):
-    passes: Count = 2
-    """How often each episode is learnt from."""
-    minibatches: Count = 2
-    """Steps in a pass, each on a share of the sources."""
-    clip_range: Positive = 0.2
-    """How far from 1 a token's ratio may move with profit."""
-    length_norm: bool = False
-    """Divide each episode's advantages by its length."""
+_MOST_GROUPS = 500_000  # Of the sets of returns that a source's samples may have, when enumerated.
 
 
 class Clipped(SamplingAgent):
-    """Its rollouts' `credit` is the whole advantage, and stays fixed through the passes."""
+    """What the two share. `collect` gives the advantages, which stay fixed through the passes."""
 
-    def steps(self, rollout: Credited) -> Iterator[Credited]:
+    @dataclass(frozen=True)
+    class Settings(SamplingSettings):
+        passes: Count = 2
+        """How often each episode is learnt from."""
+        minibatches: Count = 2
+        """Steps in a pass, each on a share of the sources."""
+        clip_range: Positive = 0.2
+        """How far from 1 a token's ratio may move with profit."""
+        length_norm: bool = False
+        """Divide each episode's advantages by its length."""
+
+    lacks: ClassVar = {"replay": "it reuses each batch for several passes instead"}
+
+    def steps(self, rollout: Estimated) -> Iterator[Estimated]:
         sources = len(rollout.tokens)
         minibatches = min(self.settings.minibatches, *self.world.ranks.all_gather(sources))
         for _ in range(self.settings.passes):
@@ -46,76 +50,91 @@ class Clipped(SamplingAgent):
             for rows in order.tensor_split(minibatches):
                 yield take(rollout, rows.numpy())
 
-    def advantages(self, rollout: Credited) -> Tensor:
-        is_normed = self.settings.length_norm
-        return per_length(rollout.credit, rollout.mask) if is_normed else rollout.credit
+    def advantages(self, rollout: Estimated) -> Tensor:
+        advantages = rollout.advantages
+        return per_length(advantages, rollout.mask) if self.settings.length_norm else advantages
 
-    def surrogate(self, rollout: Credited, scored: Scored) -> Loss:
+    def surrogate(self, rollout: Estimated, scored: Scored) -> Loss:
         mask, clip_range = rollout.mask, self.settings.clip_range
         ratios = (scored.log_probs - rollout.log_probs).exp()
-        advantages = self.advantages(rollout)
+        advantages = self.checked_advantages(rollout)
         objective = episode_mean(clipped_objective(ratios, advantages, clip_range), mask)
         clipped = token_mean((ratios - 1).abs() > clip_range, mask)
         return Loss(-objective, {"clipped": clipped}).plus(self.regularizers(rollout, scored))
 
 
-@dataclass(frozen=True)
-class Valued(Credited):
-    targets: Tensor
-    """For the critic."""
-
-
-class Ppo(PolicyGradient, Clipped):
+class Ppo(Clipped):
     """Schulman et al. 2017: clipped ratios over several passes, with a critic and GAE."""
 
     @dataclass(frozen=True)
-    class Settings(ClipSettings, CreditSettings):
-        baseline: Baseline = "state"
-        credit: Credit = "gae"
+    class Settings(AdvantageKeys, Clipped.Settings):
+        baseline: Any = "state"
+        credit: Any = "gae"
 
-    lacks: ClassVar = _NO_REPLAY
+        def __post_init__(self) -> None:
+            self.check_parts(self.samples)
 
-    def advantages(self, rollout: Credited) -> Tensor:
-        return Clipped.advantages(self, rollout)
+    def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
+        super().__init__(settings, policy, world)
+        self.estimator = AdvantageEstimator(settings, self.policy, world)
 
-    def collect(self, batch: Batch) -> Valued:
-        return self.valued(super().collect(batch))
+    def collect(self, batch: Batch) -> Estimated:
+        """The advantages and the value targets are the critic's as it is before the passes."""
+        return self.estimator.complete(self.estimator.estimate(super().collect(batch)))
 
-    def valued(self, rollout: Credited) -> Valued:
-        """Fix the advantages and the targets, by the critic as it is before the passes."""
-        values = torch.zeros_like(rollout.credit)
-        if self.estimator.critic is not None:
-            values = self.estimator.values(self.score(rollout))
-        targets = self.estimator.targets(rollout, values)
-        return replace(rollout, credit=targets - values).extended(Valued, targets=targets)
+    def steps(self, rollout: Estimated) -> Iterator[Estimated]:
+        yield from super().steps(rollout)
+        self.estimator.observe(rollout)
 
-    def loss(self, rollout: Valued) -> Loss:
+    def loss(self, rollout: Estimated) -> Loss:
         scored = self.score(rollout)
-        fit = self.estimator.fit(self.estimator.values(scored), rollout.targets, rollout.mask)
-        return self.surrogate(rollout, scored).plus(fit)
+        critic = self.estimator.loss(rollout, scored, rollout.mask)
+        return self.surrogate(rollout, scored).plus(critic)
+
+    def expected_experience(self, episodes: Enumerated) -> Estimated | None:
+        return self.estimator.expected(episodes)
 
 
 class Grpo(Clipped):
     """Shao et al. 2024: clipped ratios, with returns normalized among a source's samples."""
 
     @dataclass(frozen=True)
-    class Settings(ClipSettings):
+    class Settings(Clipped.Settings):
         def __post_init__(self) -> None:
-            super().__post_init__()
             if self.samples < 2:
                 raise UsageError(
                     "grpo compares the samples of a source, so it needs samples=2 or more."
                 )
 
-    lacks: ClassVar = _NO_REPLAY | dict.fromkeys(
+    lacks: ClassVar = Clipped.lacks | dict.fromkeys(
         ["baseline", "credit", "gamma"],
         "every token gets its episode's normalized return. ppo clips any credit and baseline",
     )
 
-    def collect(self, batch: Batch) -> Credited:
+    def collect(self, batch: Batch) -> Estimated:
         rollout = super().collect(batch)
-        advantages = baselines.group_normalized(credit.whole_return(rollout.rewards))
-        return rollout.extended(Credited, credit=advantages)
+        returns = credit.whole_return(rollout.rewards)
+        advantages = baselines.group_normalized(returns)
+        return rollout.extended(Estimated, credit=returns, advantages=advantages)
 
-    def loss(self, rollout: Credited) -> Loss:
+    def loss(self, rollout: Estimated) -> Loss:
         return self.surrogate(rollout, self.score(rollout))
+
+    def expected_experience(self, episodes: Enumerated) -> Estimated | None:
+        """Normalizing is not linear, so the mean is over every set of returns of the others."""
+        rollout, samples, rows = episodes.rollout, episodes.samples, []
+        for totals, chances in zip(rollout.rewards.sum(-1), episodes.chances[..., 0], strict=True):
+            returns, kinds = totals.round(decimals=6).unique(return_inverse=True)
+            if len(returns) * math.comb(len(returns) + samples - 2, samples - 1) > _MOST_GROUPS:
+                return None
+            shares = torch.zeros_like(returns).index_add_(0, kinds, chances)
+            choices = itertools.combinations_with_replacement(range(len(returns)), samples - 1)
+            others = kinds.new_tensor(list(choices))
+            counts = nn.functional.one_hot(others, len(returns)).sum(dim=1)
+            odds = torch.distributions.Multinomial(samples - 1, shares).log_prob(counts).exp()
+            groups = (nn.functional.pad(returns[others], (1, 0), value=r) for r in returns.tolist())
+            means = [odds @ baselines.group_normalized(g[..., None])[:, 0, 0] for g in groups]
+            rows.append(torch.stack(means)[kinds])
+        advantages = torch.stack(rows)[..., None].expand_as(rollout.rewards)
+        whole = credit.whole_return(rollout.rewards)
+        return rollout.extended(Estimated, credit=whole, advantages=advantages)

@@ -2,22 +2,17 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import ClassVar, Literal
+from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from seqgym.agents.advantages.estimator import (
-    AdvantageEstimator,
-    Baseline,
-    Credit,
-    Credited,
-    CreditSettings,
-)
+from seqgym.agents.advantages.base import Enumerated
+from seqgym.agents.advantages.estimator import AdvantageEstimator, AdvantageKeys
 from seqgym.agents.base import Loss, require_default
 from seqgym.agents.losses import episode_mean, importance_weights, per_length
-from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplaySettings
+from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplayKeys
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
-from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.agents.rollouts import Batch, Estimated, Rollout
 from seqgym.agents.world import World
 from seqgym.core.settings import Positive
 from seqgym.decoding.policy import Policy, Scored
@@ -26,34 +21,37 @@ from seqgym.decoding.policy import Policy, Scored
 class PolicyGradient(SamplingAgent):
     """An agent that weights each token's log-probability by its credit less a baseline."""
 
-    def __init__(self, settings: CreditSettings, policy: Policy, world: World) -> None:
+    @dataclass(frozen=True)
+    class Settings(AdvantageKeys, SamplingSettings):
+        def __post_init__(self) -> None:
+            self.check_parts(self.samples)
+
+    def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         self.estimator = AdvantageEstimator(settings, self.policy, world)
 
-    def collect(self, batch: Batch) -> Credited:
-        return self.estimator.credited(super().collect(batch))
+    def collect(self, batch: Batch) -> Estimated:
+        return self.estimator.estimate(super().collect(batch))
 
-    def steps(self, rollout: Credited) -> Iterator[Credited]:
-        yield from super().steps(rollout)
-        self.estimator.remember(rollout)
+    def expected_experience(self, episodes: Enumerated) -> Estimated | None:
+        return self.estimator.expected(episodes)
 
-    def advantages(self, rollout: Credited) -> Tensor:
-        values = self.estimator.values(self.score(rollout))
-        return self._advantages(self.estimator.targets(rollout, values), values, rollout.mask)
+    def steps(self, rollout: Estimated) -> Iterator[Estimated]:
+        yield rollout
+        self.estimator.observe(rollout)
 
-    def _advantages(self, targets: Tensor, values: Tensor, mask: Tensor) -> Tensor:
-        advantages = targets - values.detach()
-        return per_length(advantages, mask) if self.settings.length_norm else advantages
+    def advantages(self, rollout: Estimated) -> Tensor:
+        advantages = self.estimator.complete(rollout).advantages
+        return per_length(advantages, rollout.sampled) if self.settings.length_norm else advantages
 
     def policy_gradient(
-        self, rollout: Credited, scored: Scored, mask: Tensor, weights: Tensor | int = 1
+        self, rollout: Estimated, scored: Scored, weights: Tensor | int = 1
     ) -> Loss:
-        """The whole loss, for the tokens in `mask` and with `weights` on the episodes."""
-        values = self.estimator.values(scored)
-        targets = self.estimator.targets(rollout, values)
-        advantages = self._advantages(targets, values, mask)
+        """The whole loss for the sampled tokens, with `weights` on the episodes."""
+        rollout, mask = self.estimator.complete(rollout, scored), rollout.sampled
+        advantages = self.checked_advantages(rollout)
         loss = Loss(-episode_mean(weights * advantages * scored.log_probs, mask))
-        loss = loss.plus(self.estimator.fit(values, targets, mask, weights))
+        loss = loss.plus(self.estimator.loss(rollout, scored, mask, weights))
         return loss.plus(self.regularizers(rollout, scored, weights * mask))
 
 
@@ -61,13 +59,14 @@ class Reinforce(PolicyGradient):
     """Williams 1992: each token's log-probability, weighted by its credit less a baseline."""
 
     @dataclass(frozen=True)
-    class Settings(ReplaySettings, CreditSettings):
+    class Settings(ReplayKeys, PolicyGradient.Settings):
         importance: Literal["truncated", "none"] = "truncated"
         """How a replayed episode is weighted. `none` treats it as fresh, which is unstable."""
         importance_cap: Positive = 2.0
 
         def __post_init__(self) -> None:
             super().__post_init__()
+            self.check_replay()
             if not self.replay:
                 require_default(self, "importance", "replay=1 or more")
             if not self.replay or self.importance == "none":
@@ -77,18 +76,18 @@ class Reinforce(PolicyGradient):
         super().__init__(settings, policy, world)
         self.buffer = ReplayBuffer(settings, world)
 
-    def steps(self, rollout: Credited) -> Iterator[Credited]:
+    def steps(self, rollout: Estimated) -> Iterator[Estimated]:
         yield from super().steps(rollout)
-        yield from map(self.estimator.credited, self.buffer.draw())
+        yield from map(self.estimator.estimate, self.buffer.draw())
         self.buffer.add(rollout)
 
-    def loss(self, rollout: Credited) -> Loss:
+    def loss(self, rollout: Estimated) -> Loss:
         scored = self.score(rollout)
         if not rollout.age or self.settings.importance == "none":
-            return self.policy_gradient(rollout, scored, rollout.mask)
+            return self.policy_gradient(rollout, scored)
         cap = self.settings.importance_cap
         weights = importance_weights(scored.log_probs, rollout.log_probs, cap)
-        value, logs = self.policy_gradient(rollout, scored, rollout.mask, weights)
+        value, logs = self.policy_gradient(rollout, scored, weights)
         return Loss(value, {**logs, "importance_weight": weights.mean()})
 
 
@@ -97,8 +96,8 @@ class A2c(Reinforce):
 
     @dataclass(frozen=True)
     class Settings(Reinforce.Settings):
-        baseline: Baseline = "state"
-        credit: Credit = "gae"
+        baseline: Any = "state"
+        credit: Any = "gae"
 
 
 class ConstantReward(SamplingAgent):
@@ -117,5 +116,5 @@ class ConstantReward(SamplingAgent):
 
     def loss(self, rollout: Rollout) -> Loss:
         scored = self.score(rollout)
-        loss = Loss(-episode_mean(scored.log_probs, rollout.mask))
-        return loss.plus(self.regularizers(rollout, scored))
+        objective = episode_mean(self.checked_advantages(rollout) * scored.log_probs, rollout.mask)
+        return Loss(-objective).plus(self.regularizers(rollout, scored))

@@ -9,23 +9,19 @@ import torch
 from torch import Tensor, nn
 
 from seqgym.agents.base import require_default
-from seqgym.agents.policy_gradient.sampling import SamplingSettings
-from seqgym.agents.rollouts import Rollout
+from seqgym.agents.rollouts import TENSORS, Rollout
 from seqgym.agents.world import World
 from seqgym.core.settings import Count, Natural
 
-_TENSORS = ("tokens", "mask", "rewards", "log_probs")
-
 
 @dataclass(frozen=True)
-class ReplaySettings(SamplingSettings):
+class ReplayKeys:
     replay: Natural = 0
     """How many of the latest updates keep their rollouts for reuse."""
     replay_steps: Count = 1
     """Steps on old rollouts after each step on a fresh one."""
 
-    def __post_init__(self) -> None:
-        super().__post_init__()
+    def check_replay(self) -> None:
         if not self.replay:
             require_default(self, "replay_steps", "replay=1 or more")
 
@@ -33,7 +29,7 @@ class ReplaySettings(SamplingSettings):
 class ReplayBuffer(nn.Module):
     """One rollout for each update, newest first, so that a rollout's place gives its age."""
 
-    def __init__(self, settings: ReplaySettings, world: World) -> None:
+    def __init__(self, settings: ReplayKeys, world: World) -> None:
         super().__init__()
         self._steps, self._world = settings.replay_steps, world
         self._rollouts: deque[Rollout] = deque(maxlen=settings.replay)
@@ -42,7 +38,7 @@ class ReplayBuffer(nn.Module):
         return len(self._rollouts)
 
     def add(self, rollout: Rollout) -> None:
-        self._rollouts.appendleft(Rollout(rollout.batch, *(getattr(rollout, n) for n in _TENSORS)))
+        self._rollouts.appendleft(Rollout(rollout.batch, *(getattr(rollout, n) for n in TENSORS)))
 
     def draw(self) -> Iterator[Rollout]:
         """One update's old rollouts, uniformly and with replacement."""
@@ -56,13 +52,13 @@ class ReplayBuffer(nn.Module):
         tensors = {}
         for place, rollout in enumerate(self._rollouts):
             tensors[f"{place}.indices"] = torch.from_numpy(rollout.batch.indices).clone()
-            tensors |= {f"{place}.{n}": getattr(rollout, n).cpu().contiguous() for n in _TENSORS}
+            tensors |= {f"{place}.{n}": getattr(rollout, n).cpu().contiguous() for n in TENSORS}
         return torch.frombuffer(bytearray(safetensors.torch.save(tensors)), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
         tensors, world = safetensors.torch.load(state.numpy().tobytes()), self._world
         self._rollouts.clear()
-        for place in range(len(tensors) // (len(_TENSORS) + 1)):
+        for place in range(len(tensors) // (len(TENSORS) + 1)):
             batch = world.batch(tensors[f"{place}.indices"].numpy())
-            parts = (tensors[f"{place}.{name}"].to(world.device) for name in _TENSORS)
+            parts = (tensors[f"{place}.{name}"].to(world.device) for name in TENSORS)
             self._rollouts.append(Rollout(batch, *parts))

@@ -1,10 +1,11 @@
-"""What all agents that learn from their own samples share."""
+"""The keys and regularizers of the agents that learn from their own samples."""
 
 from dataclasses import dataclass, replace
 
 from torch import Tensor
 
 from seqgym.agents import losses
+from seqgym.agents.advantages.base import Enumerated
 from seqgym.agents.base import Agent, Loss
 from seqgym.agents.imitation.mle import with_mle
 from seqgym.agents.rollouts import Batch, Rollout
@@ -27,7 +28,7 @@ class SamplingSettings:
     """The weight of the likelihood of as many labelled examples as the batch has sources."""
 
     def __post_init__(self) -> None:
-        """Each subclass refuses its own senseless combinations, after calling this."""
+        """A subclass refuses here the keys that make no sense together."""
 
 
 class SamplingAgent(Agent):
@@ -35,10 +36,15 @@ class SamplingAgent(Agent):
 
     def __init__(self, settings: SamplingSettings, policy: Policy, world: World) -> None:
         super().__init__(settings, replace(policy, temperature=settings.temperature), world)
-        self._warm_start = self.policy.frozen() if settings.kl else None
+        self.reference_policy = self.policy.frozen() if settings.kl else None
+        """The warm start, from which `kl` measures the divergence."""
 
     def collect(self, batch: Batch) -> Rollout:
         return self.sample(batch, self.settings.samples)
+
+    def expected_experience(self, episodes: Enumerated) -> Rollout | None:
+        """Every possible episode, as `collect` would give it on average; None if not known."""
+        return episodes.rollout
 
     def regularizers(self, rollout: Rollout, scored: Scored, weights: Tensor | int = 1) -> Loss:
         """The terms of `entropy`, `kl` and `mle_weight`. `weights` scale the first two."""
@@ -46,8 +52,8 @@ class SamplingAgent(Agent):
         penalties = []
         if settings.entropy:
             penalties.append(-settings.entropy * scored.entropy())
-        if self._warm_start:
-            start = self._warm_start.score(rollout.batch.sources, rollout.tokens, rollout.mask)
+        if self.reference_policy:
+            start = self.reference_policy.score(rollout.batch.sources, rollout.tokens, rollout.mask)
             penalties.append(settings.kl * scored.divergence_from(start))
         for penalty in penalties:
             loss = loss.plus(

@@ -8,10 +8,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from seqgym.agents.base import Agent, Loss
+from seqgym.agents.candidates import as_outputs, chosen, joined
 from seqgym.agents.imitation.mle import with_mle
 from seqgym.agents.losses import hinge
 from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.agents.structured.candidates import as_outputs, chosen, joined
 from seqgym.agents.structured.margins import BeamSettings
 from seqgym.core.settings import Positive, Share
 from seqgym.decoding.policy import Outputs, Policy, Sources
@@ -75,7 +75,7 @@ def violations(
     found, times = [], []
     for time in range(policy.max_length):
         beam = _extended(beam, policy.step_scores(hidden), gold, width, time)
-        ends = (beam.tokens[..., -1] == policy.tokenizer.eos_id) | (beam.lengths == limits)
+        ends = policy.stopping.has_ended(beam.tokens[..., -1], beam.lengths, limits)
         grows, totals = beam.grows & ~ends, beam.totals.clone()
         # The last of the `width` best, or the one before it where that is the gold prefix itself.
         place = width - (totals[:, 0] >= totals[:, width]).long()

@@ -5,6 +5,7 @@ from rapidfuzz.distance import Levenshtein
 from torch import Tensor
 
 from seqgym.agents.world import World
+from seqgym.data.stopping import StoppingRule
 from seqgym.decoding.policy import Outputs
 
 
@@ -16,9 +17,10 @@ class HammingCost:
 
     def __init__(self, world: World, gold: Outputs) -> None:
         tokenizer, costs = world.mdp.task.target_tokenizer, world.mdp.costs
-        self._gold, self._eos_id = gold.tokens[:, 0], tokenizer.eos_id
-        self._lengths = _without_end(gold, tokenizer.eos_id).lengths
+        self._gold = gold.tokens[:, 0]
+        self._lengths = _without_end(gold, world.mdp.task.stopping).lengths
         self._ids = torch.arange(len(tokenizer), device=world.device)
+        self._is_stop = world.mdp.task.stopping.is_stop(self._ids)
         self._matrix = None if costs is None else torch.from_numpy(costs).to(world.device)
 
     def at(self, time: int) -> Tensor:
@@ -28,7 +30,7 @@ class HammingCost:
             (self._ids != right[:, None]).float() if self._matrix is None else self._matrix[right]
         )
         costs = costs.where(time < self._lengths, 1)
-        return costs.where(self._ids != self._eos_id, (self._lengths - time).clamp(min=0))
+        return costs.where(~self._is_stop, (self._lengths - time).clamp(min=0))
 
     def of(self, outputs: Outputs) -> Tensor:
         """`[sources, samples]`."""
@@ -36,16 +38,16 @@ class HammingCost:
         return torch.stack(steps, dim=-1).where(outputs.mask, 0).sum(dim=-1)
 
 
-def edit_costs(gold: Outputs, outputs: Outputs, eos_id: int) -> Tensor:
+def edit_costs(gold: Outputs, outputs: Outputs, stopping: StoppingRule) -> Tensor:
     """Levenshtein distances, `[sources, samples]`."""
-    pairs = zip(*(_lists(_without_end(each, eos_id)) for each in (gold, outputs)), strict=True)
+    pairs = zip(*(_lists(_without_end(each, stopping)) for each in (gold, outputs)), strict=True)
     distances = [[Levenshtein.distance(right, o) for o in others] for (right,), others in pairs]
     return outputs.log_probs.new_tensor(distances)
 
 
-def _without_end(outputs: Outputs, eos_id: int) -> Outputs:
+def _without_end(outputs: Outputs, stopping: StoppingRule) -> Outputs:
     last = outputs.tokens.gather(-1, outputs.lengths[..., None] - 1)[..., 0]
-    return outputs._replace(lengths=outputs.lengths - (last == eos_id).long())
+    return outputs._replace(lengths=outputs.lengths - stopping.is_stop(last).long())
 
 
 def _lists(outputs: Outputs) -> list[list[list[int]]]:

@@ -5,15 +5,15 @@ from dataclasses import dataclass
 import torch
 
 from seqgym.agents.base import Agent, Loss
-from seqgym.agents.imitation.mle import with_mle
-from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.agents.structured.candidates import (
+from seqgym.agents.candidates import (
     CandidateSettings,
     as_outputs,
     first_occurrences,
     joined,
     propose,
 )
+from seqgym.agents.imitation.mle import with_mle
+from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Count
@@ -53,7 +53,7 @@ class CrfLikelihood(Agent):
     imitates = is_global = True
 
     def __init__(self, settings: object, policy: Policy, world: World) -> None:
-        if not policy.tokenizer.writes_tags:
+        if not policy.stopping.has_fixed_length:
             raise UsageError(
                 "crf sums over all outputs, which it can do only where there is one tag for each "
                 "word, as in seqgym/PosTagging-v0. Here outputs are free in length: use "

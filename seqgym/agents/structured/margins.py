@@ -7,10 +7,10 @@ import torch
 from torch import Tensor
 
 from seqgym.agents.base import Agent, Loss
+from seqgym.agents.candidates import are_equal, as_outputs, chosen, filled, joined
 from seqgym.agents.imitation.mle import with_mle
 from seqgym.agents.losses import hinge
 from seqgym.agents.rollouts import Batch
-from seqgym.agents.structured.candidates import are_equal, as_outputs, chosen, filled, joined
 from seqgym.agents.structured.costs import HammingCost, edit_costs
 from seqgym.core.settings import Bounds, NonNegative, Positive
 from seqgym.decoding.beam import is_exact, search
@@ -99,6 +99,6 @@ class CostHinge(Hinge):
             return outputs, scale * cost.of(outputs)
         outputs = filled(search(self.policy, batch.sources, self.settings.beam))
         if kind == "edit":
-            return outputs, scale * edit_costs(gold, outputs, self.policy.tokenizer.eos_id)
+            return outputs, scale * edit_costs(gold, outputs, self.policy.stopping)
         scores = self.world.compute_rewards(batch, joined(gold, outputs)).rewards.sum(dim=-1)
         return outputs, scale * (scores[:, :1] - scores[:, 1:]).clamp(min=0)

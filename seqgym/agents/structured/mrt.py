@@ -6,16 +6,16 @@ import torch
 from torch import Tensor
 
 from seqgym.agents.base import Agent, Loss
-from seqgym.agents.imitation.mle import with_mle
-from seqgym.agents.losses import expected_risk
-from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.agents.structured.candidates import (
+from seqgym.agents.candidates import (
     CandidateSettings,
     filled,
     first_occurrences,
     joined,
     propose,
 )
+from seqgym.agents.imitation.mle import with_mle
+from seqgym.agents.losses import episode_mean, expected_risk
+from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Positive
 from seqgym.decoding.policy import Outputs
@@ -51,8 +51,11 @@ class Mrt(Agent):
         return self.world.compute_rewards(batch, outputs).extended(Candidates, unique=unique)
 
     def loss(self, rollout: Candidates) -> Loss:
-        unique, risk = rollout.unique, self._risk(rollout, self._log_probs(rollout))
-        loss = Loss(risk, {"risk": risk, "distinct": unique.sum(dim=1).float().mean()})
+        unique, log_probs = rollout.unique, self._log_probs(rollout)
+        value = risk = self._risk(rollout, log_probs)
+        if type(self).advantages is not Mrt.advantages:  # With ours, the gradient is the risk's.
+            value = -episode_mean(self.checked_advantages(rollout) * log_probs, rollout.mask)
+        loss = Loss(value, {"risk": risk, "distinct": unique.sum(dim=1).float().mean()})
         return with_mle(loss, self, len(unique))
 
     @torch.enable_grad()

@@ -7,9 +7,9 @@ import torch
 from torch import Tensor
 
 from seqgym.agents.base import Agent, Loss
+from seqgym.agents.candidates import as_outputs
 from seqgym.agents.imitation.mle import with_mle
 from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.agents.structured.candidates import as_outputs
 from seqgym.agents.structured.costs import HammingCost
 from seqgym.agents.structured.margins import BeamSettings
 from seqgym.agents.world import World
@@ -33,7 +33,7 @@ class SoftBeam(Agent):
     imitates = is_global = True
 
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
-        if not policy.tokenizer.writes_tags:
+        if not policy.stopping.has_fixed_length:
             raise UsageError(
                 "soft-beam mixes hypotheses, so they must all have the same length, as in "
                 "seqgym/PosTagging-v0. Here outputs are free in length: use bso."

@@ -2,23 +2,23 @@
 
 import json
 from abc import ABC, abstractmethod
-from contextlib import closing
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 
-from seqgym.config.resolving import AGENT
 from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.experiments.comparison import measures
 from seqgym.experiments.comparison.lineup import Variant
 from seqgym.experiments.starts import load_warm_start
 from seqgym.runs import folder as files
+from seqgym.runs.folder import AGENT
 from seqgym.runs.run import Run
 from seqgym.training.display import Display
 from seqgym.training.runner import Runner
 from seqgym.training.setup import TrainingSetup
+from seqgym.training.train import claimed
 
 Findings = dict[str, Any]
 _CURVES = ("update", "episodes", "training_seconds", "entropy", "length")
@@ -65,7 +65,7 @@ class Job(ABC):
                 self._write(device)
 
     def _write(self, device: str) -> None:
-        config = self.variant.config(self.seed, device)
+        config = self.variant.for_seed(self.seed, device)
         setup = TrainingSetup(config, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
         findings = self._find(setup, Display(config, setup.validate.criterion, quiet=True))
         self.path.parent.mkdir(parents=True, exist_ok=True)
@@ -90,11 +90,11 @@ class RunJob(Job):
 
     def _find(self, setup: TrainingSetup, display: Display) -> Findings:
         setup.check(setup.config.agent)
-        with files.claim(self.path.parent, self.label, setup.record, resume=True) as folder:
+        with claimed(self.path.parent, self.label, setup, resume=True) as folder:
             if not (folder / files.RESULT).is_file():
-                with closing(Runner(setup, folder, display)) as runner:
-                    runner.run()
-        run, criterion = Run(folder, device=str(setup.config.device)), setup.validate.criterion
+                Runner(setup, folder, display).run()
+        run = Run(folder, device=str(setup.config.device), model=setup.config.architecture.own)
+        criterion = setup.validate.criterion
         lines = map(json.loads, (folder / files.METRICS).read_text("utf-8").splitlines())
         log = [
             {key: line[key] for key in _CURVES if key in line}

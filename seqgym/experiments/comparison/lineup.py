@@ -1,24 +1,28 @@
 """Who is compared, on which budget, and under which names their runs are kept."""
 
+import pickle
 import re
-from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
+
+import cloudpickle
+import torch
 
 from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
 from seqgym.config.config_diff import settings_in
-from seqgym.config.options import TrainOptions
-from seqgym.config.recipes import spec_keys
-from seqgym.config.resolving import RunConfig, resolve
+from seqgym.config.recipes import parse_agent, shipped_recipes
+from seqgym.config.run_config import Machine, RunConfig
 from seqgym.config.schedule import BUDGETS
+from seqgym.config.stored import Stored
 from seqgym.core.errors import UsageError
+from seqgym.core.parts import parts_of
 from seqgym.core.settings import checked
 from seqgym.core.storage import digest
 from seqgym.experiments.options import CompareOptions, Spec
-from seqgym.experiments.starts import configs_for, label_of, options_for, require_one_start
-from seqgym.training.foreign import ForeignAgent
-from seqgym.training.setup import TrainingSetup
+from seqgym.experiments.starts import configs_for, label_of, require_one_start
+from seqgym.runs.folder import without_none
+from seqgym.training.setup import TrainingSetup, learner_of
 
 CONTROLS = ("mle", "constant-reward")
 CREDIT_SCHEMES = (
@@ -28,6 +32,7 @@ CREDIT_SCHEMES = (
     "reinforce:credit=gae,baseline=state,reward=delta",
 )
 SEEDS = 3
+_UNITS = {"updates": "updates", "episodes": "sampled episodes", "seconds": "seconds of training"}
 
 
 class Budget(NamedTuple):
@@ -35,31 +40,42 @@ class Budget(NamedTuple):
     amount: float
 
     def __str__(self) -> str:
-        unit = {"episodes": "sampled episodes", "seconds": "seconds of training"}
-        return f"{self.amount:,.10g} {unit.get(self.unit, self.unit)}"
+        return f"{self.amount:,.10g} {_UNITS[self.unit]}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Budget":
+        number, words = text.replace(",", "").split(" ", 1)
+        unit = {words: unit for unit, words in _UNITS.items()}[words]
+        return cls(unit, float(number) if unit == "seconds" else int(number))
 
 
 @dataclass(frozen=True)
 class Variant:
-    """An agent at one learning rate. It is small, as it is sent to workers."""
+    """An agent at one learning rate, on the comparison's budget."""
 
-    options: TrainOptions
-    schedule: Mapping[str, Any]
-    """The keys that the comparison lays over the recipe's."""
+    config: RunConfig | bytes
     name: str
     """For its folder. Specs that come to the same settings share one."""
     learning_rate: float
+    device: str
+    """As it was asked for, since each worker chooses among its own."""
 
-    def config(self, seed: int, device: str) -> RunConfig:
-        config = resolve(replace(self.options, seed=seed, device=device))
-        return _scheduled(config, self.schedule)
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker opens the configuration within its job, where it can import the user's code."""
+        is_sealed = isinstance(self.config, bytes)
+        return vars(self) | ({} if is_sealed else {"config": cloudpickle.dumps(self.config)})
+
+    def for_seed(self, seed: int, device: str) -> RunConfig:
+        config = pickle.loads(self.config) if isinstance(self.config, bytes) else self.config
+        return replace(config, seed=seed, machine=Machine(torch.device(device)))
 
 
 class Entry(NamedTuple):
     label: str
     agent: str
     variants: list[Variant]
-    is_foreign: bool
+    has_gradients: bool
+    """Whether they can be measured."""
 
 
 @dataclass(frozen=True)
@@ -70,6 +86,8 @@ class Lineup:
     beam: int | None
     setup: TrainingSetup
     """Of the first entry: its data and its metric are everyone's."""
+    record: dict[str, Any]
+    """What a later command needs in order to line up the same runs."""
 
     @property
     def yardstick(self) -> Entry:
@@ -78,7 +96,7 @@ class Lineup:
 
     @property
     def digits(self) -> int:
-        """Of a score, after the point."""
+        """How many decimals of a score are shown."""
         is_reward = self.setup.validate.criterion == "reward"
         return 4 if is_reward or self.setup.config.mdp.metric.corpus_scale == 1 else 2
 
@@ -93,73 +111,99 @@ class Lineup:
         return shared | {"budget": str(self.budget)}
 
 
-def line_up(options: CompareOptions) -> Lineup:
+def line_up(
+    options: CompareOptions, stored: Stored | None = None, usual: Budget | None = None
+) -> Lineup:
+    """`stored` and the `usual` budget are those of the folder, if the comparison has begun."""
     specs: list[Spec] = [*(CREDIT_SCHEMES if options.agents is None else options.agents)]
-    configs = configs_for(options, specs)
-    named, evaluations = (
-        [config.agent.agent for config in configs],
-        configs[0].agent.schedule.evaluations,
-    )
+    configs = configs_for(options, specs, stored)
+    evaluations = options.evaluations or configs[0].agent.schedule.evaluations
+    options = replace(options, agents=tuple(specs), evaluations=evaluations)
+    named = [config.agent.agent for config in configs]
     if controls := [name for name in CONTROLS if name not in named and not options.no_controls]:
-        specs, configs = [*controls, *specs], configs_for(options, controls) + configs
+        specs, configs = [*controls, *specs], configs_for(options, controls, stored) + configs
     require_one_start(configs)
-    setup, budget = TrainingSetup(configs[0]), _budget(options, specs)
-    shared = {"episodes": None, "seconds": None, budget.unit: budget.amount}
-    shared["evaluations"] = options.evaluations or evaluations
+    setup = TrainingSetup(configs[0])
+    budget = _given_budget(options, specs) or usual or _default_budget(options)
     entries: list[Entry] = []
     for spec, config in zip(specs, configs, strict=True):
-        if (label := label_of(spec, config)) in [entry.label for entry in entries]:
-            raise UsageError(f"The agent {label} is named twice: keep one.")
+        if (label := label_of(spec)) in [entry.label for entry in entries]:
+            raise UsageError(f"The agent {label} is named twice: keep one, or rename a function.")
         if config.agent.agent in AGENTS:  # It may not apply here, which is better known now.
             setup.agent(config.agent, World(config.mdp, setup.world.labelled, config.device))
-        variants, kind = _variants(options, spec, config, shared), config.agent.kind
-        entries.append(Entry(label, config.agent.agent, variants, issubclass(kind, ForeignAgent)))
-    first = configs[0].seed
-    seeds = range(first, first + (options.seeds or SEEDS))
-    return Lineup(entries, seeds, budget, options.beam, setup)
+        variants = _variants(options, spec, config, budget)
+        entries.append(
+            Entry(label, config.agent.agent, variants, learner_of(config.agent).has_agent)
+        )
+    _require_distinct_names(configs)
+    seeds = range(configs[0].seed, configs[0].seed + (options.seeds or SEEDS))
+    record = _record(replace(options, seeds=len(seeds)), setup, stored)
+    return Lineup(entries, seeds, budget, options.beam, setup, record)
 
 
-def _budget(options: CompareOptions, specs: list[Spec]) -> Budget:
+def _require_distinct_names(configs: list[RunConfig]) -> None:
+    """Folders are named by the parts' names, so two parts with one name could share their runs."""
+    seen: dict[str, Any] = {}
+    for part in (part for config in configs for part in parts_of(config.agent.settings)):
+        if not part.is_built_in and seen.setdefault(part.name, part.code) != part.code:
+            raise UsageError(f"Two different parts are called {part.name}: rename one of them.")
+
+
+def _record(options: CompareOptions, setup: TrainingSetup, stored: Stored | None) -> dict[str, Any]:
+    kept = ("seeds", "evaluations", "beam", "learning_rates", "no_controls", "reward")
+    config = {k: v for k, v in setup.record.items() if k not in ("agent", "machine", "versions")}
+    config["env"] = config["env"] | {"reward": setup.config.env.keywords.reward}
+    return {
+        "options": {key: getattr(options, key) for key in kept}
+        | {"agents": [*map(label_of, options.agents or ())]},
+        "config": without_none(config),
+        "batch_limit": setup.config.batch_limit,
+        "recipes": shipped_recipes() | dict(stored.recipes if stored else {}),
+    }
+
+
+def _given_budget(options: CompareOptions, specs: list[Spec]) -> Budget | None:
     """A spec may name it too, but then for all."""
     budgets = {Budget(unit, amount) for unit in BUDGETS if (amount := getattr(options, unit))}
-    for keys in map(spec_keys, specs):
+    for keys in (parse_agent(spec).keys for spec in specs):
         if "max_epochs" in keys:
             raise UsageError("All agents get one budget, so leave out max_epochs.")
         for unit in keys.keys() & set(BUDGETS):
-            budgets.add(Budget(unit, checked(unit, keys[unit], int | float)))
+            kind = float if isinstance(keys[unit], float) else int | float
+            budgets.add(Budget(unit, checked(unit, keys[unit], kind)))
     if len(budgets) > 1:
         raise UsageError(
             f"All agents get one budget, not {' and '.join(sorted(map(str, budgets)))}. "
             "Give one of --episodes, --updates and --seconds, and none in a spec."
         )
-    if budgets:
-        return budgets.pop()
+    return next(iter(budgets), None)
+
+
+def _default_budget(options: CompareOptions) -> Budget:
     usual = configs_for(options, ["reinforce"])[0].agent
     episodes = usual.schedule.updates * usual.schedule.batch_size * usual.settings.samples
     return Budget("episodes", max(1, episodes // 2))
 
 
 def _variants(
-    options: CompareOptions, spec: Spec, config: RunConfig, shared: dict[str, Any]
+    options: CompareOptions, spec: Spec, config: RunConfig, budget: Budget
 ) -> list[Variant]:
+    keys, label = parse_agent(spec).keys, label_of(spec)
     if options.learning_rates == ():
         raise UsageError("Give at least one rate, as in --learning-rates 1e-4 3e-4.")
-    if options.learning_rates and "learning_rate" in spec_keys(spec):
-        raise UsageError(f"--learning-rates tunes every agent: leave the rate out of {spec}.")
-    if int(spec_keys(spec).get("evaluations", shared["evaluations"])) != shared["evaluations"]:
-        raise UsageError(f"All agents are validated alike: give --evaluations, and not {spec}.")
+    if options.learning_rates and "learning_rate" in keys:
+        raise UsageError(f"--learning-rates tunes every agent: leave the rate out of {label}.")
+    if "evaluations" in keys and int(keys["evaluations"]) != options.evaluations:
+        raise UsageError(f"All agents are validated alike: give --evaluations, and not {label}.")
+    shared = {"episodes": None, "seconds": None, budget.unit: budget.amount}
     variants = []
     for rate in sorted({*(options.learning_rates or [config.agent.schedule.learning_rate])}):
-        keys = shared | {"learning_rate": rate}
-        table = _scheduled(config, keys).agent.to_table() | {"reward": config.mdp.reward}
-        settings = {key: repr(value) for key, value in table.items() if value is not None}
-        stem = re.sub(r"[^-0-9A-Za-z_]+", "-", config.agent.agent)[-40:]
-        name = f"{stem}-{digest(settings)[:8]}"
-        variants.append(Variant(options_for(options, spec), keys, name, rate))
+        phase = config.agent.scheduled(
+            **shared, evaluations=options.evaluations, learning_rate=rate
+        )
+        # Keys that are None are left out. A new key's default is None, so old names stay.
+        table = without_none(phase.to_table()) | {"reward": config.mdp.reward}
+        stem = re.sub(r"[^-0-9A-Za-z_]+", "-", phase.agent)[-40:]
+        name = f"{stem}-{digest({key: repr(value) for key, value in table.items()})[:8]}"
+        variants.append(Variant(replace(config, agent=phase), name, rate, options.device))
     return variants
-
-
-def _scheduled(config: RunConfig, keys: Mapping[str, Any]) -> RunConfig:
-    return replace(
-        config, agent=replace(config.agent, schedule=replace(config.agent.schedule, **keys))
-    )

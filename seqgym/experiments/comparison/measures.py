@@ -13,8 +13,8 @@ from seqgym.decoding.policy import Policy
 from seqgym.experiments import gradients
 from seqgym.experiments.comparison.significance import resampling
 from seqgym.metrics.base import Metric
+from seqgym.runs.scoring import evaluate
 from seqgym.training.callbacks.probe import Probe
-from seqgym.training.evaluation import evaluate
 from seqgym.training.setup import TrainingSetup
 
 EPISODES, ESTIMATES = 64, 50
@@ -43,7 +43,7 @@ def _test(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, A
     else:  # The mean reward.
         resampled = Metric.resampled(metric, outputs.hypotheses, references, counts)
         resampled /= metric.corpus_scale
-    length = len if setup.config.keywords.unit == "char" else lambda text: len(text.split())
+    length = len if setup.config.env.keywords.unit == "char" else lambda text: len(text.split())
     wanted = sum(length(texts[0]) for texts in references)
     return {
         "search": search_name(policy, beam),

@@ -7,38 +7,42 @@ from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from functools import partial
 from pathlib import Path
-from typing import Any
 
 from filelock import FileLock, Timeout
 
 from seqgym.config.config_diff import differences
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
+from seqgym.core.plugins import explained
 from seqgym.core.printing import shortened
 from seqgym.core.storage import FORMAT, write_atomically, writing_to
 from seqgym.experiments.comparison import workers
 from seqgym.experiments.comparison.jobs import GradientJob, Job, RunJob, WarmStartJob
 from seqgym.experiments.comparison.lineup import Lineup, line_up
 from seqgym.experiments.comparison.report.files import Comparison, write_report
+from seqgym.experiments.comparison.resuming import LINEUP, SETTINGS, read_json, resumed
 from seqgym.experiments.comparison.summary import summarize
 from seqgym.experiments.options import CompareOptions
 from seqgym.runs import folder as files
 from seqgym.training.display import say
 
-SETTINGS = "settings.json"
 
-
+@explained()
 def run_comparison(options: CompareOptions) -> Comparison:
     if Ranks.from_environment().world_size > 1:
         raise UsageError("compare starts its own processes: run it without torchrun.")
     out = None if options.out is None else Path(options.out).expanduser()
-    if out and not (out / SETTINGS).is_file():
-        files.check_free(out)
-    lineup = line_up(options)
-    folder = files.make_folder(out, f"{lineup.setup.config.env_name}-compare")
+    if out and (out / SETTINGS).is_file():
+        options, stored, budget = resumed(options, out)
+        lineup = line_up(options, stored, budget)
+    else:
+        if out:
+            files.check_free(out)
+        lineup = line_up(options)
+    folder = files.make_folder(out, f"{lineup.setup.config.env.name}-compare")
     advice = f"To go on, repeat the command with --out {shlex.quote(str(folder))}"
     try:
-        with writing_to(folder, f"Make room. {advice}"), _claimed(folder, lineup.settings):
+        with writing_to(folder, f"Make room. {advice}"), _claimed(folder, lineup):
             say(f"Comparing on {lineup.budget} each, in {folder}", options.quiet)
             with warnings.catch_warnings():
                 # loky replaces a worker between jobs once it has grown by 300 MB. Nothing is lost.
@@ -53,13 +57,13 @@ def run_comparison(options: CompareOptions) -> Comparison:
     if all(run["error"] for run in comparison.runs if run["learning_rate"] is not None):
         raise UsageError(f"Every run failed. The first: {next(iter(errors.values()))}")
     if errors:
-        warnings.warn(f"{len(errors)} of the jobs failed: see {folder / 'errors'}.", stacklevel=3)
+        warnings.warn(f"{len(errors)} of the jobs failed: see {folder / 'errors'}.", stacklevel=4)
     return comparison
 
 
 @contextmanager
-def _claimed(folder: Path, settings: dict[str, Any]) -> Iterator[None]:
-    path, text = folder / SETTINGS, json.dumps({"format": FORMAT, **settings}, indent=2)
+def _claimed(folder: Path, lineup: Lineup) -> Iterator[None]:
+    path, text = folder / SETTINGS, json.dumps({"format": FORMAT, **lineup.settings}, indent=2)
     try:
         held = FileLock(folder / files.LOCK).acquire(timeout=0)
     except Timeout:
@@ -67,15 +71,12 @@ def _claimed(folder: Path, settings: dict[str, Any]) -> Iterator[None]:
     with held:
         if not path.is_file():
             write_atomically(path, f"{text}\n")
-        try:
-            saved = {**files.parsed(path, json.loads)}
-        except (ValueError, TypeError) as error:
-            raise UsageError(f"{path} is damaged ({error}). Choose another --out.") from None
-        if changes := differences(saved, json.loads(text)):
+        if changes := differences(read_json(path), json.loads(text)):
             raise UsageError(
                 f"The comparison in {folder} has other settings or data: {changes}. "
                 "Put them back, or choose another --out."
             )
+        write_atomically(folder / LINEUP, json.dumps({"format": FORMAT, **lineup.record}) + "\n")
         yield
 
 
@@ -95,7 +96,7 @@ def _work(lineup: Lineup, root: Path, options: CompareOptions) -> dict[Path, str
     jobs += [
         GradientJob(root, entry.label, entry.variants[0], seeds[0])
         for entry in entries
-        if not entry.is_foreign
+        if entry.has_gradients
     ]
     lost = {start.seed for start in starts if start.path in errors}
     errors |= finish([job for job in jobs if job.seed not in lost])

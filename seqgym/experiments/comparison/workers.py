@@ -12,7 +12,7 @@ from concurrent.futures import BrokenExecutor
 from contextlib import ExitStack, chdir, contextmanager, suppress
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import joblib
 import torch
@@ -22,10 +22,9 @@ from joblib.parallel import LokyBackend, get_active_backend
 from seqgym.core.allocator import tune_allocator
 from seqgym.core.devices import choose_device
 from seqgym.core.errors import UsageError
+from seqgym.core.plugins import explained, import_from_here
 from seqgym.core.storage import digest, write_atomically
-from seqgym.envs import cards
 from seqgym.experiments.comparison.jobs import Job
-from seqgym.rewards.function import naming_the_example
 
 _ONE_AT_A_TIME = threading.Lock()  # A process's threads share torch's random numbers.
 _VARIABLES = ("SEQGYM_DATA", "SEQGYM_CACHE")
@@ -43,8 +42,6 @@ class Ending(NamedTuple):
 class _Caller:
     """What a worker takes over from the process that compares."""
 
-    card: tuple[str, dict[str, Any]] | None
-    """The environment, which may have been registered in that process alone."""
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
     folder: Path = field(default_factory=Path.cwd)
@@ -57,11 +54,9 @@ def carry_out(jobs: Sequence[Job], count: int | None) -> Iterator[Ending]:
     """Each job's ending, as they come. `count` is how many run at a time."""
     if not jobs:
         return
-    options = jobs[0].variant.options
-    is_id = options.env is not None and not cards.is_card(options.env)
-    caller = _Caller(cards.find(options.env) if options.env and is_id else None)
+    caller = _Caller()
     backend, configured = get_active_backend()
-    count = count or configured or _most_at_a_time(options.device, backend)
+    count = count or configured or _most_at_a_time(jobs[0].variant.device, backend)
     waiting, suspects = dict(enumerate(jobs)), 0
     while waiting:
         # A process that dies takes the pool with it. Then each job that was running goes alone.
@@ -98,7 +93,7 @@ def _most_at_a_time(device: str, backend: object) -> int:
 def _attempt(place: int, job: Job, caller: _Caller) -> Ending:
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         try:
-            with _as_in(caller), naming_the_example(), _a_device(job) as device:
+            with _as_in(caller), explained(), _a_device(job) as device:
                 job.carry_out(device)
             _error_file(job).unlink(missing_ok=True)
             message = None
@@ -124,13 +119,12 @@ def _as_in(caller: _Caller) -> Iterator[None]:
     """With one thread, so that a run's result does not depend on how many go at a time."""
     if caller.host == socket.gethostname() and caller.pid == os.getppid():
         _adopt(caller)
-    if caller.card and caller.card[0] not in cards.descriptions:
-        cards.register(caller.card[0], **caller.card[1])
     with ExitStack() as stack:
         stack.callback(torch.set_num_threads, torch.get_num_threads())
         torch.set_num_threads(1)
         if caller.folder.is_dir():
             stack.enter_context(chdir(caller.folder))
+            import_from_here()
         yield
 
 
@@ -154,7 +148,7 @@ def _a_device(job: Job) -> Iterator[str]:
     """The CPU, or a GPU of this machine that no other job of the comparison is using."""
     if not job.root.is_dir():
         raise UsageError(f"{socket.gethostname()} cannot see {job.root}: workers must share --out.")
-    device = choose_device(job.variant.options.device)
+    device = choose_device(job.variant.device)
     if device.type == "cpu":
         yield "cpu"
         return

@@ -14,7 +14,7 @@ from seqgym.core.errors import UsageError
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.models.base import Model
 from seqgym.models.hf.cache import cache_keyword, can_fork, fork, sees_everything
-from seqgym.models.layers import length_mask
+from seqgym.models.layers import length_mask, with_end_mark
 from seqgym.models.precision import autocast
 
 # For so few rows, a CPU multiplies by a large matrix up to twice as fast with it on the left.
@@ -76,7 +76,7 @@ class PretrainedModel(Model[Read, Cache]):
 
     def encode(self, source: Tensor, lengths: Tensor) -> Read:
         # An empty source is read as end-of-sequence, since attention needs something to attend to.
-        source = nn.functional.pad(source, (0, 1)).scatter(1, lengths[:, None], self.target.eos_id)
+        source, _ = with_end_mark(source, lengths, self.target.eos_id)
         lengths = lengths.clamp(min=1)
         source = source[:, : int(lengths.max())]
         mask = length_mask(lengths, source.shape[1])

@@ -1,16 +1,19 @@
-"""A run's checkpoint: when it is saved, and going back to the one before if it is damaged."""
+"""Saving a run's checkpoint, and going on from it."""
 
 import time
 import warnings
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from seqgym.config.config_diff import check_unedited, settings_in
-from seqgym.config.resolving import AGENT, WARM_START
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import write_atomically
 from seqgym.runs import folder as files
-from seqgym.runs.tensors import read_tensors, serialize
+from seqgym.runs.checkpoints import Checkpoint, read_checkpoint
+from seqgym.runs.tensors import serialize
+from seqgym.training.callbacks.base import Callback, Progress, Record
 from seqgym.training.checks.nonfinite import not_finite
 from seqgym.training.trainer import Trainer
 
@@ -18,67 +21,67 @@ SECONDS_BETWEEN = 60
 _MOST_TIME_SAVING = 0.05  # A large model is saved less often.
 
 
-class Checkpoints:
-    """Every process has one, and only the writer's touches the folder."""
+class Checkpoints(Callback):
+    """Saves at each evaluation, and about once a minute between them.
+
+    Every process has one, and only the writer's touches the folder.
+    """
 
     def __init__(self, folder: Path, ranks: Ranks) -> None:
-        self._paths = folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT
+        self._latest, self._previous = folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT
         self._ranks, self._config = ranks, {}
-        tensors: dict = {}
-        notes: dict = {}
+        found = None
         if ranks.is_writer:
-            tensors, notes = self._read()
             self._config = settings_in(files.read_config(folder))
-            check_unedited(folder / files.CONFIG, notes.get("config", self._config), self._config)
-        self._tensors, self._notes = ranks.broadcast((tensors, notes))
+            found = self._read(folder)
+        self._found: Checkpoint | None = ranks.broadcast(found)
         self._due = time.monotonic() + SECONDS_BETWEEN
 
-    def _read(self) -> tuple[dict, dict]:
-        errors: list[UsageError] = []
-        for path in filter(Path.exists, self._paths):
-            try:
-                saved = read_tensors(path)
-            except UsageError as error:
-                errors.append(error)
-                continue
-            for damage in errors:
-                warnings.warn(f"{damage} Going on from the one before it.", stacklevel=2)
-                path.replace(self._paths[0])
-            return saved
-        if errors:
-            them = "it" if len(errors) == 1 else f"it and {self._paths[1].name}"
-            raise UsageError(f"{errors[0]} Delete {them} to train that phase again.")
-        return {}, {}
+    def _read(self, folder: Path) -> Checkpoint | None:
+        if not (found := read_checkpoint(folder)):
+            return None
+        if found.damage:
+            warnings.warn(f"{found.damage} Going on from the one before it.", stacklevel=2)
+            self._previous.replace(self._latest)
+        check_unedited(folder / files.CONFIG, found.notes.get("config", self._config), self._config)
+        return found
 
-    def restore(self, phase: str, trainer: Trainer) -> bool:
-        """Whether the checkpoint was of that phase."""
-        if self._notes.get("phase") != phase:
+    def restore(self, trainer: Trainer) -> bool:
+        """Whether there was a checkpoint of the trainer's phase."""
+        if not (self._found and self._found.notes.get("phase") == trainer.phase.name):
             return False
         try:
-            trainer.restore(self._tensors, self._notes)
+            trainer.restore(self._found.tensors, self._found.notes)
         except (KeyError, RuntimeError, ValueError) as error:
             reason = " ".join(str(error).split())[:300]
-            raise UsageError(f"{self._paths[0]} does not fit this run: {reason}") from error
-        self._tensors, self._notes = {}, {}
+            raise UsageError(f"{self._latest} does not fit this run: {reason}") from error
+        self._found = None
         return True
 
     @property
     def is_due(self) -> bool:
         return self._ranks.broadcast(time.monotonic() >= self._due)
 
-    def save(self, phase: str, trainer: Trainer) -> None:
-        if phase == WARM_START and self._notes.get("phase") == AGENT:
-            return  # Lost weights are being trained again, and the agent's progress must stay.
+    def on_update(self, trainer: Progress, record: Record | None) -> None:
+        # While a lost warm start is trained again, the agent's checkpoint waits and must stay.
+        if (trainer.was_evaluated or (record and self.is_due)) and not self._is_ahead_of(trainer):
+            self._save(trainer)
+
+    def _is_ahead_of(self, trainer: Progress) -> bool:
+        is_agents = self._found is not None and self._found.notes.get("phase") == files.AGENT
+        return is_agents and trainer.phase.name == files.WARM_START
+
+    def _save(self, trainer: Progress) -> None:
         start = time.monotonic()
         tensors, notes = trainer.state()
-        if not all(weight.isfinite().all() for weight in trainer.agent.policy.model.parameters()):
+        if not all(weight.isfinite().all() for weight in trainer.learner.policy.model.parameters()):
             raise not_finite(trainer.update)
         if not self._ranks.is_writer:
             return
-        content = serialize(tensors, {"phase": phase, "config": self._config, **notes})
-        write_atomically(self._paths[0], content, keep_old_as=self._paths[1])
+        notes = {"phase": trainer.phase.name, "config": self._config, **notes}
+        write_atomically(self._latest, serialize(tensors, notes), keep_old_as=self._previous)
         end = time.monotonic()
         self._due = end + max(SECONDS_BETWEEN, (end - start) / _MOST_TIME_SAVING)
 
-    def drop_previous(self) -> None:
-        self._paths[1].unlink(missing_ok=True)
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        self._previous.unlink(missing_ok=True)

@@ -1,10 +1,14 @@
-"""A run's log, as JSON Lines, TensorBoard events and a plot."""
+"""A run's log, as JSON Lines, TensorBoard events and a plot.
+
+Each starts empty: a resumed run replays the lines that its checkpoint kept.
+"""
 
 import io
 import json
 import time
-from collections.abc import Iterable
+from collections.abc import Mapping
 from pathlib import Path
+from typing import Any
 
 from matplotlib.figure import Figure
 from tensorboard.compat.proto.event_pb2 import Event
@@ -12,53 +16,79 @@ from tensorboard.summary.writer.record_writer import RecordWriter
 
 from seqgym.core.storage import write_atomically
 from seqgym.runs import folder as files
-from seqgym.training.trainer import Record
+from seqgym.training.callbacks.base import Callback, Record
 
 _EVENTS = "brain.Event:2"  # The version of their format.
 
 
-class RunLog:
-    """Starts empty: a resumed run adds again the records that its checkpoint kept."""
+def figures_of(record: Record) -> dict[str, float]:
+    """Under names such as `agent/reward`."""
+    return {f"{record['phase']}/{k}": v for k, v in record.items() if k not in ("phase", "update")}
 
+
+class _Log(Callback):
+    def replay(self, record: Record) -> None:
+        self(record)
+
+
+class JsonLines(_Log):
+    def __init__(self, folder: Path) -> None:
+        self._lines = (folder / files.METRICS).open("w", encoding="utf-8", buffering=1)
+
+    def __call__(self, record: Record) -> None:
+        self._lines.write(json.dumps(record) + "\n")
+
+    def close(self) -> None:
+        self._lines.close()
+
+
+class TensorBoard(_Log):
     def __init__(self, folder: Path) -> None:
         for stale in folder.glob("events.out.tfevents.*"):
             stale.unlink()
-        self._folder = folder
-        self._lines = (folder / files.METRICS).open("w", encoding="utf-8", buffering=1)
         # SummaryWriter's thread would die on a full disk, and leave the run waiting for it.
         name = f"events.out.tfevents.{int(time.time())}.seqgym"
         self._events = RecordWriter((folder / name).open("wb"))
         self._events.write(Event(wall_time=time.time(), file_version=_EVENTS).SerializeToString())
+
+    def __call__(self, record: Record) -> None:
+        event = Event(wall_time=time.time(), step=record["update"])
+        for name, value in figures_of(record).items():
+            event.summary.value.add(tag=name, simple_value=value)
+        self._events.write(event.SerializeToString())
+        self._events.flush()
+
+    def close(self) -> None:
+        self._events.close()
+
+
+class Curves(_Log):
+    """A column for each phase: the validation score above, the training signal below."""
+
+    def __init__(self, folder: Path) -> None:
+        self._path = folder / files.CURVES
         self._phases: dict[str, list[Record]] = {}
 
-    def add(self, phase: str, records: Iterable[Record]) -> None:
-        for record in records:
-            self._phases.setdefault(phase, []).append(record)
-            self._lines.write(json.dumps({"phase": phase, **record}) + "\n")
-            event = Event(wall_time=time.time(), step=record["update"])
-            for name, value in record.items():
-                if name != "update":
-                    event.summary.value.add(tag=f"{phase}/{name}", simple_value=value)
-            self._events.write(event.SerializeToString())
-            self._events.flush()
+    def __call__(self, record: Record) -> None:
+        self._phases.setdefault(record["phase"], []).append(record)
 
-    def plot(self, metric: str) -> None:
-        """A column for each phase: the validation score above, the training signal below."""
-        figure = Figure(figsize=(5 * len(self._phases), 6), layout="constrained")
-        columns = figure.subplots(2, len(self._phases), sharex="col", squeeze=False).T
+    def on_result(self, result: Mapping[str, Any]) -> None:
+        save_figure(self._plot(result["selected_by"]), self._path, dpi=110)
+
+    def _plot(self, metric: str) -> Figure:
+        # Fixed margins, since working them out would take longer than a short run does.
+        figure = Figure(figsize=(5 * (count := len(self._phases)), 6))
+        figure.subplots_adjust(0.17 / count, 0.08, 1 - 0.04 / count, 0.94, 0.27, 0.08)
+        columns = figure.subplots(2, count, sharex="col", squeeze=False).T
         for (phase, records), (upper, lower) in zip(self._phases.items(), columns, strict=True):
-            signal = "reward" if "reward" in records[-1] else "loss"
+            signal = "reward" if any("reward" in record for record in records) else "loss"
             for axes, name, marker in [(upper, f"valid_{metric}", "o"), (lower, signal, "")]:
                 points = [(record["update"], record[name]) for record in records if name in record]
                 axes.plot(*zip(*points, strict=True), marker=marker if len(points) > 1 else "o")
                 axes.grid(alpha=0.3)
             upper.set(title=phase.replace("_", " "), ylabel=f"validation {metric}")
             lower.set(xlabel="update", ylabel="sampled reward" if signal == "reward" else signal)
-        save_figure(figure, self._folder / files.CURVES, dpi=110)
-
-    def close(self) -> None:
-        with self._lines:
-            self._events.close()
+        return figure
 
 
 def save_figure(figure: Figure, path: Path, dpi: int) -> None:

@@ -9,6 +9,7 @@ from seqgym.agents.world import World
 from seqgym.core.devices import seeded
 from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.decoding.sampling import greedy, sample
+from seqgym.training.callbacks.base import Callback, Progress, Record
 
 _SOURCES = 64
 _PIECES = 4  # Scored apart, so that the probe does not outgrow a run with small batches.
@@ -21,7 +22,7 @@ class Probe:
     """
 
     def __init__(self, policy: Policy, world: World) -> None:
-        self._policy, self._warm_start, self._world = policy, policy.frozen(), world
+        self._policy, self._reference_policy, self._world = policy, policy.frozen(), world
         self._batch = world.batch(world.spread(_SOURCES))
 
     @torch.no_grad()
@@ -38,6 +39,19 @@ class Probe:
     def _per_token(self, sources: Sources, outputs: Outputs) -> Tensor:
         now, start = (
             policy.score(sources, outputs.tokens, outputs.mask)
-            for policy in (self._policy, self._warm_start)
+            for policy in (self._policy, self._reference_policy)
         )
         return torch.stack([now.entropy(), now.divergence_from(start)])
+
+
+class ProbeCallback(Callback):
+    """Adds the probe's figures to each line of the log, unless the agent only imitates."""
+
+    _probe: Probe | None = None
+
+    def on_phase_start(self, trainer: Progress) -> None:
+        learner = trainer.learner
+        self._probe = None if trainer.phase.kind.imitates else Probe(learner.policy, learner.world)
+
+    def measure(self) -> Record:
+        return self._probe() if self._probe else {}

@@ -7,8 +7,8 @@ import torch
 from torch import Tensor
 
 from seqgym.agents.base import Agent
-from seqgym.agents.registry import is_built_in
-from seqgym.agents.rollouts import Rollout
+from seqgym.agents.registry import runs_users_code
+from seqgym.agents.rollouts import Estimated, Rollout
 from seqgym.core.errors import UsageError
 
 _SOURCES, _SAMPLES = 6, 2
@@ -31,10 +31,11 @@ def check_agreement(agent: Agent) -> None:
 
 
 def _sampled(agent: Agent) -> Rollout:
-    """By a user's own `collect`, if that gives a rollout. Ours call `sample`, and may cost more."""
+    """By `collect` if that runs a user's code and gives a rollout. Ours only call `sample`."""
     batch = agent.world.batch(agent.world.spread(_SOURCES))
-    is_own = not is_built_in(agent) and not agent.imitates
-    experience = agent.collect(batch) if is_own else None
+    experience = agent.collect(batch) if runs_users_code(agent) and not agent.imitates else None
+    if isinstance(experience, Estimated):  # So a learned baseline has been tried too.
+        agent.checked_advantages(experience)
     return experience if isinstance(experience, Rollout) else agent.sample(batch, _SAMPLES)
 
 

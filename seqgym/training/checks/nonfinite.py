@@ -13,9 +13,11 @@ from seqgym.envs.mdp import MDP
 from seqgym.rewards.function import describe_example
 
 
-def not_finite(update: int, culprit: str = "") -> UsageError:
+def not_finite(update: int, culprit: str = "", agent: str = "") -> UsageError:
+    """`agent` is named if it is a user's."""
+    whose = f" of the agent {agent}" if agent else ""
     return UsageError(
-        f"The loss, its gradient or the step is not finite at update {update}{culprit}. "
+        f"The loss{whose}, its gradient or the step is not finite at update {update}{culprit}. "
         "No saved weight has come from it. Start a new run with a lower learning_rate, or with "
         "smaller rewards."
     )
@@ -24,7 +26,7 @@ def not_finite(update: int, culprit: str = "") -> UsageError:
 def describe_nonfinite(
     experience: Any, batch: Batch, mdp: MDP, is_finite: Callable[[Any], bool]
 ) -> str:
-    """The end of a sentence that names it. `is_finite` tries the experience of one source."""
+    """The end of a sentence that names the example. `is_finite` tries one source's experience."""
     own = getattr(experience, "batch", None)  # A replayed rollout has an earlier one.
     indices = (own if isinstance(own, Batch) else batch).indices
     faulty = []

@@ -1,6 +1,6 @@
 """The keys `credit` and `baseline`, and the regularizers, as an agent applies them."""
 
-from typing import get_args
+from dataclasses import replace
 
 import numpy as np
 import pytest
@@ -8,7 +8,8 @@ import torch
 from torch.distributions import Categorical, kl_divergence
 
 from seqgym import UsageError
-from seqgym.agents.advantages.estimator import Baseline, Credit
+from seqgym.agents.advantages.baselines import BASELINES
+from seqgym.agents.advantages.schemes import SCHEMES
 from seqgym.agents.world import World
 from seqgym.decoding.policy import Outputs
 from tests.support import CPU, agent_of, gradients, mdp_of, policy_for, world_of
@@ -28,11 +29,11 @@ def written(world, *episodes):
 
 
 @pytest.mark.parametrize("name", ["reinforce", "mixer", "a2c", "ppo"])
-@pytest.mark.parametrize("credit", get_args(Credit))
+@pytest.mark.parametrize("credit", SCHEMES)
 def test_every_pair_runs_or_is_refused_with_its_reason(name, credit):
     world = world_of("Tiny-v0", reward="delta")
     needed = {"gae": "state", "monte-carlo": "none"}.get(credit)
-    for baseline in get_args(Baseline):
+    for baseline in BASELINES:
         spec = f"{name}:credit={credit},baseline={baseline},samples=2"
         if needed in (None, baseline):
             parts = gradients(agent_of(spec, world), world.batch(np.arange(6)))
@@ -65,10 +66,10 @@ def test_a_baseline_is_the_same_credit_of_a_shorter_or_longer_episode(
         estimator = agent_of(f"reinforce:baseline={baseline},credit={credit}", world).estimator
         other = written(world, episode)
         outputs = Outputs(other.tokens, other.mask.sum(dim=-1), other.log_probs)
-        monkeypatch.setattr("seqgym.agents.advantages.estimator.greedy", lambda *_, o=outputs: o)
-        estimator.remember(other)
+        monkeypatch.setattr("seqgym.agents.advantages.baselines.greedy", lambda *_, o=outputs: o)
+        estimator.observe(other)
         rollout = written(world, [A, A, EOS], *[episode] * (baseline == "leave-one-out"))
-        assert estimator.credited(rollout).credit[0, 0, :3].tolist() == pytest.approx(
+        assert estimator.estimate(rollout).advantages[0, 0, :3].tolist() == pytest.approx(
             expected, abs=1e-5
         )
 
@@ -79,7 +80,7 @@ def test_the_running_mean_holds_only_earlier_batches(name):
     agent = agent_of(f"{name}:baseline=running-mean,credit=sequence", world)
     for expected in (3, 0):
         rollout = agent.collect(world.batch(np.arange(3)))
-        assert (rollout.credit - expected).abs().max() < 1e-5
+        assert (rollout.advantages - expected).abs().max() < 1e-5
         list(agent.steps(rollout))
 
 
@@ -87,8 +88,8 @@ def test_momentum_weights_the_earlier_batches():
     world = world_of("Tiny-v0", metric=by_words)
     estimator = agent_of("reinforce:baseline=running-mean,momentum=0.25", world).estimator
     for episode in ([A] * 4, [A, EOS]):
-        estimator.remember(written(world, episode))
-    assert estimator.credited(written(world, [EOS])).credit.item() == pytest.approx(-2 / 1.25)
+        estimator.observe(written(world, episode))
+    assert estimator.estimate(written(world, [EOS])).advantages.item() == pytest.approx(-2 / 1.25)
 
 
 def test_each_token_gets_its_branches():
@@ -99,11 +100,11 @@ def test_each_token_gets_its_branches():
 
 
 def test_the_explained_variance_is_of_the_targets():
-    estimator, targets = (
-        agent_of("a2c", world_of("Tiny-v0")).estimator,
-        torch.arange(4.0)[None, None],
-    )
-    logs = estimator.fit(targets / 2, targets, targets >= 0).logs
+    world = world_of("Tiny-v0")
+    agent, targets = agent_of("a2c", world), torch.arange(4.0)[None, None]
+    rollout = replace(agent.estimator.estimate(written(world, [A] * 4)), value_targets=targets)
+    agent.estimator.baseline.forward = lambda *_: targets / 2
+    logs = agent.estimator.loss(rollout, agent.score(rollout), rollout.mask).logs
     assert logs["explained_variance"].value == 0.75
 
 
@@ -139,13 +140,13 @@ def test_equal_rewards_give_a_zero_gradient_not_nan(baseline, samples):
 def test_a_critic_predicts_what_the_credit_gives_and_leaves_the_decoder_alone(keys, expected):
     world = world_of("Tiny-v0", reward="delta", metric=by_words)
     agent = agent_of(f"reinforce:{keys}", world)
-    rollout = agent.estimator.credited(written(world, [A, B, EOS]))
+    rollout = agent.estimator.estimate(written(world, [A, B, EOS]))
     optimizer = torch.optim.Adam(agent.parameters(), lr=0.02)
     for _ in range(150):
         optimizer.zero_grad()
         agent.loss(rollout).logs["critic_loss"].backward()
         optimizer.step()
-    values = agent.estimator.values(agent.score(rollout))
+    values = agent.estimator.baseline(rollout.credit, rollout)
     assert values[0, 0].tolist() == pytest.approx(expected, abs=0.05)
     assert all(parameter.grad is None for parameter in agent.policy.model.parameters())
 

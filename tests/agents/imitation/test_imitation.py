@@ -13,7 +13,7 @@ from seqgym.agents.world import World
 from seqgym.config.schedule import Schedule
 from seqgym.core.devices import seeded
 from seqgym.decoding.sampling import greedy
-from seqgym.training.learner import Learner
+from seqgym.training.agent_learner import AgentLearner
 from tests.decoding.brute_force import TAGS, listed
 from tests.support import CPU, agent_of, policy_for, world_of, write_jsonl
 
@@ -23,10 +23,10 @@ EOS, UNKNOWN = 2, 3
 
 def trained(spec, world, dropout):
     agent = agent_of(f"{spec},label_smoothing=0.1", world, policy_for(world, dropout=dropout))
-    learner = Learner(agent, Schedule(updates=2, learning_rate=0.01))
+    learner = AgentLearner(agent, Schedule(updates=2, learning_rate=0.01))
     for update in (1, 2):
         with seeded([update], CPU):
-            learner.learn(world.batch(np.arange(16) * update), update)
+            learner.learn_from(world.batch(np.arange(16) * update), update)
     return torch.nn.utils.parameters_to_vector(agent.policy.model.parameters())
 
 

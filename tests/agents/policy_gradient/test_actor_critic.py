@@ -8,7 +8,7 @@ from seqgym.agents.losses import spread
 from seqgym.agents.splitting import take
 from seqgym.config.schedule import Schedule
 from seqgym.runs.tensors import snapshot
-from seqgym.training.learner import Learner
+from seqgym.training.agent_learner import AgentLearner
 from tests.agents.tiny import Tiny, cosine
 from tests.support import agent_of, policy_for, world_of
 
@@ -21,9 +21,9 @@ def q_values(agent, rollout):
 
 
 def pretrained(agent, batch, updates):
-    learner = Learner(agent, Schedule(updates, learning_rate=0, critic_learning_rate=0.01))
+    learner = AgentLearner(agent, Schedule(updates, learning_rate=0, critic_learning_rate=0.01))
     for update in range(1, updates + 1):
-        learner.learn(batch, update)
+        learner.learn_from(batch, update)
     return agent
 
 
@@ -71,12 +71,12 @@ def test_the_variance_penalty_draws_the_q_values_together():
 def test_the_actor_waits_for_the_critic_and_the_delayed_networks_trail():
     world = world_of("Tiny-v0", reward="delta")
     agent = agent_of("actor-critic:pretrain=0.5,actor_delay=4,critic_delay=10", world)
-    learner = Learner(agent, Schedule(4, learning_rate=0.01, weight_decay=0.1))
+    learner = AgentLearner(agent, Schedule(4, learning_rate=0.01, weight_decay=0.1))
     pairs = [(agent.delayed_actor, agent.policy.model, 4), (agent.target_critic, agent.critic, 10)]
     start = snapshot(agent.policy.model)
     for update in (1, 2, 3):
         before = [snapshot(delayed) for delayed, _, _ in pairs]
-        learner.learn(world.batch(ALL), update)
+        learner.learn_from(world.batch(ALL), update)
         for old, (delayed, trained, delay) in zip(before, pairs, strict=True):
             expected = {k: old[k] + (new - old[k]) / delay for k, new in snapshot(trained).items()}
             torch.testing.assert_close(snapshot(delayed), expected)

@@ -17,7 +17,7 @@ def replayed_gradient(tiny, spec):
         with torch.no_grad():
             then = old.score(tiny.batch.sources, rollout.tokens, rollout.mask).log_probs
             agent.buffer.add(replace(rollout, log_probs=then))
-            _, replayed = agent.steps(agent.estimator.credited(rollout))
+            _, replayed = agent.steps(agent.estimator.estimate(rollout))
         total += then.sum().exp() * tiny.gradient(-agent.loss(replayed).value)
     return total
 

@@ -9,13 +9,13 @@ import sacrebleu
 import torch
 from rapidfuzz.distance import Hamming, Levenshtein
 
+from seqgym.agents.candidates import as_outputs, chosen
 from seqgym.agents.structured import mrt
-from seqgym.agents.structured.candidates import as_outputs, chosen
 from seqgym.agents.structured.costs import HammingCost
 from seqgym.agents.structured.soft_beam import soft_beam
 from seqgym.decoding.beam import beam_search
 from seqgym.decoding.policy import GlobalScores
-from seqgym.training.learner import backward
+from seqgym.training.agent_learner import backward
 from tests.agents.tiny import Tiny
 from tests.decoding.brute_force import (
     assert_same_loss,

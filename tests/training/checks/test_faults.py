@@ -12,7 +12,7 @@ from seqgym import UsageError
 from seqgym.agents.policy_gradient.reinforce import Reinforce
 from seqgym.config.schedule import Schedule
 from seqgym.runs.tensors import read_tensors, snapshot
-from seqgym.training.learner import Learner
+from seqgym.training.agent_learner import AgentLearner
 from tests.support import QUICK, agent_of, world_of
 
 DATA = {
@@ -81,7 +81,9 @@ def test_a_loss_that_is_not_finite_names_its_example_and_changes_no_weight(monke
     monkeypatch.setattr(Reinforce, "loss", spoilt)
     before = snapshot(agent.policy.model)
     with pytest.raises(UsageError, match=r"update 7, on example 23 of the train split \('s23 a'"):
-        Learner(agent, replace(Schedule(), accumulate=2)).learn(world.batch(world.labelled[20:]), 7)
+        AgentLearner(agent, replace(Schedule(), accumulate=2)).learn_from(
+            world.batch(world.labelled[20:]), 7
+        )
     torch.testing.assert_close(snapshot(agent.policy.model), before, atol=0, rtol=0)
 
 

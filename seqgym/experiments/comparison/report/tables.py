@@ -69,7 +69,7 @@ def _table(
 def heading(summary: Summary) -> str:
     lineup = summary.lineup
     seeds = f"{len(lineup.seeds)} seed" + "s" * (len(lineup.seeds) > 1)
-    return f"{lineup.setup.config.env_id}: {seeds}, {lineup.budget} for each agent"
+    return f"{lineup.setup.config.env.id}: {seeds}, {lineup.budget} for each agent"
 
 
 def notes(summary: Summary) -> list[str]:

@@ -1,0 +1,92 @@
+"""What a credit scheme and a baseline are. A token's advantage is its credit less its baseline."""
+
+from typing import Any, ClassVar, NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from seqgym.agents.rollouts import Estimated, Rollout
+from seqgym.agents.world import World
+from seqgym.core.plugins import NoKeys
+from seqgym.decoding.policy import Policy, Scored
+
+
+class Enumerated(NamedTuple):
+    """Every possible episode of every source, for the exact gradients of `seqgym variance`."""
+
+    rollout: Rollout
+    chances: Tensor
+    """`[sources, episodes, 1]`: the probability of each."""
+    sources: int
+    samples: int
+    """The size of the batch whose expected gradient is wanted."""
+
+
+class _Part(nn.Module):
+    Settings: ClassVar[type] = NoKeys
+    """A dataclass, whose fields become keys of the agent's spec."""
+
+    def __init__(self, settings: Any, policy: Policy, world: World) -> None:
+        super().__init__()
+        self.settings, self.policy, self.world = settings, policy, world
+        self._shared: tuple[Tensor, Scored] | None = None
+
+    def score(self, rollout: Rollout) -> Scored:
+        """The rollout under the policy as it is now. No gradient passes from it into the model."""
+        if self._shared and self._shared[0] is rollout.tokens:
+            return self._shared[1]
+        with torch.no_grad():
+            return self.policy.score(rollout.batch.sources, rollout.tokens, rollout.mask).detached()
+
+    def observe(self, rollout: Estimated) -> None:
+        """Called once an update, after the steps on its fresh rollout. Change any state here."""
+
+
+class CreditScheme(_Part):
+    """Decides what each token is credited with.
+
+    Its parameters are trained by its `loss`, and they and its buffers are saved in checkpoints.
+    """
+
+    needs_baseline: ClassVar[tuple[str, str] | None] = None
+    """The only built-in baseline that it works with, and the reason."""
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        """The credit `[sources, samples, time]` of a whole batch. It runs without gradients."""
+        raise NotImplementedError("A credit scheme must define forward(self, rollout).")
+
+    def loss(self, rollout: Estimated) -> Tensor | None:
+        """What trains its own parameters: a scalar, or a loss for each token."""
+        return None
+
+    def value_targets(self, credit: Tensor, values: Tensor, rollout: Rollout) -> Tensor:
+        """What the baseline's `values` are subtracted from, and what a learned one predicts."""
+        return credit
+
+    def expected(self, episodes: Enumerated) -> Tensor | None:
+        """Each episode's credit, averaged over all else that is random; None if not known."""
+        return None
+
+
+class Baseline(_Part):
+    """Decides what is subtracted from each token's credit.
+
+    One without parameters sees a whole batch, without gradients. One with parameters is called
+    where the loss is taken, perhaps on some of the sources, and is trained by its `loss`.
+    """
+
+    needs_samples: ClassVar[int] = 1
+    scheme: CreditScheme
+    """The credit scheme that it serves."""
+
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        """The values to subtract, which broadcast to `credit [sources, samples, time]`."""
+        raise NotImplementedError("A baseline must define forward(self, credit, rollout).")
+
+    def loss(self, values: Tensor, rollout: Estimated) -> Tensor:
+        """What trains its parameters: a scalar, or a loss for each token."""
+        return (values - rollout.value_targets).square()
+
+    def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor | None:
+        """Each episode's values, averaged over the rest of its batch; None if not known."""
+        return None

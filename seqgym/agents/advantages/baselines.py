@@ -1,0 +1,146 @@
+"""The built-in baselines. `seqgym.agents.baselines` has their equations as pure functions."""
+
+import warnings
+from dataclasses import dataclass
+from typing import Annotated, Any
+
+import torch
+from torch import Tensor
+
+from seqgym.agents import baselines as equations
+from seqgym.agents.advantages.base import Baseline, Enumerated
+from seqgym.agents.advantages.critics import value_head
+from seqgym.agents.advantages.schemes import LinearCredit
+from seqgym.agents.rollouts import Estimated, Rollout
+from seqgym.agents.world import World
+from seqgym.core.settings import Bounds
+from seqgym.decoding.policy import Policy
+from seqgym.decoding.sampling import greedy
+
+
+class _IgnoresOtherSamples(Baseline):
+    """Its values are the same whatever else was sampled."""
+
+    def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor:
+        return self(credit, episodes.rollout)
+
+
+class NoBaseline(_IgnoresOtherSamples):
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        return equations.none(credit)
+
+
+class BatchMean(Baseline):
+    """At each position, the mean credit of the batch, the episode's own included."""
+
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        everyones = _whole_batch(self, credit, rollout)
+        if everyones[..., 0].numel() == 1:
+            warnings.warn(
+                "A batch of one episode is its own batch-mean, and teaches nothing. "
+                "Raise batch_size or samples, or use baseline=running-mean.",
+                stacklevel=1,
+            )
+        return equations.batch_mean(everyones)[: len(credit), :, : credit.shape[-1]]
+
+    def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor:
+        sources, samples = episodes.sources, episodes.samples
+        of_source = _mean_of_source(credit, episodes)
+        others = (samples - 1) * of_source + samples * (sources - 1) * of_source.mean(dim=0)
+        return (credit + others) / (samples * sources)
+
+
+class RunningMean(_IgnoresOtherSamples):
+    """At each position, a weighted mean of the credit of earlier batches."""
+
+    @dataclass(frozen=True)
+    class Settings:
+        momentum: Annotated[float, Bounds(0, 0.9999)] = 0.9
+        """The weight of a batch against the next."""
+
+    mean: Tensor
+    """Of the rewards if the credit is linear in them, which holds at every position. Otherwise of
+    the credit, which counts as 0 past the longest episode of its batch."""
+    batches: Tensor
+
+    def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
+        super().__init__(settings, policy, world)
+        self.register_buffer("mean", torch.zeros(policy.max_length))
+        self.register_buffer("batches", torch.zeros(()))
+
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        scheme = self.scheme
+        mean = scheme.of_rewards(self.mean) if isinstance(scheme, LinearCredit) else self.mean
+        return mean[: credit.shape[-1]].expand_as(credit)
+
+    def observe(self, rollout: Estimated) -> None:
+        if isinstance(self.scheme, LinearCredit):
+            batch = self.world.whole_batch(rollout.rewards)
+        else:
+            batch = _whole_batch(self, rollout.credit, rollout)
+        self.mean = equations.running_mean(self.mean, self.batches, batch, self.settings.momentum)
+        self.batches += 1
+
+
+class LeaveOneOut(Baseline):
+    """Kool et al. 2019: at each position, the mean credit of the source's other samples."""
+
+    needs_samples = 2
+
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        return equations.leave_one_out(credit)
+
+    def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor:
+        return _mean_of_source(credit, episodes)
+
+
+class Greedy(_IgnoresOtherSamples):
+    """Rennie et al. 2017: the credit of the source's greedy output."""
+
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        outputs = greedy(self.policy, rollout.batch.sources, rollout.prefixes)
+        best = self.world.compute_rewards(rollout.batch, outputs).padded_to(credit.shape[-1])
+        return equations.greedy(credit, self.scheme(best))
+
+
+class StateValue(_IgnoresOtherSamples):
+    """A critic's value of the decoder's state before each token."""
+
+    def __init__(self, settings: Any, policy: Policy, world: World) -> None:
+        super().__init__(settings, policy, world)
+        self.critic = value_head(policy.model.width, policy.model.critic_width)
+
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        scored = self.score(rollout)
+        return equations.state(scored.padded(self.critic(scored.hidden)[:, 0]))
+
+
+class SentenceValue(StateValue):
+    """That critic's value of the first state, which has seen only the source."""
+
+    def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
+        return equations.sentence(super().forward(credit, rollout))
+
+
+def _mean_of_source(credit: Tensor, episodes: Enumerated) -> Tensor:
+    return (episodes.chances * credit).sum(dim=1, keepdim=True)
+
+
+def _whole_batch(baseline: Baseline, credit: Tensor, rollout: Rollout) -> Tensor:
+    """The credit of every process's episodes. It may go on past their ends, as `sequence` does."""
+    world = baseline.world
+    if world.ranks.world_size == 1:
+        return credit
+    longest = max(world.ranks.all_gather(credit.shape[-1]))
+    return world.whole_batch(baseline.scheme(rollout.padded_to(longest)))
+
+
+BASELINES: dict[str, type[Baseline]] = {
+    "none": NoBaseline,
+    "batch-mean": BatchMean,
+    "running-mean": RunningMean,
+    "sentence": SentenceValue,
+    "state": StateValue,
+    "greedy": Greedy,
+    "leave-one-out": LeaveOneOut,
+}

@@ -1,0 +1,149 @@
+"""What a run folder holds, read without making its model."""
+
+import hashlib
+import json
+import os
+import warnings
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from seqgym.agents.registry import AGENTS
+from seqgym.core.errors import MissingExtraError, UsageError
+from seqgym.core.plugins import is_path
+from seqgym.core.settings import Count, build, checked, choose
+from seqgym.data.examples import SPLITS
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.decoding.policy import GlobalScores
+from seqgym.rewards.specs import metric_names
+from seqgym.runs import folder as files
+from seqgym.runs.checkpoints import read_checkpoint
+from seqgym.runs.tensors import Tensors, read_tensors, serialize
+
+
+def environment_in(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
+    """The id and the keywords in a stored configuration. A metric that is code is left out."""
+    keywords = {key: value for key, value in config["env"].items() if key != "metric_function"}
+    if any(map(is_path, metric_names(keywords.get("metric")))):
+        del keywords["metric"]
+    return keywords.pop("id"), keywords
+
+
+def metric_not_given(place: object, config: Mapping[str, Any]) -> UsageError:
+    """A function is not saved with a run, and BLEU must not quietly stand in for it."""
+    name = config["env"].get("metric_function") or config["env"].get("metric")
+    return UsageError(
+        f"The metric of {place} was a Python function ({name}), which is not saved with it. "
+        "Give it again, with --metric or in Python metric=."
+    )
+
+
+class SavedRun:
+    """A run's settings, its tokenizers and one set of its weights."""
+
+    def __init__(self, folder: str | os.PathLike, weights: str | None = None) -> None:
+        """By default the `final` weights, or the `last` of a run that has not finished."""
+        self.folder = Path(folder).expanduser().absolute()
+        self.config = files.read_config(self.folder)
+        """The content of `config.toml`."""
+        self.is_finished = (self.folder / files.RESULT).is_file()
+        self.weights = weights or ("final" if self.is_finished else "last")
+        self._path = self.folder / choose("weights", self.weights, files.WEIGHTS)
+        self._checkpoint: Tensors | None = None
+        self.result: dict[str, Any] = {}
+        """The content of `result.json`; empty until the run has finished."""
+        about = {} if self.is_finished else self._find_unfinished()
+        with self._reading():
+            if self.is_finished:
+                self.result = files.parsed(self.folder / files.RESULT, json.loads)
+                about = self.result[self.weights]
+            self.tokenizers = files.read_tokenizers(self.folder, self.config)
+            self.max_length = checked("max_length", self.config["env"]["max_length"], Count)
+            self._hashes = {name: self.config["hashes"][name] for name in SPLITS}
+            self.model_table = dict(self.config["model"])
+            self.update: int = about["update"]
+            """The update that gave the weights."""
+            table = about.get("global_scores")
+            self.global_scores = table and build(GlobalScores, table, "global_scores")
+
+    def __fspath__(self) -> str:
+        return str(self.folder)
+
+    @contextmanager
+    def _reading(self) -> Iterator[None]:
+        try:
+            yield
+        except MissingExtraError:
+            raise
+        except (AttributeError, OSError, KeyError, RuntimeError, TypeError, ValueError) as error:
+            reason = " ".join(str(error).split())[:300]
+            raise UsageError(f"The run folder {self.folder} is damaged: {reason}") from error
+
+    def _find_unfinished(self) -> dict[str, Any]:
+        """Locate the weights, and return the notes that were saved with them."""
+        warm_start = self.folder / files.WEIGHTS["warm_start"]
+        checkpoint = read_checkpoint(self.folder) if self.weights == "last" else None
+        if checkpoint and (checkpoint.notes["phase"] == files.AGENT or not warm_start.is_file()):
+            if checkpoint.damage:
+                warnings.warn(f"{checkpoint.damage} Reading the one before it.", stacklevel=2)
+            self._warn_of_lost_search(checkpoint.notes)
+            self._checkpoint = checkpoint.model  # It is kept, as the file may soon be replaced.
+            return checkpoint.notes
+        if self.weights != "final" and warm_start.is_file():
+            self._path = warm_start
+            return read_tensors(warm_start)[1]
+        advice = "Use its last checkpoint, with --weights last or weights='last'. "
+        raise UsageError(
+            f"The run in {self.folder} has not finished, and has no {self.weights} weights yet. "
+            + advice * (self.weights != "last")
+            + files.how_to_resume(self.folder, self.config)
+        )
+
+    def _warn_of_lost_search(self, notes: Mapping[str, Any]) -> None:
+        kind = AGENTS.get(self.config.get("agent", {}).get("name"))
+        if (
+            notes["phase"] == files.AGENT
+            and "global_scores" not in notes
+            and kind
+            and kind.is_global
+        ):
+            warnings.warn(
+                f"The checkpoint in {self.folder} does not record its agent's search, so it is "
+                "decoded by its softmax. Resume the run to have the search that it is trained for.",
+                stacklevel=2,
+            )
+
+    def read_weights(self) -> Tensors:
+        with self._reading():
+            return self._checkpoint or read_tensors(self._path)[0]
+
+    @property
+    def weights_hash(self) -> str:
+        with self._reading():
+            content = serialize(self._checkpoint) if self._checkpoint else self._path.read_bytes()
+        return hashlib.sha256(content).hexdigest()
+
+    @property
+    def environment(self) -> tuple[str, dict[str, Any]]:
+        """The id and the keywords. `metric` is missing if it was a function."""
+        return environment_in(self.config)
+
+    def keywords_under(self, metric: object, keeps_costs: bool = False) -> dict[str, Any]:
+        """The environment's keywords, for use with `metric` if that is not None.
+
+        `costs` are part of the run's own metric, and go with it.
+        """
+        keywords = self.environment[1]
+        if metric is None and "metric" not in keywords:
+            raise metric_not_given(self.folder, self.config)
+        return {k: v for k, v in keywords.items() if metric is None or keeps_costs or k != "costs"}
+
+    def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
+        if self.tokenizers != (source, target):
+            prompt = getattr(self.tokenizers[0], "prompt", None) and self.config["env"]["prompt"]
+            raise UsageError(
+                f"The tokenizers of {self.folder} ({self.environment[0]}) are not this "
+                "environment's. Starting from a run needs the same tokenizer as it had, and "
+                + (f"its prompt {prompt!r}." if prompt else "the same training data.")
+            )

@@ -1,0 +1,241 @@
+"""The learner for an `Agent`: the only code of ours that steps an optimizer."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+from numpy.typing import NDArray
+from torch import Tensor, nn
+
+from seqgym.agents.base import Agent, Loss
+from seqgym.agents.losses import episode_mean
+from seqgym.agents.registry import is_built_in
+from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.agents.splitting import pieces, row_counts
+from seqgym.agents.statistics import Pooled, weighted
+from seqgym.agents.world import World
+from seqgym.config.run_config import Phase, RunConfig
+from seqgym.config.schedule import Schedule, batches
+from seqgym.core.distributed import ALONE, Ranks
+from seqgym.core.errors import UsageError
+from seqgym.core.plugins import blaming, name_of
+from seqgym.decoding.policy import Policy
+from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
+from seqgym.training.checks.agreement import check_agreement
+from seqgym.training.checks.nonfinite import describe_nonfinite, not_finite
+from seqgym.training.learner import Learner, Log
+from seqgym.training.pooling import all_reduce_gradients, pooled_log, share_of
+
+_COMMON_LOGS = {
+    *("phase", "update", "episodes", "seconds", "training_seconds", "loss", "gradient_norm"),
+    *("reward", "length", "capped", "replay_age", "greedy_reward", "entropy", "kl"),
+}
+
+
+class AgentLearner(Learner):
+    """In a run of several processes each has one, and all take the same steps."""
+
+    has_agent = True
+
+    def __init__(self, agent: Agent, schedule: Schedule, seed: Sequence[int] = ()) -> None:
+        """`seed` decides the order of the examples."""
+        super().__init__(agent.policy, agent.world, schedule)
+        self.agent, self._seed, self._name = agent, [*seed, 0], _name_in_errors(agent)
+        self._batches: Iterator[NDArray] | None = None
+        self._model, self._ranks = agent.policy.model, agent.world.ranks
+        self._groups = (trainable(self._model), trainable(agent))
+        if set(self._groups[0]) & set(self._groups[1]):
+            raise UsageError(
+                "The agent holds the model as an attribute of its own, so it would be trained "
+                "twice. Use self.policy.model where it is needed."
+            )
+        self._parameters = [*self._groups[0], *self._groups[1]]
+        self._ranks.broadcast_tensors(self._parameters)  # Another processor may round differently.
+        self._optimizer = _optimizer(*self._groups, schedule)
+
+    @classmethod
+    def of(cls, phase: Phase, policy: Policy, world: World, seed: list[int]) -> "AgentLearner":
+        return cls(cls.make_agent(phase, policy, world), phase.schedule, seed)
+
+    @classmethod
+    def make_agent(cls, phase: Phase, policy: Policy, world: World) -> Agent:
+        with blaming("agent", phase.agent):
+            return phase.kind(phase.settings, policy, world).to(world.device)
+
+    @classmethod
+    def require_machine(cls, phase: Phase, config: RunConfig) -> None:
+        examples, processes = config.env.pool_size(phase), config.machine.ranks.world_size
+        if (smallest := phase.schedule.smallest_batch(examples)) < processes:
+            raise UsageError(
+                f"The {phase.name.replace('_', ' ')} cuts its {examples} examples into even "
+                f"batches as small as {smallest}, and each of the {processes} processes needs "
+                f"a source. Start fewer{', or raise its batch_size' * (examples >= processes)}."
+            )
+
+    @classmethod
+    def check(cls, phase: Phase, policy: Policy, world: World) -> None:
+        with blaming("agent", phase.agent):
+            check_agreement(cls.make_agent(phase, policy, world))
+
+    @property
+    def has_changed_model(self) -> bool:
+        return any(parameter in self._optimizer.state for parameter in self._groups[0])
+
+    def learn(self, update: int) -> list[Log]:
+        """Updates come in order. An agent that plays no episode spends one on each source."""
+        world, size = self.world, self.schedule.batch_size
+        if self._batches is None:
+            lengths = world.sources.lengths
+            self._batches = batches(self.agent.pool, lengths, size, self._seed, update - 1)
+        batch, before = world.batch(self._ranks.shard(next(self._batches))), world.played
+        with blaming("agent", self._name):
+            logs = self.learn_from(batch, update)
+        world.played = max(world.played, before + len(batch.indices))
+        return logs
+
+    def learn_from(self, batch: Batch, update: int) -> list[Log]:
+        """Collect from `batch` and take the agent's steps. Returns what is to be logged.
+
+        `batch` is this process's part of the update's.
+        """
+        agent = self.agent
+        agent.update, agent.updates = update, self.schedule.updates
+        for group in self._optimizer.param_groups:
+            group["lr"] = group["peak"] * self.schedule.rate_factor(update)
+        with torch.no_grad():
+            experience = agent.collect(batch)
+            share, means = share_of(self._ranks, len(batch.indices)), self._episode_log(experience)
+            logs = [pooled_log(self._ranks, {k: weighted(v, share) for k, v in means.items()})]
+            logs += [self._step(step, batch) for step in steps_of(agent, experience)]
+        share_of(self._ranks, None)
+        return logs
+
+    def _step(self, experience: Any, batch: Batch) -> Log:
+        log, is_finite = self._gradient(experience, self._share(experience, batch), self._ranks)
+        if not is_finite:
+            raise not_finite(self.agent.update, self._culprit(experience, batch), self._name)
+        self._optimizer.step()
+        if isinstance(experience, Rollout) and experience.age:
+            log["replay_age"] = log["loss"].new_tensor(experience.age)
+        return log
+
+    def _share(self, experience: Any, batch: Batch) -> float:
+        """This process's share of the step's sources, which in a minibatch are not the batch's."""
+        sizes = row_counts(experience) if self._ranks.world_size > 1 else set()
+        return share_of(self._ranks, sizes.pop() if len(sizes) == 1 else len(batch.indices))
+
+    def _culprit(self, experience: Any, batch: Batch) -> str:
+        """Describe the example that made the gradient non-finite, on whichever rank it occurred."""
+
+        def is_finite(part: Any) -> bool:
+            return self._gradient(part, 1.0, ALONE)[1]
+
+        culprit = describe_nonfinite(experience, batch, self.agent.world.mdp, is_finite)
+        return min(self._ranks.all_gather((is_finite(experience), culprit)))[1]
+
+    def _gradient(self, experience: Any, share: float, ranks: Ranks) -> tuple[Log, bool]:
+        """Set each parameter's clipped gradient. Returns the log, and whether all is finite."""
+        self._optimizer.zero_grad()
+        log = pooled_log(ranks, backward(self.agent, experience, self.schedule.accumulate, share))
+        all_reduce_gradients(ranks, self._parameters)
+        norms = [
+            nn.utils.clip_grad_norm_(group, self.schedule.clip, foreach=True)
+            if any(parameter.grad is not None for parameter in group)
+            else log["loss"].new_zeros(())
+            for group in self._groups
+        ]
+        return log | {"gradient_norm": norms[0]}, bool((log["loss"] + sum(norms)).isfinite())
+
+    def _episode_log(self, experience: Any) -> Log:
+        if self.agent.imitates or not isinstance(experience, Rollout):
+            return {}
+        lengths = experience.mask.sum(dim=-1, keepdim=True)
+        last = experience.tokens.gather(-1, lengths - 1)
+        log = {"reward": episode_mean(experience.rewards, experience.mask)}
+        if not (stopping := self.policy.stopping).has_fixed_length:
+            log |= {
+                "length": lengths.float().mean(),
+                "capped": (~stopping.is_stop(last)).float().mean(),
+            }
+        return log
+
+    def state(self) -> Tensors:
+        """What is not a weight, such as a replay buffer, is kept for each process."""
+        tensors, own = with_prefix("model", self._model.state_dict()), self.agent.state_dict()
+        weights = dict(self.agent.named_parameters(remove_duplicate=False))
+        others = self._ranks.all_gather({k: v.cpu() for k, v in own.items() if k not in weights})
+        for rank, state in enumerate(others[1:], 1):
+            tensors |= with_prefix(f"rank{rank}", state)
+        return tensors | with_prefix("agent", own) | moments(self._optimizer)
+
+    def restore(self, tensors: Tensors) -> None:
+        self._model.load_state_dict(under_prefix("model", tensors))
+        own = under_prefix(f"rank{self._ranks.rank}", tensors)
+        self.agent.load_state_dict(under_prefix("agent", tensors) | own)
+        load_moments(self._optimizer, tensors)
+
+
+def _name_in_errors(agent: Agent) -> str:
+    """The dotted path of a user's agent. Errors are not blamed on a built-in one."""
+    return "" if is_built_in(agent) else name_of(agent)
+
+
+def steps_of(agent: Agent, experience: Any) -> Iterator[Any]:
+    steps = agent.steps(experience)
+    if not isinstance(steps, Iterator | list):
+        raise UsageError("An agent's `steps` must yield each step's experience, or return a list.")
+    return iter(steps)
+
+
+@torch.enable_grad()
+def backward(
+    agent: Agent, experience: Any, accumulate: int = 1, weight: float = 1.0
+) -> dict[str, Pooled]:
+    """Add `weight` times the gradient of the agent's loss to each parameter's, in pieces."""
+    log: dict[str, Pooled] = {}
+    for part, piece in pieces(experience, accumulate):
+        loss, share = _checked(agent.loss(piece)), weight * part
+        if loss.value.requires_grad:
+            (share * loss.value).backward()
+        elif trainable(agent.policy.model):
+            raise UsageError(
+                "The agent's loss has no gradient. A rollout's log_probs are only a record: "
+                "take them from self.score(rollout) inside `loss`."
+            )
+        own = {_own_name(name): figure for name, figure in loss.logs.items()}
+        for name, figure in {"loss": loss.value, **own}.items():
+            if not isinstance(figure, Pooled):
+                figure = weighted(torch.as_tensor(figure, device=loss.value.device), share)
+            log[name] = (
+                figure._replace(sums=figure.sums + log[name].sums) if name in log else figure
+            )
+    return log
+
+
+def _own_name(name: str) -> str:
+    """An agent's figure never takes the place of one that every run logs."""
+    return f"agent_{name}" if name in _COMMON_LOGS or name.startswith("valid_") else name
+
+
+def trainable(module: nn.Module) -> list[nn.Parameter]:
+    return [parameter for parameter in module.parameters() if parameter.requires_grad]
+
+
+def _checked(loss: object) -> Loss:
+    loss = Loss(loss) if isinstance(loss, Tensor) else loss
+    if not (isinstance(loss, Loss) and isinstance(loss.value, Tensor) and loss.value.numel() == 1):
+        raise UsageError("An agent's `loss` must return a scalar tensor, or Loss(scalar, logs).")
+    return loss
+
+
+def _optimizer(
+    model: list[nn.Parameter], agent: list[nn.Parameter], schedule: Schedule
+) -> torch.optim.Optimizer:
+    """AdamW, with weight decay on the model's matrices only."""
+    matrices, vectors = [p for p in model if p.dim() > 1], [p for p in model if p.dim() <= 1]
+    groups = [
+        {"params": matrices, "peak": schedule.learning_rate, "weight_decay": schedule.weight_decay},
+        {"params": vectors, "peak": schedule.learning_rate},
+        {"params": agent, "peak": schedule.critic_learning_rate},
+    ]
+    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)

@@ -1,0 +1,34 @@
+"""A phase's progress in the terminal."""
+
+from contextlib import ExitStack
+
+from seqgym.runs.folder import WARM_START
+from seqgym.training.callbacks.base import Callback, Progress, Record
+from seqgym.training.display import Display
+
+
+class ProgressBar(Callback):
+    """A bar that goes away at the end, and a line that stays for each evaluation."""
+
+    def __init__(self, display: Display) -> None:
+        self._display, self._shown = display, ExitStack()
+
+    def on_phase_start(self, trainer: Progress) -> None:
+        phase = trainer.phase
+        self._label = "warm start" if phase.name == WARM_START else phase.agent
+        self._tick = self._shown.enter_context(
+            self._display.bar(self._label, phase.schedule.updates)
+        )
+
+    def on_update(self, trainer: Progress, record: Record | None) -> None:
+        total, metric = trainer.learner.schedule.updates, self._display.criterion
+        self._tick(total=total, completed=trainer.update)
+        if record and (score := record.get(f"valid_{metric}")) is not None:
+            sampled = f"  sampled reward {record['reward']:.3f}" if "reward" in record else ""
+            self._display.say(
+                f"{self._label} {record['update']:>{len(str(total))}}/{total} "
+                f"{record['seconds']:5.0f} s  valid {metric} {score:5.2f}{sampled}"
+            )
+
+    def on_phase_end(self) -> None:
+        self._shown.close()
