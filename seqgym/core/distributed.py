@@ -5,6 +5,7 @@ order. In a run of one process each gives its argument back.
 """
 
 import atexit
+import importlib
 import os
 import time
 import uuid
@@ -76,6 +77,9 @@ class Ranks:
             torch.cuda.set_device(device)
         if distributed.is_initialized():
             return
+        # The first optimizer imports this module, whose default arguments would then keep the group
+        # alive past its end. Its threads could abort the process while Python exits.
+        importlib.import_module("torch.distributed.nn")
         backend = "cpu:gloo,cuda:nccl" if device.type == "cuda" else "gloo"
         try:
             store = next(distributed.rendezvous("env://", timeout=_PATIENCE_TO_MEET))[0]
