@@ -8,6 +8,7 @@ import pytest
 import torch
 
 import seqgym
+from tests import shortcuts
 from tests.support import QUICK, ROOT, shared_data, write_jsonl, write_treebank
 from tests.tiny_models import save_model
 
@@ -16,6 +17,7 @@ from tests.tiny_models import save_model
 def _isolated_process(tmp_path_factory):
     """A cache of the tests' own, one thread, and a data folder that survives a change of folder."""
     torch.set_num_threads(1)
+    shortcuts.take()
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv("SEQGYM_CACHE", str(tmp_path_factory.mktemp("cache")))
         patch.setenv("OMP_NUM_THREADS", "1")
@@ -35,6 +37,11 @@ def _no_network(request, monkeypatch):
         return resolve(host, *args, **kwargs)
 
     monkeypatch.setattr(socket, "getaddrinfo", only_loopback)
+
+
+@pytest.fixture
+def no_shortcuts(monkeypatch):
+    shortcuts.undo(monkeypatch)
 
 
 @pytest.fixture
@@ -69,8 +76,10 @@ def tune_again(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory):
     """A short run that has learnt something. Tests must not change its folder."""
-    options = QUICK | {"warm_start_updates": 120, "updates": 20}
-    return seqgym.train(**options, out=tmp_path_factory.mktemp("runs") / "copy")
+    options = QUICK | {"warm_start_updates": 120, "updates": 20, "max_length": None}
+    with pytest.MonkeyPatch.context() as patch:
+        shortcuts.undo(patch)
+        return seqgym.train(**options, out=tmp_path_factory.mktemp("runs") / "copy")
 
 
 @pytest.fixture(scope="session")

@@ -45,10 +45,10 @@ CASES = [*((spec, None) for spec in SPECS), *TAGGERS]
 TAGS = {"tokenizer": "tag", "metric": "hamming"}
 
 
-def make_agent(spec, tagger=None, length=4, **model_keys):
+def make_agent(spec, tagger=None, length=4, vocabulary=6, **model_keys):
     """On outputs of at most `length` words. Its `world` is at hand."""
     tags = TAGS | {"costs": {"a": {"b": 0.5}}} if tagger else {}
-    world = world_of("Copy-v0", length=length, vocabulary=6, max_length=length + 1, **tags)
+    world = world_of("Copy-v0", length=length, vocabulary=vocabulary, max_length=length + 1, **tags)
     agent = agent_of(spec, world, policy_for(world, name=tagger or "transformer", **model_keys))
     for weight in trainable(agent):  # A critic starts at 0, and would give no gradient.
         torch.nn.init.normal_(weight, std=0.1)

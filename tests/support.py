@@ -30,6 +30,7 @@ SMALL_SPEC = "transformer:width=16,heads=2,encoder_layers=1,decoder_layers=2"
 QUICK = {
     "env": "seqgym/Copy-v0",
     "env_options": "length=5,vocabulary=4",
+    "max_length": 8,
     "model": "transformer:width=32,heads=2,encoder_layers=1,decoder_layers=1,dropout=0.1",
     "warm_start": "batch_size=16,evaluations=2",
     "warm_start_updates": 6,

@@ -5,6 +5,7 @@ import sys
 from dataclasses import fields
 
 import gymnasium as gym
+import joblib
 import pytest
 
 import seqgym
@@ -47,7 +48,8 @@ def example(code):
 @pytest.mark.parametrize("code", list(map(example, blocks("python"))))
 def test_python_examples(code):
     names = {}
-    exec(code, names)
+    with joblib.parallel_config(n_jobs=1):
+        exec(code, names)
     if "env.render()" in code:
         assert names["info"]["score"] == 1
 

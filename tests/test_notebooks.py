@@ -10,8 +10,14 @@ SMALLER = {
     "mdp": "warm_start_updates, updates = 5, 2",
     "credit": "estimates, seeds, episodes = 5, 1, 256",
     "sb3": "warm_start_updates, steps = 5, 1024",
-    "t5": "updates, eval_examples = 1, 4",
+    "t5": "updates, eval_examples = 1, 2",
 }
+QUICKER = """
+import joblib
+from tests import shortcuts
+shortcuts.take()
+joblib.parallel_config(n_jobs=1)
+"""
 NAMES = sorted(path.stem for path in ROOT.glob("notebooks/*.ipynb"))
 
 
@@ -37,11 +43,12 @@ def test_it_was_run_from_top_to_bottom(name):
 @pytest.mark.parametrize(
     "name", [pytest.param(name, marks=[pytest.mark.download] * (name == "t5")) for name in NAMES]
 )
-def test_it_runs(name, tmp_path):
+def test_it_runs(name, tmp_path, monkeypatch):
     if name == "t5":
         shared_data("multi30k")
     notebook = read(name)
     (sizes,) = [cell for cell in notebook.cells if "parameters" in cell.metadata.get("tags", [])]
-    sizes.source = SMALLER[name]
+    sizes.source = f"{QUICKER}\n{SMALLER[name]}"
+    monkeypatch.setenv("PYTHONPATH", str(ROOT))
     nbclient.execute(notebook, cwd=str(tmp_path), timeout=900)
     assert kinds_of_output(notebook) == kinds_of_output(read(name))

@@ -12,10 +12,10 @@ from tests.support import ROOT
 
 PLAY = """
 import gymnasium as gym, seqgym
-from seqgym.metrics.word_kernel import read_rows
-env = gym.make("seqgym/Tiny-v0", reward="delta")
+from seqgym.envs.episodes import _append
+env = gym.make("seqgym/Tiny-v0", reward="delta", metric="exact")
 env.reset(options={"index": 0})
-print(seqgym.__file__, env.step(4)[1], len(read_rows.stats.cache_hits), sep="|")
+print(seqgym.__file__, env.step(4)[1], len(_append.stats.cache_hits), sep="|")
 """
 
 

@@ -14,7 +14,7 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import Model
 from seqgym.models.contract import check_model
 from seqgym.models.own import OwnModel
-from seqgym.models.registry import Architecture, overlay_model, parse_model
+from seqgym.models.registry import MODELS, Architecture, overlay_model, parse_model
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
 from seqgym.sb3.steps import ALTERED
@@ -42,7 +42,7 @@ def build_model(
 ) -> tuple[Model, Origin]:
     """`init` is a run folder or a Hugging Face model. Without it, `model` has random weights."""
     tokenizers = tokenizers_of(space)
-    if not isinstance(init, str | os.PathLike | None):
+    if isinstance(init, Run) or not isinstance(init, str | os.PathLike | None):  # SB3 pickles it.
         raise UsageError(f"init must be a path, such as a run's folder, or hf:NAME; not {init!r}.")
     if init is None:
         table = overlay_model({"name": "transformer"}, parse_model({} if model is None else model))
@@ -51,7 +51,7 @@ def build_model(
             raise UsageError(f"The model comes from init={init!s}: leave out model.")
         table = parse_model(name)
     else:
-        return _from_run(os.fspath(init), getattr(init, "weights", None), model, space)
+        return _from_run(os.fspath(init), model, space)
     architecture = Architecture.from_table(table)
     built = architecture.make(*tokenizers)
     if isinstance(built, OwnModel):
@@ -71,9 +71,7 @@ def _pretrained_name(init: str, target: Tokenizer, space: spaces.Space) -> str |
     return huggingface.PREFIX + init if is_named or (folder / "config.json").exists() else None
 
 
-def _from_run(
-    init: str, weights: str | None, model: Any, space: spaces.Space
-) -> tuple[Model, Origin]:
+def _from_run(init: str, model: Any, space: spaces.Space) -> tuple[Model, Origin]:
     tokenizers, folder = tokenizers_of(space), Path(init).expanduser()
     if not folder.exists() and init in _runs_seen(space):
         path, table = _runs_seen(space)[init]
@@ -85,9 +83,9 @@ def _from_run(
         raise UsageError(
             f"There is no run folder {folder}. For a Hugging Face model write init='hf:{init}'."
         )
-    run = Run(folder, weights, "cpu", model)
-    if model is not None and run.architecture.code is None:
+    if model is not None and files.read_config(folder).get("model", {}).get("name") in MODELS:
         raise UsageError(f"The model comes from init={init}: leave out model.")
+    run = Run(folder, None, "cpu", model)
     run.require_tokenizers(*tokenizers)
     _runs_seen(space)[init] = (str(run.folder), run.architecture.to_table())
     return run.policy.model, Origin(run.architecture, run.folder, run.weights)

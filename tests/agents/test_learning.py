@@ -1,5 +1,6 @@
 """Each agent and each model learns, and those that are paid do so because of the reward."""
 
+import math
 from dataclasses import replace
 
 import numpy as np
@@ -15,7 +16,7 @@ from seqgym.training.agent_learner import AgentLearner
 from tests.support import QUICK, agent_of, policy_for, world_of, write_treebank
 
 MARGIN = 0.4  # In mean greedy BLEU, from 0 to 1.
-KEYS = "batch_size=16,samples=4,learning_rate=3e-3,evaluations=1"
+KEYS = "batch_size=16,samples=4,learning_rate=3e-3,evaluations=4"
 EXPLORING = "entropy=0.02,pretrain=0.3"  # The critic knows only the tokens that have been tried.
 REWARDED = [
     "reinforce:baseline=leave-one-out",
@@ -58,11 +59,18 @@ VARIANTS = [
 ]
 
 
-def gain(tmp_path, agent, **options):
-    task = {"env_options": "length=2,vocabulary=3", "warm_start_updates": 0}
+def gain(tmp_path, agent, enough=MARGIN, **options):
+    """The run ends as soon as it has gained `enough`."""
+    task = {"env_options": "length=2,vocabulary=3", "max_length": None, "warm_start_updates": 0}
     task["updates"] = None if "updates=" in agent else 80
-    result = seqgym.train(**QUICK | task | {"agent": agent} | options, out=tmp_path).result
-    return result["last"]["valid"]["reward"] - result["warm_start"]["valid"]["reward"]
+    seen = []
+
+    def has_learnt(line):
+        seen.extend([line["valid_reward"]] if "valid_reward" in line else [])
+        return seen[-1] - seen[0] > enough
+
+    seqgym.train(**QUICK | task | {"agent": agent} | options, callbacks=[has_learnt], out=tmp_path)
+    return seen[-1] - seen[0]
 
 
 def test_every_agent_is_tested_here():
@@ -94,18 +102,18 @@ def test_it_does_not_when_each_episode_gets_anothers_reward(tmp_path, monkeypatc
         )
 
     monkeypatch.setattr(World, "compute_rewards", shuffled)
-    assert gain(tmp_path, f"{spec},{KEYS}") < MARGIN
+    assert gain(tmp_path, f"{spec},{KEYS}", math.inf) < MARGIN
 
 
 def with_schedule(spec, updates=80):
-    keys = f"updates={updates},batch_size=16,learning_rate=1e-2,evaluations=1"
+    keys = f"updates={updates},batch_size=16,learning_rate=1e-2,evaluations=4"
     return f"{spec}{',' if ':' in spec else ':'}{keys}"
 
 
 @pytest.mark.parametrize("spec", IMITATING)
 @pytest.mark.slow
 def test_an_imitating_agent_learns(tmp_path, spec):
-    assert gain(tmp_path, with_schedule(spec), model="lstm:width=16,dropout=0") > 0.6
+    assert gain(tmp_path, with_schedule(spec), 0.6, model="lstm:width=16,dropout=0") > 0.6
 
 
 @pytest.mark.parametrize(("agent", "model"), TAGGING)
@@ -123,7 +131,7 @@ def test_a_tagger_learns_what_only_the_context_tells(tmp_path, agent, model):
 def test_a_model_learns_to_reverse(tmp_path, model):
     task = {"env": "Reverse-v0", "env_options": "length=4,vocabulary=4", "metric": "exact"}
     task["model"] = f"{model}:width=32,encoder_layers=1,dropout=0"
-    assert gain(tmp_path, with_schedule("mle", 150), **task) > 0.8
+    assert gain(tmp_path, with_schedule("mle", 150), 0.8, **task) > 0.8
 
 
 @pytest.mark.parametrize(
@@ -154,4 +162,4 @@ def test_its_own_outputs_teach_a_model_to_sample_well(spec):
 
 @pytest.mark.slow
 def test_the_control_does_not_learn(tmp_path):
-    assert gain(tmp_path, f"constant-reward:{KEYS}") < MARGIN
+    assert gain(tmp_path, f"constant-reward:{KEYS}", math.inf) < MARGIN

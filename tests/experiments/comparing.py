@@ -12,7 +12,6 @@ import torch
 
 import seqgym
 from seqgym.agents.policy_gradient.reinforce import Reinforce
-from seqgym.experiments.comparison import measures
 from seqgym.experiments.comparison.report import files as report
 from tests.support import SMALL_SPEC
 
@@ -31,9 +30,8 @@ ALONE = SMALL | {"no_controls": True, "updates": 2}
 
 
 def compare(out, plots=False, **options):
-    """To be quick it draws nothing, and in this process takes few gradient estimates."""
+    """To be quick it draws nothing."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(measures, "ESTIMATES", 3)
         if not plots:
             patch.setattr(report, "_images", lambda summary: {})
         return seqgym.compare(**options, out=out)

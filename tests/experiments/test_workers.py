@@ -1,10 +1,10 @@
 """Comparisons in other processes, threads and clusters give what one process gives."""
 
-import os
+import csv
 import signal
-import subprocess
-import sys
 import time
+import warnings
+from contextlib import suppress
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -17,8 +17,16 @@ import seqgym
 from seqgym.envs import cards
 from seqgym.experiments.comparison import workers
 from tests.experiments.comparing import ALONE, FAULTY, HOARDER, assert_same_runs, compare
-from tests.support import ROOT, write_jsonl
+from tests.processes import COMMAND, Forked, start_server
+from tests.support import SMALL_SPEC, write_jsonl
 
+WITH_FORKED_WORKERS = f"""
+from joblib.externals import loky
+import warnings; warnings.filterwarnings("ignore", ".fork. start method")
+loky.backend.context.set_start_method("fork")
+{COMMAND}
+loky.get_reusable_executor(reuse=True).shutdown()  # A forked process runs no exit handlers.
+"""
 OPTIONS = ALONE | {"agents": ["mle", "reinforce"]}
 
 
@@ -35,32 +43,44 @@ def test_threads(expected, tmp_path):
 
 @pytest.mark.slow
 def test_a_local_dask_cluster(expected, tmp_path, fresh_cache):
+    import dask
     from distributed import Client, LocalCluster, get_task_stream
 
-    cluster = LocalCluster(
-        n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
-    )
+    start_server()
+    with dask.config.set({"distributed.worker.multiprocessing-method": "forkserver"}):
+        cluster = LocalCluster(
+            n_workers=2, threads_per_worker=2, host="127.0.0.1", dashboard_address=None
+        )
     with cluster, Client(cluster), get_task_stream() as tasks, joblib.parallel_config("dask"):
         comparison = seqgym.compare(**OPTIONS | {"jobs": None}, out=tmp_path / "out")
     assert len({task["worker"] for task in tasks.data}) == 2
     assert_same_runs(comparison, expected)
 
 
+def started(out, *agents, seeds, updates=2):
+    """The command with two workers, which are forked so that they too start at once."""
+    flags = f"--env Tiny-v0 --model {SMALL_SPEC} --warm-start evaluations=1 --no-controls --jobs 2"
+    flags += f" --seeds {seeds} --updates {updates} --evaluations {updates // 2}"
+    return Forked(WITH_FORKED_WORKERS, "compare", *flags.split(), "--out", out, "--agents", *agents)
+
+
+def errors_in(folder):
+    return [row["error"] for row in csv.DictReader((folder / "runs.csv").read_text().splitlines())]
+
+
 @pytest.mark.slow
 def test_a_process_that_dies_fails_its_own_run_alone(tmp_path):
-    options = ALONE | {"agents": [f"{FAULTY}:how=death", "mle", "grpo"], "seeds": 1, "jobs": 2}
-    with pytest.warns(UserWarning, match="1 of the jobs failed"):
-        comparison = compare(tmp_path, **options)
-    assert [bool(run["error"]) for run in comparison.runs] == [False, True, False, False]
-    assert "Its process died" in comparison.runs[1]["error"]
+    with started(tmp_path, f"{FAULTY}:how=death", "mle", "grpo", seeds=1) as process:
+        assert "1 of the jobs failed" in process.output()
+    assert [error[:16] for error in errors_in(tmp_path)] == ["", "Its process died", "", ""]
     assert "SIGKILL" in next((tmp_path / "errors").iterdir()).read_text()
 
 
 @pytest.mark.slow
-def test_a_worker_that_grows_is_replaced_in_silence(tmp_path, recwarn):
-    comparison = compare(tmp_path, **ALONE | {"agents": [HOARDER], "seeds": 6, "jobs": 2})
-    assert not any(run["error"] for run in comparison.runs)
-    assert [str(each.message) for each in recwarn if each.category is UserWarning] == []
+def test_a_worker_that_grows_is_replaced_in_silence(tmp_path):
+    with started(tmp_path, HOARDER, seeds=4) as process:
+        assert "seqgym: warning" not in process.output()
+    assert errors_in(tmp_path) == [""] * 8
 
 
 @pytest.mark.slow
@@ -79,21 +99,25 @@ def test_workers_get_a_registered_id_a_function_and_the_current_folder(tmp_path,
 @pytest.mark.slow
 @pytest.mark.parametrize("sign", [signal.SIGTERM, signal.SIGKILL])
 def test_a_killed_command_leaves_no_worker_and_goes_on(tmp_path, sign):
-    flags = "--env Tiny-v0 --agents reinforce --no-controls --seeds 2 --updates 60 --jobs 2"
-    command = [sys.executable, "-m", "seqgym", "compare", *flags.split(), "--out", tmp_path]
-    with subprocess.Popen(
-        command, cwd=ROOT, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ) as process:
-        while process.poll() is None and not any(tmp_path.glob("runs/*/*/checkpoint.safetensors")):
+    with started(tmp_path, "reinforce", seeds=2, updates=40) as process:
+        while process.returncode is None and not any(tmp_path.glob("runs/*/*/checkpoint.safe*")):
             time.sleep(0.02)
         children = psutil.Process(process.pid).children()
-        os.kill(process.pid, sign)
-    psutil.wait_procs(children, timeout=10, callback=children.remove)
-    assert all(not child.is_running() or child.status() == "zombie" for child in children)
+        process.send_signal(sign)
+        process.output()
+    assert len(children) >= 2
+    psutil.wait_procs([each for each in children if is_alive(each)], timeout=10)
+    assert not any(map(is_alive, children))
     assert not (tmp_path / "results.csv").exists()
-    done = subprocess.run(command, cwd=ROOT, capture_output=True, text=True)
-    assert (done.returncode, done.stderr) == (0, "")
-    assert "failed" not in done.stdout
+    with warnings.catch_warnings(action="error"):
+        again = compare(tmp_path, env="Tiny-v0", jobs=1, quiet=True)
+    assert [run["updates"] for run in again.runs if not run["error"]] == [None, None, 40, 40]
+
+
+def is_alive(process):
+    with suppress(psutil.NoSuchProcess):
+        return process.status() != psutil.STATUS_ZOMBIE
+    return False
 
 
 def test_each_job_gets_a_gpu_of_its_own(tmp_path, monkeypatch):

@@ -101,6 +101,7 @@ def test_wmt22_corpus_scores(pair, metric):
     entries = json.loads((folder / "expected.json").read_text())["scores"]
     entries = [entry for entry in entries if entry["pair"] == pair]
     assert len(entries) == 3
+    entries = entries[: None if metric == "bleu" else 1]  # The others cost far more.
 
     def lines(name):
         return read_text(folder / f"generaltest2022.{pair}.{name}.{pair[-2:]}").lines

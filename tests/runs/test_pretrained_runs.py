@@ -41,7 +41,7 @@ def test_every_agent_trains_them(tmp_path, pretrained, agent, family):
     run = seqgym.train(
         **SHORT,
         model=pretrained(name) + colon + keys,
-        agent=f"{agent}:{KEYS}",
+        agent=f"{agent}:{KEYS.replace('evaluations=2', 'evaluations=1')}",
         metric=lambda text, _: sum(map(ord, text)) % 7 / 7,  # Random models earn no BLEU.
         out=tmp_path,
     )

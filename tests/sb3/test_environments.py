@@ -14,6 +14,7 @@ from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import SubprocVecEnv
 
 from seqgym import UsageError, sb3
+from tests.processes import start_server
 from tests.support import SMALL_SPEC
 
 
@@ -70,6 +71,9 @@ def test_the_native_vec_env_equals_a_dummy_one(env_and_keywords):
 def test_subprocesses_monitors_and_evaluation(env_and_keywords, tmp_path):
     env_id, keywords = env_and_keywords
     options = {"env_kwargs": keywords | {"max_length": 3}, "vec_env_cls": SubprocVecEnv}
+    start_server()
+    if env_id == "seqgym/Tiny-v0":  # In a process that has not imported seqgym.
+        options["vec_env_kwargs"] = {"start_method": "spawn"}
     venv = make_vec_env(f"seqgym:{env_id}", 2, seed=0, monitor_dir=str(tmp_path), **options)
     try:
         model = A2C(sb3.SequencePolicy, venv, policy_kwargs={"model": SMALL_SPEC}, seed=0)

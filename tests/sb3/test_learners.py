@@ -40,7 +40,7 @@ def trainer_of(spec, **options):
 @pytest.mark.parametrize("name", NAMES)
 @pytest.mark.slow
 def test_the_run_folder_is_like_any_other(tmp_path, finished_run, name):
-    options = QUICK | {"agent": f"{name}:{KEYS}", "warm_start_updates": 120}
+    options = QUICK | {"agent": f"{name}:{KEYS}", "warm_start_updates": 120, "max_length": None}
     run = seqgym.train(**options, out=tmp_path)
     ours, theirs = (
         {path.name[:12] for path in each.folder.iterdir()} for each in (run, finished_run)

@@ -3,8 +3,6 @@
 import copy
 import json
 import shutil
-import subprocess
-import sys
 
 import gymnasium as gym
 import numpy as np
@@ -22,6 +20,7 @@ from stable_baselines3.common.vec_env import VecNormalize
 import seqgym
 from seqgym import UsageError, sb3
 from seqgym.cli.main import main
+from tests.processes import Forked
 from tests.support import CPU, SMALL_SPEC, write_jsonl
 from tests.tiny_models import from_pretrained, save_model
 
@@ -126,10 +125,10 @@ def test_another_process_loads_it_with_the_warm_start_gone(finished_run, tmp_pat
     model = built(algorithm, init).learn(128)
     model.save(tmp_path / "saved")
     shutil.rmtree(init)
-    command = [sys.executable, "-c", LOAD, algorithm.__name__, tmp_path / "saved"]
-    done = subprocess.run(command, capture_output=True, text=True)
-    assert done.returncode == 0, done.stderr
-    assert json.loads(done.stdout) == [weight.sum().item() for weight in model.policy.parameters()]
+    with Forked(LOAD, algorithm.__name__, tmp_path / "saved") as other:
+        shown = other.output()
+    assert other.returncode == 0, shown
+    assert json.loads(shown) == [weight.sum().item() for weight in model.policy.parameters()]
     with pytest.raises(UsageError, match="no run folder"):
         built(algorithm, init, model.get_env()).learn(128)
     with pytest.raises(UsageError, match="where it is now"):

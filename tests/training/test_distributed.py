@@ -5,6 +5,7 @@ import shutil
 import socket
 import subprocess
 import sys
+from contextlib import ExitStack
 from dataclasses import replace
 
 import pytest
@@ -18,13 +19,14 @@ from seqgym.config.run_config import Machine
 from seqgym.core.distributed import Ranks
 from seqgym.runs.tensors import read_tensors
 from seqgym.training.setup import TrainingSetup
+from tests.processes import COMMAND, Forked
 from tests.runs.folders import assert_same_run, records
 from tests.support import CPU, QUICK, ROOT
 from tests.training.two_processes import SPECS
 
 TRAIN = [
     *("train", "--env", "Copy-v0", "--env-options", QUICK["env_options"], "--device", "cpu"),
-    *("--model", QUICK["model"], "--eval-examples", "40", "--resume"),
+    *("--model", QUICK["model"], "--eval-examples", "40", "--max-length", "8", "--resume"),
     *("--warm-start", "updates=120,batch_size=16,evaluations=3"),
     *("--agent", "reinforce:updates=20,baseline=batch-mean,replay=8,batch_size=5,evaluations=4"),
 ]
@@ -39,6 +41,14 @@ def learn_or_die(self, batch, update):
     return learn(self, batch, update)
 AgentLearner.learn_from = learn_or_die
 main()
+"""
+THREADS_AT_EXIT = """
+import atexit, pathlib, runpy
+from tests import shortcuts
+shortcuts.take()
+threads = pathlib.Path("/proc/self/task").glob
+atexit.register(lambda: print("Left:", [path.read_text() for path in threads("*/comm")]))
+runpy.run_module("seqgym", run_name="__main__")
 """
 SWEEP = """
 import os, seqgym
@@ -65,9 +75,12 @@ def environment(folder, **more):
     return os.environ | own | more
 
 
-def torchrun(folder, *arguments, flags=()):
-    meeting = ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
-    command = [sys.executable, "-m", "torch.distributed.run", *meeting, *flags, "-m", *arguments]
+def torchrun_flags():
+    return ["--nproc-per-node=2", "--master-addr=127.0.0.1", f"--master-port={free_port()}"]
+
+
+def torchrun(folder, *arguments):
+    command = [sys.executable, "-m", "torch.distributed.run", *torchrun_flags(), "-m", *arguments]
     done = subprocess.run(
         command, cwd=folder, env=environment(folder), capture_output=True, text=True, timeout=300
     )
@@ -75,48 +88,41 @@ def torchrun(folder, *arguments, flags=()):
     return done.stdout
 
 
-def on_two_machines(folder, *arguments, code=None, first=(), second=()):
+def on_two_machines(folder, *arguments, code=COMMAND, first=(), second=()):
     """Each process has a working folder and a cache that the other does not see."""
     meeting = {"MASTER_ADDR": "127.0.0.1", "MASTER_PORT": free_port(), "WORLD_SIZE": "2"}
-    children = []
-    for rank, more in [("0", first), ("1", second)]:
-        (folder / rank).mkdir(exist_ok=True)
-        child = subprocess.Popen(
-            [sys.executable, *(["-c", code] if code else ["-m", "seqgym"]), *arguments, *more],
-            cwd=folder / rank,
-            env=environment(folder / rank, RANK=rank, **meeting),
-            stdout=subprocess.PIPE,
-            stderr=subprocess.STDOUT,
-            text=True,
-        )
-        children.append(child)
-    try:
-        shown = [child.communicate(timeout=300)[0] for child in children]
-    finally:
-        for child in children:
-            child.kill()
-    assert "Traceback" not in "".join(shown)
+    with ExitStack() as stack:
+        children = []
+        for rank, more in [("0", first), ("1", second)]:
+            (folder / rank).mkdir(exist_ok=True)
+            variables = environment(folder / rank, RANK=rank, **meeting)
+            child = Forked(code, *arguments, *more, cwd=folder / rank, **variables)
+            children.append(stack.enter_context(child))
+        shown = [child.output() for child in children]
+    assert "Traceback" not in "".join(shown), shown
     return [child.returncode for child in children], shown
 
 
 @pytest.fixture(scope="module")
 def found(tmp_path_factory):
     folder = tmp_path_factory.mktemp("found")
-    torchrun(folder, "tests.training.two_processes", folder)
-    return [torch.load(folder / f"{rank}.pt") for rank in range(2)]
+    on_two_machines(folder, code="from tests.training.two_processes import main; main()")
+    return [torch.load(folder / rank / "found.pt") for rank in "01"]
 
 
 @pytest.fixture(scope="module")
 def unbroken(tmp_path_factory):
     folder = tmp_path_factory.mktemp("unbroken")
-    return folder / "run", torchrun(folder, "seqgym", *TRAIN, "--out", "run")
+    (folder / "watched.py").write_text(THREADS_AT_EXIT)
+    return folder / "run", torchrun(folder, "watched", *TRAIN, "--out", "run")
 
 
 @pytest.mark.slow
 @pytest.mark.parametrize("spec", SPECS)
 def test_the_gradient_and_the_log_are_one_processs_on_the_same_episodes(found, spec):
     """Seven sources are shared out as four and three."""
-    (together, alone), (others, _) = (each[spec] for each in found)
+    together, others = (each[spec] for each in found)
+    alone = found[SPECS.index(spec) % 2][f"{spec} alone"]
     assert any(log.get("gradient_norm") for log in alone[0][-1])
     torch.testing.assert_close(together, alone, atol=2e-5, rtol=1e-4)
     torch.testing.assert_close(together, others, atol=0, rtol=0)
@@ -148,13 +154,15 @@ def test_torchrun_trains_one_run_with_one_writer(unbroken):
     folder, shown = unbroken
     run = seqgym.load(folder)
     assert run.config["machine"]["processes"] == 2
+    assert (shown.count("Left:"), "gloo" in shown) == (2, False)  # They could abort the exit.
     assert run.result["warm_start"]["test"]["bleu"] > 10  # Untrained: 0.
     assert shown.count("cpu x 2 processes") == shown.count("final - warm start") == 1
     assert [line["update"] for line in records(folder, "agent")] == [0, 5, 10, 15, 20]
     tensors, _ = read_tensors(folder / "checkpoint.safetensors")
     assert not torch.equal(*(tensors[f"{each}.buffer._extra_state"] for each in ("agent", "rank1")))
-    again = torchrun(folder.parent, "seqgym", "train", "--resume", "--out", "run")
-    assert again.count("has finished already") == 1
+    statuses, again = on_two_machines(folder.parent, "train", "--resume", "--out", folder)
+    assert statuses == [0, 0]
+    assert "".join(again).count("has finished already") == 1
 
 
 @pytest.mark.slow
@@ -182,7 +190,12 @@ def test_machines_with_no_shared_folder_resume_exactly_whichever_one_died(tmp_pa
 def test_torchrun_restarts_a_run_whose_process_was_killed(tmp_path, unbroken):
     once = '(False, 13, "1") and os.environ["TORCHELASTIC_RESTART_COUNT"] == "0"'
     (tmp_path / "dying.py").write_text(KILLED_AT.format(once))
-    shown = torchrun(tmp_path, "dying", *TRAIN, "--out", "run", flags=["--max-restarts=1"])
+    flags = [*torchrun_flags(), "--max-restarts=1", "--start-method=fork", "--run-path"]
+    command = [*flags, tmp_path / "dying.py", *TRAIN, "--out", "run"]
+    launch = "from torch.distributed.run import main; main()"
+    with Forked(launch, *command, cwd=tmp_path, **environment(tmp_path)) as launcher:
+        shown = launcher.output()
+    assert launcher.returncode == 0, shown
     assert "Resuming after update 10" in shown
     assert_same_run(tmp_path / "run", unbroken[0])
 

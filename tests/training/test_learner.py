@@ -92,7 +92,7 @@ def test_the_age_of_what_is_replayed_is_logged():
         assert {log["replay_age"].item() for log in logs if "replay_age" in log} == ages
 
 
-def test_the_probe_measures_the_model_against_its_warm_start():
+def test_the_probe_measures_the_model_against_its_warm_start(no_shortcuts):
     world = world_of("Tiny-v0")
     policy, start = policy_for(world), policy_for(world)
     probe = Probe(policy, world)

@@ -1,26 +1,25 @@
 """Signals, a full disk and a shared folder or cache, with real processes."""
 
-import os
-import resource
 import signal
-import subprocess
-import sys
 import time
-from contextlib import contextmanager
 
 import pytest
 
 import seqgym
 from seqgym import UsageError
 from seqgym.runs.tensors import read_tensors
+from tests.processes import COMMAND, Forked
 from tests.runs.folders import assert_same_run
 from tests.support import QUICK, write_jsonl
 
 pytestmark = pytest.mark.slow
 SETTINGS = [
-    *("--model", QUICK["model"], "--device", "cpu", "--eval-examples", "20"),
-    *("--warm-start", "updates=120,batch_size=8,evaluations=6"),
-    *("--agent", "reinforce:updates=60,baseline=state,replay=3,batch_size=4,evaluations=6"),
+    *("--model", QUICK["model"], "--device", "cpu", "--eval-examples", "20", "--max-length", "10"),
+    *("--warm-start", "updates=120,batch_size=4,evaluations=6"),
+    *(
+        "--agent",
+        "reinforce:updates=60,baseline=state,replay=3,batch_size=2,samples=2,evaluations=6",
+    ),
 ]
 
 
@@ -30,33 +29,17 @@ def arguments(tmp_path_factory):
     return ["--data", write_jsonl(tmp_path_factory.mktemp("data") / "a.jsonl", pairs), *SETTINGS]
 
 
-@contextmanager
 def started(out, *arguments, cache=None, largest_file=None, before=""):
     """Each folder has a cache of its own, so that its warm start is really trained."""
-
-    def prepare():
-        signal.signal(signal.SIGINT, signal.default_int_handler)  # A background job ignores it.
-        if largest_file:
-            resource.setrlimit(resource.RLIMIT_FSIZE, (largest_file, largest_file))
-
-    code = f"{before}\nfrom seqgym.cli.main import main; main()"
-    with subprocess.Popen(
-        [sys.executable, "-c", code, "train", "--resume", "--out", out, *arguments],
-        env=os.environ | {"SEQGYM_CACHE": str(cache or f"{out}-cache")},
-        stdout=subprocess.PIPE,
-        stderr=subprocess.STDOUT,
-        text=True,
-        preexec_fn=prepare,
-    ) as child:
-        try:
-            yield child
-        finally:
-            child.kill()
+    if largest_file:
+        before = f"import resource as r; r.setrlimit(r.RLIMIT_FSIZE, [{largest_file}] * 2)"
+    command = ["train", "--resume", "--out", out, *arguments]
+    return Forked(f"{before}\n{COMMAND}", *command, SEQGYM_CACHE=cache or f"{out}-cache")
 
 
 def finished(out, *arguments, **options):
     with started(out, *arguments, **options) as child:
-        shown = child.communicate()[0]
+        shown = child.output()
         assert "Traceback" not in shown
         return child.returncode, shown
 
@@ -64,7 +47,7 @@ def finished(out, *arguments, **options):
 def wait_for(child, out, phase, update):
     log = out / "metrics.jsonl"
     while not (log.exists() and f'"{phase}", "update": {update},' in log.read_text()):
-        assert child.poll() is None, child.stdout.read()
+        assert child.returncode is None, child.output()
         time.sleep(0.005)
 
 
@@ -84,7 +67,7 @@ def test_a_signal_in_each_phase_changes_nothing(tmp_path, arguments, whole, numb
         with started(out, *arguments) as child:
             wait_for(child, out, *moment)
             child.send_signal(number)
-            shown = child.communicate()[0]
+            shown = child.output()
         assert child.returncode == status
         assert status < 0 or shown.endswith(f"To go on: seqgym train --resume --out {out}\n")
     status, shown = finished(out, "--device", "cpu")
@@ -137,7 +120,7 @@ def test_a_second_process_is_kept_out_of_the_folder(tmp_path, arguments, whole):
         with pytest.raises(UsageError, match="Another process is training"):
             seqgym.train(out=out, resume=True, device="cpu")
         child.send_signal(signal.SIGCONT)
-        child.communicate()
+        child.output()
     assert_same_run(whole, out)
 
 
@@ -145,7 +128,7 @@ def test_processes_share_a_cache_and_mend_a_damaged_one(tmp_path, arguments, who
     cache = tmp_path / "cache"
     with started(tmp_path / "a", *arguments, cache=cache) as child:
         assert finished(tmp_path / "b", *arguments, cache=cache)[0] == 0
-        child.communicate()
+        child.output()
     tokenizer, warm_start = sorted(path for path in cache.rglob("*") if path.is_file())
     for path in (tokenizer, warm_start):
         path.write_bytes(path.read_bytes()[:-9])

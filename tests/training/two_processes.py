@@ -1,8 +1,6 @@
-"""What each of two processes runs for `test_distributed`. It saves what it found in a folder."""
+"""What each of two processes runs for `test_distributed`. It saves what it found."""
 
-import sys
 from contextlib import ExitStack
-from pathlib import Path
 from unittest import mock
 
 import torch
@@ -51,7 +49,7 @@ def sample_apart(policy, sources, samples, prefixes=None):
 
 
 def agent_in(ranks, spec):
-    agent = make_agent(spec, length=30, dropout=0)
+    agent = make_agent(spec, length=12, vocabulary=2, dropout=0, decoder_layers=1)
     agent.world.ranks = ranks
     agent.policy.model.prepare_to_explore()  # So episodes end, at times that differ by process.
     return agent
@@ -80,7 +78,7 @@ def with_a_fault_in_the_second(ranks):
     return faulty, refusal(agent)
 
 
-def main(folder):
+def main():
     ranks = Ranks.from_environment()
     ranks.connect(CPU)
     found = {}
@@ -89,13 +87,16 @@ def main(folder):
             patches.enter_context(mock.patch(f"seqgym.agents.{module}.sample", sample_apart))
         patches.enter_context(mock.patch.object(pooling, "_BUCKET", 1000))
         for spec in SPECS:
-            found[spec] = [learn(agent_in(each, spec), (1, 2, 3)) for each in (ranks, Ranks())]
+            found[spec] = learn(agent_in(ranks, spec), (1, 2, 3))
+        for spec in SPECS[ranks.rank :: 2]:
+            found[f"{spec} alone"] = learn(agent_in(Ranks(), spec), (1, 2, 3))
     found["minibatches"] = learn(agent_in(ranks, "ppo:minibatches=4,passes=1"), [1])
     found["steps"] = refusal(with_more_steps_in_one(ranks))
     faulty, message = with_a_fault_in_the_second(ranks)
     found["fault"] = int(faulty), message
 
-    agent = agent_in(ranks, "reinforce")
+    agent = make_agent("reinforce", length=30, dropout=0)
+    agent.policy.model.prepare_to_explore()
     given = (
         agent.policy,
         agent.policy.tokenizer,
@@ -103,8 +104,4 @@ def main(folder):
     )
     with mock.patch.object(text, "_MOST_ROWS", 2):
         found["texts"] = text.decode_texts(*given, ranks=ranks), text.decode_texts(*given)
-    torch.save(found, folder / f"{ranks.rank}.pt")
-
-
-if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    torch.save(found, "found.pt")

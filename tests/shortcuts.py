@@ -1,0 +1,32 @@
+"""Work that a run does and most tests do not look at, left out to keep them quick."""
+
+import gc
+import os
+
+from seqgym.core.allocator import tune_allocator
+from seqgym.experiments.comparison import measures
+from seqgym.training.callbacks import logs, probe
+
+REAL = {
+    "fsync": os.fsync,
+    "curves": logs.Curves.on_result,
+    "probe": (probe._SOURCES, probe._PIECES),
+}
+
+
+def take():
+    """For the rest of this process. The fixture `no_shortcuts` undoes it for one test."""
+    tune_allocator()
+    os.fsync = lambda _: None
+    logs.Curves.on_result = lambda curves, _: curves._path.touch()
+    probe._SOURCES, probe._PIECES, measures.ESTIMATES = 4, 1, 3
+    # The libraries' millions of objects need not be searched for garbage again and again.
+    gc.freeze()
+    gc.set_threshold(50_000)
+
+
+def undo(patch):
+    patch.setattr(os, "fsync", REAL["fsync"])
+    patch.setattr(logs.Curves, "on_result", REAL["curves"])
+    for name, value in zip(["_SOURCES", "_PIECES"], REAL["probe"], strict=True):
+        patch.setattr(probe, name, value)
