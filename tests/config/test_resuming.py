@@ -13,7 +13,7 @@ from seqgym.training import setup
 from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.callbacks import checkpoints
 from tests.runs.folders import assert_same_run, flip_a_bit, records
-from tests.support import QUICK, SMALL_SPEC, write_jsonl, write_treebank
+from tests.support import QUICK, SMALL_SPEC, at, write_jsonl, write_treebank
 
 OPTIONS = QUICK | {"agent": "reinforce:baseline=state,batch_size=4,evaluations=2", "updates": 10}
 OWN_DATA = OPTIONS | {"env": None, "env_options": None}
@@ -97,8 +97,12 @@ def test_every_agent_resumes_from_its_folder_alone(tmp_path, agent, keys):
     if agent in ("crf", "soft-beam"):
         options |= {"env": None, "env_options": None, "model": "crf:width=16"}
         options["data"] = write_treebank(tmp_path)
-    seqgym.train(**options, out=tmp_path / "whole")
-    interrupt(14, **options, out=tmp_path / "broken")
+
+    def copy_halfway(line):
+        if at("agent", 5)(line):
+            shutil.copytree(tmp_path / "whole", tmp_path / "broken")
+
+    seqgym.train(**options | {"eval_examples": 8}, callbacks=[copy_halfway], out=tmp_path / "whole")
     assert resume(tmp_path / "broken") == 5
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 

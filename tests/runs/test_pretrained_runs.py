@@ -1,5 +1,6 @@
 """Whole runs with Hugging Face models: training, moving the folder, and exporting."""
 
+import itertools
 import json
 import shutil
 
@@ -12,7 +13,8 @@ from seqgym.agents.registry import AGENTS
 from seqgym.cli.main import main
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.runs.tensors import read_tensors
+from seqgym.runs.tensors import read_tensors, snapshot
+from seqgym.training.setup import TrainingSetup
 from tests.support import train_until_interrupted
 from tests.tiny_models import FAMILIES, from_pretrained, save_model
 
@@ -33,16 +35,46 @@ def weights(run, name):
     return read_tensors(run.folder / f"{name}.safetensors")[0]
 
 
-@pytest.mark.parametrize("family", ["t5", "gpt2", "bart:lora=2", "llama:lora=2"])
-@pytest.mark.parametrize("agent", sorted(AGENTS.keys() - ONLY_TAGGING))
+KINDS = ["t5", "gpt2", "bart:lora=2", "llama:lora=2"]
+SERVING = sorted(AGENTS.keys() - ONLY_TAGGING)
+
+
+def by_letters(text, _):
+    """Random models earn no BLEU."""
+    return sum(map(ord, text)) % 7 / 7
+
+
+@pytest.fixture(scope="module", params=KINDS)
+def setup(request, pretrained):
+    name, colon, keys = request.param.partition(":")
+    options = TrainOptions(**SHORT, model=pretrained(name) + colon + keys, metric=by_letters)
+    return TrainingSetup(resolve(options))
+
+
+@pytest.mark.parametrize("agent", SERVING)
 @pytest.mark.slow
-def test_every_agent_trains_them(tmp_path, pretrained, agent, family):
+def test_every_agent_trains_each_kind(setup, agent):
+    phase = resolve(TrainOptions(env="Tiny-v0", agent=f"{agent}:{KEYS}")).agent
+    before = snapshot(setup.model)
+    setup.check(phase)
+    learner = setup.trainer(phase).learner
+    for update in (1, 2):
+        learner.learn(update)
+    after = snapshot(setup.model)
+    setup.model.load_state_dict(before)
+    assert all(weight.isfinite().all() for weight in after.values())
+    assert any(not torch.equal(before[name], after[name]) for name in before)
+
+
+@pytest.mark.parametrize(("agent", "family"), [*zip(SERVING, itertools.cycle(KINDS))])
+@pytest.mark.slow
+def test_every_agent_makes_a_whole_run_with_one(tmp_path, pretrained, agent, family):
     name, colon, keys = family.partition(":")
     run = seqgym.train(
         **SHORT,
         model=pretrained(name) + colon + keys,
         agent=f"{agent}:{KEYS.replace('evaluations=2', 'evaluations=1')}",
-        metric=lambda text, _: sum(map(ord, text)) % 7 / 7,  # Random models earn no BLEU.
+        metric=by_letters,
         out=tmp_path,
     )
     before, after = weights(run, "warm_start"), weights(run, "last")

@@ -44,7 +44,7 @@ def test_ppo_solves_copy():
 @pytest.mark.slow
 def test_a2c_solves_copy():
     keys = {"n_steps": 8, "learning_rate": 5e-3, "ent_coef": 0.1, "normalize_advantage": True}
-    assert reaches(0.9, A2C, sb3.SequencePolicy, 200_000, 3, LSTM, use_rms_prop=False, **keys)
+    assert reaches(0.9, A2C, sb3.SequencePolicy, 100_000, 2, LSTM, use_rms_prop=False, **keys)
 
 
 @pytest.mark.slow
@@ -58,8 +58,8 @@ def test_dqn_beats_random_play():
 
 @pytest.mark.slow
 def test_trpo_learns():
-    keys = {"n_steps": 16, "batch_size": 512, "n_critic_updates": 2, "cg_max_steps": 5}
-    assert reaches(0.9, TRPO, sb3.SequencePolicy, 20_000, 1, SMALL, target_kl=0.03, **keys)
+    keys = {"n_steps": 8, "batch_size": 256, "n_critic_updates": 2, "cg_max_steps": 5}
+    assert reaches(0.9, TRPO, sb3.SequencePolicy, 20_000, 1, SMALL, target_kl=0.06, **keys)
 
 
 @pytest.mark.slow

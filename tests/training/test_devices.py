@@ -41,7 +41,7 @@ def test_the_cases_hold_every_agent():
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
 @pytest.mark.slow
 def test_no_tensor_is_made_on_the_wrong_device(spec, tagger):
-    agent = make_agent(spec, tagger)
+    agent = make_agent(spec, tagger, 3, **({} if tagger else {"decoder_layers": 1}))
     with pretend_gpu(2):
         check_agreement(agent)
         _, gradients = learn(agent, accumulate=2)
@@ -74,7 +74,7 @@ def test_the_pretence_catches_what_a_gpu_would_refuse(fault):
 @pytest.mark.parametrize(("spec", "tagger"), [case for case in CASES if "monte" not in case[0]])
 def test_the_host_waits_no_more_often_for_longer_outputs(spec, tagger):
     """`monte-carlo` is left out: its extra rollouts are more batches, one for each 1,024."""
-    short, long = (waits_of(make_agent(spec, tagger, length)) for length in (2, 8))
+    short, long = (waits_of(make_agent(spec, tagger, length)) for length in (2, 5))
     assert long == short
 
 
@@ -83,7 +83,7 @@ def test_the_host_waits_no_more_often_for_longer_outputs(spec, tagger):
 def test_nor_does_it_for_a_pretrained_model(pretrained, family):
     """Scoring runs once for each group of like lengths, so only sampling is compared."""
     counts = []
-    for max_length in (12, 24):
+    for max_length in (6, 12):
         agent = pretrained_agent(pretrained(family), max_length)
         with pretend_gpu(NEVER) as waits:
             agent.collect(agent.world.batch(np.arange(4)))

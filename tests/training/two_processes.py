@@ -49,7 +49,8 @@ def sample_apart(policy, sources, samples, prefixes=None):
 
 
 def agent_in(ranks, spec):
-    agent = make_agent(spec, length=12, vocabulary=2, dropout=0, decoder_layers=1)
+    length = 12 if "-mean" in spec else 4  # Means over processes must pad episodes that end early.
+    agent = make_agent(spec, length=length, vocabulary=2, dropout=0, decoder_layers=1)
     agent.world.ranks = ranks
     agent.policy.model.prepare_to_explore()  # So episodes end, at times that differ by process.
     return agent

@@ -210,3 +210,52 @@ def test_only_the_imitation_term_has_dropout():
         agent = agent_of(f"reinforce:mle_weight={weight}", world, policy_for(world, dropout=0.5))
         rollout = agent.collect(world.batch(np.arange(4)))
         assert len({agent.loss(rollout).value.item() for _ in range(2)}) == distinct
+
+
+VALUES = [0.5, 2, -1]
+LESS_VALUES = {  # The advantages of [a, b, end], whose rewards are [1, 1, 0].
+    "credit=sequence,baseline=state": [1.5, 0, 3],
+    "credit=to-go,baseline=state": [1.5, -1, 1],
+    "credit=immediate,baseline=state": [0.5, -1, 1],
+    "credit=to-go,baseline=sentence": [1.5, 0.5, -0.5],
+    "credit=gae,baseline=state,gamma=0.5,gae_lambda=0.5": [1.1875, -1.25, 1],
+    "credit=to-go,baseline=none": [2, 1, 0],
+    "credit=to-go,baseline=batch-mean": [0, 0, 0],
+}
+
+
+@pytest.mark.filterwarnings("ignore:A batch of one")
+@pytest.mark.parametrize("name", ["reinforce", "a2c", "mixer", "ppo"])
+@pytest.mark.parametrize("keys", LESS_VALUES)
+def test_the_loss_weights_each_token_by_its_credit_less_its_baseline(name, keys):
+    world = world_of("Tiny-v0", reward="delta", metric=by_words)
+    agent, rollout = agent_of(f"{name}:{keys}", world), written(world, [A, B, EOS])
+    if hasattr(baseline := agent.estimator.baseline, "critic"):
+        baseline.critic.forward = lambda _: torch.tensor(VALUES)[:, None]
+    scored = agent.score(rollout)
+    agent.score = lambda _: scored
+    agent.sample = lambda *_: replace(rollout, log_probs=scored.log_probs.detach())
+    loss = agent.loss(agent.collect(rollout.batch)).value
+    weights = -torch.autograd.grad(loss, scored.log_probs)[0]
+    assert weights.flatten().tolist() == pytest.approx(LESS_VALUES[keys], abs=1e-6)
+
+
+def test_monte_carlo_credit_is_the_reward_plus_the_change_in_value(monkeypatch):
+    world, gammas = world_of("Tiny-v0", reward="delta", metric=by_words), []
+    monkeypatch.setattr(
+        "seqgym.agents.advantages.schemes.branch_values",
+        lambda *given: gammas.append(given[-1]) or torch.tensor([[VALUES]]),
+    )
+    estimator = agent_of("reinforce:credit=monte-carlo,baseline=none,gamma=0.5", world).estimator
+    assert estimator.estimate(written(world, [A, B, EOS])).advantages.tolist() == [[[1.5, -1.5, 1]]]
+    assert gammas == [0.5]
+
+
+def test_ppos_critic_is_fitted_to_the_targets_from_before_the_passes():
+    world = world_of("Tiny-v0", reward="delta", metric=by_words)
+    agent = agent_of("ppo:gae_lambda=0", world)
+    agent.sample = lambda *_: written(world, [A, B, EOS])
+    rollout = agent.collect(world.batch(np.arange(1)))
+    torch.nn.init.constant_(agent.estimator.baseline.critic[-1].bias, 3)
+    assert agent.advantages(rollout).tolist() == [[[1, 1, 0]]]
+    assert agent.loss(rollout).logs["critic_loss"] == 2**2 + 2**2 + 3**2
