@@ -37,6 +37,7 @@ from seqgym.data.vocabularies import writes_tags
 from seqgym.envs.config import EnvConfig, parse_keywords
 from seqgym.models.registry import Architecture, overlay_model, parse_model
 from seqgym.runs import folder as files
+from seqgym.runs.run import Run
 from seqgym.runs.saved import SavedRun
 
 
@@ -53,7 +54,10 @@ def resolve(options: TrainOptions, stored: Stored | None = None, ranks: Ranks = 
     spec, traits = parse_agent(options.agent), _traits(values)
     users = [*layers(spec.recipe, env_id, traits)]
     chosen = [init.run.model_table] if init else []
-    chosen += [] if options.model is None else [parse_model(options.model)]
+    given_model: Any = options.model
+    if given_model is None and isinstance(options.init, Run):  # A loaded run holds its code.
+        given_model = options.init.architecture.own
+    chosen += [] if given_model is None else [parse_model(given_model)]
     model = _model([saved.get("model", {})], users, chosen).get("name")
     if is_pretrained(model):
         traits = ["pretrained"]
@@ -153,9 +157,9 @@ def _agent(
     keys = dict(saved.get("agent", {}))
     before = keys.pop("name", None)
     if spec.agent is None and is_path(before):
-        raise not_given("agent", before, f"--agent {before}")
+        raise not_given("agent", before, files.own_parts_as_flags(saved))
     name, kind = find_agent((before or DEFAULT_AGENT) if spec.agent is None else spec.agent)
-    if before and is_same_part(before, name):
+    if before and is_same_part(before, name, kind):
         name, keys = before, keys | {"reward": saved["env"].get("reward")}
     else:
         keys = recipe_keys(name, kind, recipes, env_id, traits)
@@ -168,24 +172,24 @@ def _agent(
     for above in [*(layer.keys for layer in users), flags]:
         overlay(keys, above)
         given |= above
-    keys |= _parts_given_again(name, kind, below, given)
+    keys |= _parts_given_again(kind, below, given, files.own_parts_as_flags(saved))
     phase = Phase.of(files.AGENT, name, kind, keys, name)
     if unused := [key for key in getattr(phase.settings, "ignored_keys", ()) if key in given]:
         warnings.warn(f"The algorithm takes no {' or '.join(unused)}: ignored.", stacklevel=2)
     return phase, given
 
 
-def _parts_given_again(agent: str, kind: Any, below: Table, given: Table) -> dict[str, Part]:
+def _parts_given_again(kind: Any, below: Table, given: Table, flags: str) -> dict[str, Part]:
     """For each of the user's parts that a folder names, the code that the command gives for it."""
     parts = {}
     for key, slot in slots_of(kind.Settings).items():
         if is_path(before := below.get(key)):
             again = given.get(key, getattr(kind.Settings, key))
             name, code = find(slot.kind, again, slot.built_ins) if again else ("", None)
-            if is_same_part(before, name):
+            if is_same_part(before, name, code):
                 parts[key] = Part(before, code, {})
             elif key not in given:
-                raise not_given(slot.kind, before, f"--agent {agent}:{key}={before}")
+                raise not_given(slot.kind, before, flags)
             else:
                 raise UsageError(f"Cannot resume: agent.{key} was {before} and is now {name}.")
     return parts

@@ -14,6 +14,8 @@ from seqgym.core.settings import build, build_each, key_names
 
 @dataclass(frozen=True)
 class Part:
+    """A part that has been chosen, with the checked values of its keys."""
+
     name: str
     code: Any
     """The class or the function."""
@@ -26,7 +28,7 @@ class Part:
 
 @dataclass(frozen=True)
 class Slot:
-    """What may be given for such a key."""
+    """A key that takes a part: the built-in choices, and how any part's own keys are found."""
 
     kind: str
     built_ins: Mapping[str, Any]

@@ -40,9 +40,19 @@ def name_of(part: Any) -> str:
     return f"{getattr(named, '__module__', None) or 'builtins'}.{named.__qualname__}"
 
 
-def is_same_part(stored: str, given: str) -> bool:
-    """Parts are compared by their last name, since one class can be imported by several paths."""
-    return stored == given or (is_path(stored) and is_path(given) and _last(stored) == _last(given))
+def is_same_part(stored: str, name: str, code: Any) -> bool:
+    """Whether a part that is given under `name` is the one that a folder calls `stored`.
+
+    A class may have several paths, and a script's own code is in `__main__` only while it runs.
+    """
+    if not (is_path(stored) and is_path(name)):
+        return stored == name
+    if stored in (name, name_of(code)):
+        return True
+    if stored.startswith("__main__.") or name.startswith("__main__."):
+        return _last(stored) == _last(name)
+    module, _, attribute = stored.rpartition(".")
+    return module in sys.modules and vars(sys.modules[module]).get(attribute) is code
 
 
 def _last(name: str) -> str:
@@ -108,6 +118,17 @@ def declared_keys(name: str, part: Any) -> type:
     if not (is_dataclass(settings) and is_marked):
         raise UsageError(f"The Settings of {name} must be marked @dataclass(frozen=True).")
     return part.Settings
+
+
+def takes(function: Any, arguments: int) -> bool:
+    """Whether it can be called with so many."""
+    try:
+        inspect.signature(function).bind(*range(arguments))
+    except TypeError:
+        return False
+    except ValueError:  # Some built-in functions have no signature to check.
+        pass
+    return True
 
 
 def parameters_of(part: Callable) -> dict[str, inspect.Parameter]:

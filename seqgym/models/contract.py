@@ -2,13 +2,14 @@
 
 import copy
 import warnings
+from collections.abc import Callable
 
 import torch
 from torch import Tensor
 
 from seqgym.core.errors import UsageError
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.models.own import OwnModel
+from seqgym.models.own import MASKED, OwnModel
 
 _SOURCE_LENGTHS, _TIME = (3, 1, 2, 3, 2), 4
 _TOLERANCE = 1e-4  # As a share of the largest logit.
@@ -57,6 +58,22 @@ def check_model(own: OwnModel, source: Tokenizer, target: Tokenizer, longest: in
                 "the batch. Mask the source by source_lengths.",
                 stacklevel=2,
             )
+        if tokens.shape[-1] > 1 and _peeks_in_training(model, logits, tokens, target.eos_id):
+            warnings.warn(
+                f"{who} looks at later tokens in training mode, as batch normalization over time "
+                "does. So its likelihood flatters it: prefer layer normalization.",
+                stacklevel=2,
+            )
+
+
+def _peeks_in_training(model: OwnModel, logits: Callable, tokens: Tensor, other_id: int) -> bool:
+    """With the same dropout both times, other tokens must leave the first position as it is."""
+    model.train()
+    torch.default_generator.manual_seed(0)
+    before = logits()[:, 0]
+    tokens.fill_(other_id)
+    torch.default_generator.manual_seed(0)
+    return _differ(before, logits()[:, 0])
 
 
 def _ordinary(tokenizer: Tokenizer, *shape: int) -> Tensor:
@@ -65,4 +82,5 @@ def _ordinary(tokenizer: Tokenizer, *shape: int) -> Tensor:
 
 
 def _differ(first: Tensor, second: Tensor) -> bool:
-    return bool((first - second).abs().max() > _TOLERANCE * first.abs().max())
+    largest = first.where(first > MASKED, 0).abs().max()
+    return bool((first - second).abs().max() > _TOLERANCE * largest)

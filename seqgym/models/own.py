@@ -9,7 +9,6 @@ from torch import Tensor, nn
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import (
-    NoKeys,
     blaming,
     declared_keys,
     keys_from_signature,
@@ -20,12 +19,12 @@ from seqgym.models.base import Model
 from seqgym.models.precision import autocast
 
 _CRITIC_WIDTH = 128
+MASKED = -1e4
+"""Stands for a logit of -inf, with which products such as p * log p would not be numbers."""
 
 
 def settings_of(name: str, code: Any) -> type:
     """The dataclass of a user's model's keys: its `Settings`, or else its constructor's."""
-    if isinstance(code, nn.Module):
-        return NoKeys
     if _is_like_ours(code):
         return declared_keys(name, code)
     if not callable(code) or len(sizes := [*parameters_of(code)][:2]) < 2:
@@ -53,7 +52,11 @@ def make(
             module = code(len(source), len(target), **keys)
     if not (isinstance(module, nn.Module) and any(w.requires_grad for w in module.parameters())):
         raise UsageError(f"The model {name} must be a torch.nn.Module with weights to train.")
-    return (Cached if isinstance(module, Model) else Recomputed)(name, module, source, target)
+    model = (Cached if isinstance(module, Model) else Recomputed)(name, module, source, target)
+    if any(map(nn.parameter.is_lazy, module.parameters())):  # They get their shapes at first use.
+        one = torch.ones((1, 1), dtype=torch.int64, device="cpu")
+        model.logits(model.eval().start(model.encode(one, one[0]))[0])
+    return model
 
 
 class OwnModel(Model):
@@ -84,9 +87,10 @@ class OwnModel(Model):
                 f"The model {self.name} returned {found}, and must return {what} of the shape "
                 f"[{axes}], here {list(shape)}."
             )
-        if not result.isfinite().all():
+        values = result.float().clamp(min=MASKED) if what == "logits" else result
+        if not values.isfinite().all():
             raise UsageError(f"The model {self.name} returned {what} that are not finite.")
-        return result
+        return values
 
 
 def _into_the_module(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
@@ -139,7 +143,7 @@ class Recomputed(OwnModel):
         with autocast(prefixes.inputs.device):
             logits = self._call("__call__", *prefixes)
         axes, shape = "rows, time, target_vocabulary", (*prefixes.inputs.shape, self._vocabulary)
-        return self._checked("logits", logits, axes, *shape).float()
+        return self._checked("logits", logits, axes, *shape)
 
 
 class Cached(OwnModel):
@@ -180,4 +184,4 @@ class Cached(OwnModel):
 
     def logits(self, hidden: Tensor) -> Tensor:
         logits, shape = self._call("logits", hidden), (*hidden.shape[:-1], self._vocabulary)
-        return self._checked("logits", logits, "..., target_vocabulary", *shape).clone()
+        return self._checked("logits", logits, "..., target_vocabulary", *shape)

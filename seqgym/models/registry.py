@@ -6,6 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
+from torch import nn
+
 from seqgym.core import huggingface
 from seqgym.core.errors import UsageError, unknown
 from seqgym.core.parts import Part, to_table
@@ -34,6 +36,8 @@ def parse_model(spec: Any) -> dict[str, Any]:
     """
     if isinstance(spec, Mapping):
         keys = {key: value for key, value in spec.items() if key != "name"}
+        if keys and isinstance(spec.get("name"), nn.Module):
+            raise UsageError("A module that is made already takes no keys: give its class.")
         return (parse_model(spec["name"]) if "name" in spec else {}) | keys
     if isinstance(spec, Part):
         return {"name": spec}
@@ -51,7 +55,7 @@ def overlay_model(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[st
     """One table of a model over another. Another model's keys do not carry over."""
     old, new = below.get("name"), above.get("name", below.get("name"))
     old_name = old.name if isinstance(old, Part) else old
-    if isinstance(new, Part) and old_name and is_same_part(old_name, new.name):
+    if isinstance(new, Part) and old_name and is_same_part(old_name, new.name, new.code):
         return {**below, **above, "name": replace(new, name=old_name)}
     return {**(below if new == old else {}), **above}
 
@@ -74,6 +78,8 @@ class Architecture:
         name, code = keys.pop("name"), None
         if isinstance(name, Part):
             code, name = name.code, name.name
+            if isinstance(code, nn.Module):  # Any keys are those of the stored run that it fits.
+                return cls(name, keys, original, code)
             settings = own.settings_of(name, code)
         elif huggingface.is_pretrained(name):
             settings = hf_files.PretrainedSettings

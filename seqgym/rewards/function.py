@@ -1,13 +1,12 @@
 """A user's function as a metric, and naming the example on which it fails."""
 
-import inspect
 import math
 import statistics
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blame
+from seqgym.core.plugins import blame, takes
 from seqgym.core.printing import shortened
 from seqgym.data.examples import Example
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
@@ -26,14 +25,10 @@ class FunctionMetric(Metric):
     function: MetricFunction
 
     def __post_init__(self) -> None:
-        try:
-            inspect.signature(self.function).bind("", ("",))
-        except TypeError:
+        if not takes(self.function, 2):
             raise UsageError(
                 f"The metric {self.label} must take two arguments: (hypothesis, references)."
-            ) from None
-        except ValueError:  # Some built-in functions have no signature to check.
-            pass
+            )
 
     @property
     def label(self) -> str:

@@ -14,6 +14,8 @@ import tomli_w
 from filelock import FileLock, Timeout
 
 from seqgym.core.errors import UsageError
+from seqgym.core.huggingface import is_pretrained
+from seqgym.core.plugins import is_path
 from seqgym.core.storage import FORMAT, read_toml, remove_partials, write_atomically
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.vocabularies import tokenizer_from_json
@@ -35,6 +37,7 @@ TOKENIZERS = ("source_tokenizer.json", "target_tokenizer.json")
 WEIGHTS = {name: f"{name}.safetensors" for name in ("final", "last", "warm_start")}
 
 LOCK = ".lock"
+_PARTS = ("credit", "baseline", "algorithm")
 
 
 def check_free(folder: Path, resume: bool | None = None, called: str = "--out") -> None:
@@ -107,11 +110,24 @@ def _unwritable(folder: Path | None, error: OSError) -> UsageError:
 
 
 def how_to_resume(folder: Path, config: Mapping[str, Any]) -> str:
-    flags = f"--resume --out {shlex.quote(str(folder))}"
+    flags = f"--resume --out {shlex.quote(str(folder))} {own_parts_as_flags(config)}".rstrip()
     machine = config.get("machine")
     if isinstance(machine, Mapping) and machine.get("processes", 1) != 1:
         return f"To go on, repeat its torchrun command with {flags}"
     return f"To go on: seqgym train {flags}"
+
+
+def own_parts_as_flags(config: Mapping[str, Any]) -> str:
+    """The flags that give a run's own parts again, from the names in its configuration."""
+    agent, model = config.get("agent", {}), config.get("model", {}).get("name")
+    keys = ",".join(f"{key}={agent[key]}" for key in _PARTS if is_path(agent.get(key)))
+    words = []
+    if keys or is_path(agent.get("name")):
+        words += ["--agent", f"{agent.get('name')}:{keys}".rstrip(":")]
+    if is_path(model) and not is_pretrained(model):
+        words += ["--model", model]
+    needs_python = any(word in " ".join(words) for word in ("__main__.", "<", "("))
+    return shlex.join(words) + " (or in Python, the objects themselves)" * needs_python
 
 
 def read_config(folder: Path) -> dict[str, Any]:

@@ -117,6 +117,11 @@ class _Sb3Learner(Learner):
         taken = {key: value for key, value in arguments.items() if key in parameters}
         with blaming("algorithm", self._name):
             self._algorithm = own.code(env=VecMonitor(self._venv), **taken)
+        if not any(each is policy.model for each in self._algorithm.policy.modules()):
+            raise UsageError(
+                f"The algorithm {own.name} would not train the run's model. It must take policy "
+                "and policy_kwargs, and hand them on to its parent."
+            )
         self._algorithm.set_logger(Logger(None, []))
 
     @abstractmethod

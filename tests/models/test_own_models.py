@@ -74,11 +74,13 @@ def test_the_folder_asks_for_it_and_imports_nothing(run, tmp_path, monkeypatch, 
     assert seqgym.load(run.folder, model=Decoder).decode(["a b"], beam=2) == ["a b"]
     main(["evaluate", str(run.folder), "--model", PATH])
     assert f"{run.result['final']['test']['reward']:.4f}" in capsys.readouterr().out
-    for other in (CachedDecoder, f"{PATH}:width=8", "lstm"):
+    assert seqgym.load(run.folder, model=run.model).decode(["a b"]) == ["a b"]
+    namesake = type("Decoder", (Decoder,), {"__module__": "second_version"})
+    for other in (namesake, CachedDecoder, f"{PATH}:width=8", "lstm"):
         with pytest.raises(UsageError, match="The model comes from"):
             seqgym.load(run.folder, model=other)
     keys = {"agent": "mle:evaluations=1", "updates": 1, "quiet": True, "eval_examples": 40}
-    after = seqgym.train(init=run.folder, model=Decoder, **keys, out=tmp_path)
+    after = seqgym.train(init=run, **keys, out=tmp_path)
     assert after.result["warm_start"]["test"] == run.result["final"]["test"]
 
 
@@ -133,6 +135,26 @@ def altered(change):
     return Altered
 
 
+def banned(logits):
+    return logits.masked_fill(torch.arange(logits.shape[-1]) == 0, -torch.inf)
+
+
+class Lazy(Decoder):
+    def __init__(self, source_vocabulary, target_vocabulary):
+        super().__init__(source_vocabulary, target_vocabulary)
+        self.output, self.norm = nn.LazyLinear(target_vocabulary), nn.BatchNorm1d(target_vocabulary)
+
+    def forward(self, *given):
+        return banned(self.norm(super().forward(*given).mT).mT)
+
+
+def test_lazy_layers_and_masked_logits_train_and_batch_norm_gets_a_warning(tmp_path):
+    given = {"model": Lazy, "agent": "a2c:entropy=0.1,kl=0.1,evaluations=1"}
+    with pytest.warns(UserWarning, match="later tokens in training mode"):
+        run = seqgym.train(**OPTIONS | given, out=tmp_path)
+    assert 0 < records(run.folder)[-1]["entropy"] < 2
+
+
 class HidesIt(Decoder):
     def __init__(self, source_vocabulary, target_vocabulary):
         super().__init__(source_vocabulary, target_vocabulary)
@@ -152,6 +174,7 @@ class Peeks(CachedDecoder):
     ("model", "message"),
     [
         (altered(lambda x, *_: x + x.mean(1, keepdim=True)), "Altered looks at later tokens"),
+        (altered(lambda x, *_: banned(x + x.mean(1, keepdim=True))), "looks at later tokens"),
         (HidesIt, "HidesIt looks at later tokens"),
         (Peeks, "Peeks looks at later tokens"),
         (altered(lambda x, *_: x.transpose(0, 1)), r"shape \[4, 5, 7\].*here \[5, 4, 7\]"),

@@ -14,8 +14,7 @@ from seqgym.config.config_diff import differences
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.experiments.comparison.experiment_file import with_experiment
-from seqgym.experiments.comparison.lineup import line_up
-from seqgym.experiments.comparison.resuming import resumed
+from seqgym.experiments.comparison.resuming import resumed_lineup
 from seqgym.runs.tensors import read_tensors
 from seqgym.training.trainer import Trainer
 from tests.experiments.comparing import compare
@@ -112,13 +111,26 @@ def test_a_comparison_is_reused_with_no_run_trained_again(stored, tune_again, co
         assert (folder / "runs.csv").read_text() == before
 
 
+def test_a_comparison_that_does_not_record_its_agents_asks_for_them(stored):
+    (stored / "comparison" / "runs.csv").unlink()
+    with pytest.raises(UsageError, match="does not record its agents"):
+        compare(stored / "comparison", **HERE)
+
+
+def test_a_comparisons_label_names_no_recipe_file(stored):
+    table = stored / "comparison" / "runs.csv"
+    table.write_text(table.read_text().replace("\nreinforce,", "\nppo:a=b.toml,"))
+    with pytest.raises(UsageError, match="never gets to import"):
+        compare(stored / "comparison", **HERE)
+
+
 def test_a_comparisons_missing_runs_get_the_recipes_that_it_began_with(stored, tune_again):
     tune_again()
     folder, command = stored / "comparison", COMMANDS["comparison"]
     names = sorted(path.name for path in (folder / "runs").iterdir())
     shutil.rmtree(folder / "runs")
     (folder / "runs.csv").unlink()
-    lineup = line_up(*resumed(with_experiment(command | HERE), folder))
+    lineup = resumed_lineup(with_experiment(command | HERE), folder)
     assert sorted(entry.variants[0].name for entry in lineup.entries) == names
     assert not differences(
         json.loads((folder / "settings.json").read_text()), {"format": 1, **lineup.settings}

@@ -160,6 +160,11 @@ class Scaled(PPO):
         super().train()
 
 
+class Closed(PPO):
+    def __init__(self, policy, env, n_steps=8):
+        super().__init__(policy, env, n_steps=n_steps)
+
+
 def test_a_subclass_runs_with_the_recipe_and_its_own_keys():
     def weights(keys):
         trainer = trainer_of(f"sb3-ppo:{KEYS},{keys}")
@@ -195,6 +200,7 @@ def test_another_algorithm_is_compared(tmp_path):
         ("sb3-ppo:algorithm=sb3_contrib.MaskablePPO", "algorithm sb3_contrib.MaskablePPO failed"),
         ("sb3-dqn:algorithm=sb3_contrib.TRPO", "SequenceQPolicy is for DQN"),
         (f"sb3-ppo:algorithm={__name__}.Scaled,factor=0", "Scaled failed at line.*ZeroDivision"),
+        (f"sb3-ppo:algorithm={__name__}.Closed", "would not train the run's model"),
         ("sb3_contrib.TRPO", "write sb3-ppo:algorithm=sb3_contrib.TRPO"),
     ],
 )

@@ -64,7 +64,10 @@ class CreditScheme(_Part):
         return credit
 
     def expected(self, episodes: Enumerated) -> Tensor | None:
-        """Each episode's credit, averaged over all else that is random; None if not known."""
+        """For `seqgym variance`: the credit that each possible episode would get on average.
+
+        None if there is no formula for it. The gradient's mean is then sampled.
+        """
         return None
 
 
@@ -88,5 +91,7 @@ class Baseline(_Part):
         return (values - rollout.value_targets).square()
 
     def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor | None:
-        """Each episode's values, averaged over the rest of its batch; None if not known."""
+        """For `seqgym variance`: each possible episode's values, averaged over the batches that it
+        might be in. None if there is no formula for that.
+        """
         return None

@@ -1,6 +1,5 @@
 """Users' credit schemes and baselines: functions as objects, and checks of what they return."""
 
-import inspect
 from collections.abc import Callable, Collection
 from dataclasses import replace
 from functools import partial
@@ -15,7 +14,7 @@ from seqgym.agents.rollouts import Rollout
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import Part
-from seqgym.core.plugins import NoKeys, blaming, declared_keys
+from seqgym.core.plugins import NoKeys, blaming, declared_keys, takes
 from seqgym.core.printing import shortened
 from seqgym.decoding.policy import Policy
 
@@ -28,20 +27,12 @@ def settings_of(base: Any, name: str, code: Any, _: Collection[str]) -> type:
     if isinstance(code, type) and issubclass(code, base):
         return declared_keys(name, code)
     arguments = _ARGUMENTS[base]
-    if isinstance(code, type | CreditScheme | Baseline) or not _takes(code, arguments):
+    if isinstance(code, type | CreditScheme | Baseline) or not takes(code, len(arguments)):
         raise UsageError(
             f"The {KINDS[base]} {name} must be a function of ({', '.join(arguments)}), or a "
             f"subclass of seqgym.agents.{base.__name__}, given as a class."
         )
     return NoKeys
-
-
-def _takes(function: Any, arguments: list[str]) -> bool:
-    try:
-        inspect.signature(function).bind(*arguments)
-    except (TypeError, ValueError):
-        return False
-    return True
 
 
 def make(base: Any, part: Part, policy: Policy, world: World) -> Any:
@@ -56,9 +47,13 @@ def make(base: Any, part: Part, policy: Policy, world: World) -> Any:
 
 
 def _checked(base: Any, name: str, function: Callable, *arguments: Any) -> Tensor:
-    """What the function returns, in the rollout's shape. It gets copies, which it may change."""
+    """What the function returns, in the rollout's shape. It gets copies, which it may change.
+
+    The tokens are no copy, since `score` knows the agent's own rollout by them.
+    """
     *others, rollout = arguments
-    copies = [*(each.clone() for each in others), replace(rollout, rewards=rollout.rewards.clone())]
+    own = {key: getattr(rollout, key).clone() for key in ("mask", "rewards", "log_probs")}
+    copies = [*(each.clone() for each in others), replace(rollout, **own)]
     with blaming(KINDS[base], name):
         result = function(*copies)
     return per_token(f"The {KINDS[base]} {name}", result, rollout, may_broadcast=base is Baseline)

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import replace
 from importlib import resources
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from seqgym.agents.registry import NAMES, find_agent
 from seqgym.config.recipes import parse_agent
@@ -20,17 +20,11 @@ from seqgym.core.errors import UsageError
 from seqgym.core.parts import slots_of
 from seqgym.core.plugins import is_path, not_given
 from seqgym.core.settings import build, parse_spec
-from seqgym.experiments.comparison.lineup import Budget
+from seqgym.experiments.comparison.lineup import Budget, Lineup, line_up
 from seqgym.experiments.options import CompareOptions
 from seqgym.runs import folder as files
 
 SETTINGS, LINEUP = "settings.json", "lineup.json"
-
-
-class Resumed(NamedTuple):
-    options: CompareOptions
-    stored: Stored
-    budget: Budget
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -40,7 +34,7 @@ def read_json(path: Path) -> dict[str, Any]:
         raise UsageError(f"{path} is damaged ({error}). Choose another --out.") from None
 
 
-def resumed(options: CompareOptions, folder: Path) -> Resumed:
+def resumed_lineup(options: CompareOptions, folder: Path) -> Lineup:
     settings = read_json(folder / SETTINGS)
     try:
         has_lineup = (folder / LINEUP).is_file()
@@ -50,6 +44,7 @@ def resumed(options: CompareOptions, folder: Path) -> Resumed:
         before = build(CompareOptions, lineup["options"], LINEUP)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UsageError(f"The comparison in {folder} is damaged ({error!r}).") from error
+    is_guessed = options.agents is None and not (has_lineup or (folder / "runs.csv").is_file())
     kept = ["seeds", "evaluations", "beam", "reward"]
     if options.agents is None:
         for label in before.agents or ():
@@ -59,12 +54,19 @@ def resumed(options: CompareOptions, folder: Path) -> Resumed:
     if not any("learning_rate" in parse_agent(spec).keys for spec in options.agents or ()):
         kept.append("learning_rates")
     left_out = {key: getattr(before, key) for key in kept if getattr(options, key) is None}
-    return Resumed(replace(options, **left_out), stored, budget)
+    found = line_up(replace(options, **left_out), stored, budget)
+    names = {variant.name for entry in found.entries for variant in entry.variants}
+    if is_guessed and {path.name for path in folder.glob("runs/*")} - names:
+        raise UsageError(
+            f"The comparison in {folder} does not record its agents, and they are not the default "
+            "ones. Repeat its whole command."
+        )
+    return found
 
 
 def _require_built_in(label: str) -> None:
     """A recipe file may name code too."""
-    if label.partition(":")[0] in NAMES:
+    if label.partition(":")[0] in NAMES and ".toml" not in label:
         name, keys = parse_spec(label)
         if not any(is_path(keys.get(key)) for key in slots_of(find_agent(name)[1].Settings)):
             return

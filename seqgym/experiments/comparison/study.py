@@ -20,7 +20,7 @@ from seqgym.experiments.comparison import workers
 from seqgym.experiments.comparison.jobs import GradientJob, Job, RunJob, WarmStartJob
 from seqgym.experiments.comparison.lineup import Lineup, line_up
 from seqgym.experiments.comparison.report.files import Comparison, write_report
-from seqgym.experiments.comparison.resuming import LINEUP, SETTINGS, read_json, resumed
+from seqgym.experiments.comparison.resuming import LINEUP, SETTINGS, read_json, resumed_lineup
 from seqgym.experiments.comparison.summary import summarize
 from seqgym.experiments.options import CompareOptions
 from seqgym.runs import folder as files
@@ -33,8 +33,7 @@ def run_comparison(options: CompareOptions) -> Comparison:
         raise UsageError("compare starts its own processes: run it without torchrun.")
     out = None if options.out is None else Path(options.out).expanduser()
     if out and (out / SETTINGS).is_file():
-        options, stored, budget = resumed(options, out)
-        lineup = line_up(options, stored, budget)
+        lineup = resumed_lineup(options, out)
     else:
         if out:
             files.check_free(out)

@@ -1,6 +1,5 @@
 """The callbacks that a user asks for: functions, and trackers by name."""
 
-import inspect
 from collections import deque
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
@@ -8,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blame, blaming, find, is_path
+from seqgym.core.plugins import blame, blaming, find, is_path, takes
 from seqgym.core.settings import choose
 from seqgym.training.callbacks.base import Callback, Record
 from seqgym.training.callbacks.trackers import TRACKERS
@@ -64,14 +63,8 @@ def _function(name: str, code: Any) -> Callable:
     """A class stands for an instance of it, so that a dotted path can name one with state."""
     with blaming("callback", name):
         function = code() if isinstance(code, type) else code
-    try:
-        inspect.signature(function).bind({})
-    except TypeError:
-        raise UsageError(
-            f"The callback {name} must take one argument: a line of the log."
-        ) from None
-    except ValueError:  # Some built-in functions have no signature to check.
-        pass
+    if not takes(function, 1):
+        raise UsageError(f"The callback {name} must take one argument: a line of the log.")
     return function
 
 

@@ -76,12 +76,15 @@ def test_a_baseline_is_subtracted_and_under_gae_gives_the_values(name):
 
 def test_a_function_may_change_its_arguments_and_give_anything_after_the_end():
     def careless(rollout):
-        return rollout.rewards.mul_(2) / rollout.mask
+        credit = rollout.rewards.mul_(2) / rollout.mask
+        rollout.mask.fill_(True), rollout.log_probs.neg_()
+        return credit
 
     world = world_of("Tiny-v0", metric=lambda *_: 1)
     agent = agent_of("reinforce:baseline=none", world, credit=careless)
     rollout = agent.collect(world.batch(np.arange(5)))
     assert not rollout.mask.all()
+    assert rollout.log_probs.max() <= 0
     assert (rollout.rewards.sum(-1) == 1).all()
     assert torch.equal(rollout.advantages, 2 * rollout.rewards)
 
@@ -116,7 +119,9 @@ def test_parts_that_learn_are_trained_saved_and_given_again(tmp_path, monkeypatc
     train_until_interrupted(4, **given, out=(cut := tmp_path / "cut"))
     with monkeypatch.context() as patch:
         patch.setitem(sys.modules, "tests.own_parts", None)
-        with pytest.raises(UsageError, match=rf"--agent {name}:credit=tests\.own_parts\.Redis"):
+        with pytest.raises(
+            UsageError, match=rf"--agent {name}:credit=\S*Redistributed,baseline=\S*Critic"
+        ):
             seqgym.train(out=cut, resume=True)
         assert len(seqgym.load(tmp_path / "whole").decode(["a"])) == 1
     with pytest.raises(UsageError, match=r"agent\.credit was .*Redistributed and is now .*to_go"):
