@@ -26,7 +26,7 @@ from seqgym.training.trainer import Trainer
 ROOT = Path(__file__).parents[1]
 CPU = torch.device("cpu")
 SMALL = {"name": "transformer", "width": 16, "heads": 2, "encoder_layers": 1, "decoder_layers": 2}
-SMALL_SPEC = "transformer:width=16,heads=2,encoder_layers=1,decoder_layers=2"
+SMALL_SPEC = "transformer:width=16,heads=2,encoder_layers=1,decoder_layers=1"
 QUICK = {
     "env": "seqgym/Copy-v0",
     "env_options": "length=5,vocabulary=4",
@@ -100,7 +100,8 @@ def tokenizers_for(spec, **keywords):
 def policy_for(world, seed=0, temperature=1.0, **model_keys):
     task = world.mdp.task
     torch.manual_seed(seed)
-    small = SMALL if model_keys.get("name", "transformer") == "transformer" else {"width": 16}
+    is_transformer = model_keys.get("name", "transformer") == "transformer"
+    small = SMALL | {"decoder_layers": 1} if is_transformer else {"width": 16}
     architecture = Architecture.from_table(small | model_keys)
     model = architecture.make(task.source_tokenizer, task.target_tokenizer)
     return Policy(model, task.target_tokenizer, task.max_length, temperature)

@@ -1,5 +1,6 @@
 """Gradients on Tiny by brute force, with none of the code of `seqgym variance`."""
 
+import functools
 from itertools import combinations_with_replacement, permutations
 
 import numpy as np
@@ -12,6 +13,11 @@ from seqgym.decoding.policy import Outputs
 from tests.support import CPU, agent_of, every_output, mdp_of, policy_for
 
 INDEX = 3  # "a b", whose reference is "b a".
+
+
+@functools.cache
+def _bleu(text):
+    return sacrebleu.sentence_bleu(text, ["b a"]).score / 100
 
 
 class Tiny:
@@ -38,7 +44,7 @@ class Tiny:
         return probabilities
 
     def bleu(self, tokens):
-        return sacrebleu.sentence_bleu(self.policy.tokenizer.decode(tokens), ["b a"]).score / 100
+        return _bleu(self.policy.tokenizer.decode(tokens))
 
     def expected_scores(self):
         """For every prefix, whole episodes included, the mean BLEU of the outputs it leads to."""

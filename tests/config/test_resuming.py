@@ -241,7 +241,12 @@ def test_a_folder_imports_no_class_unless_the_user_names_it(tmp_path, monkeypatc
 
 def test_what_the_command_leaves_out_comes_from_the_folder(tmp_path, tune_again):
     command = {"data": write_jsonl(tmp_path / "a.jsonl", PAIRS), "model": SMALL_SPEC, "seed": 3}
-    command |= {"warm_start": "updates=6,evaluations=2", "updates": 10, "quiet": True}
+    command |= {
+        "warm_start": "updates=6,evaluations=2",
+        "updates": 10,
+        "quiet": True,
+        "max_length": 16,
+    }
     seqgym.train(**command, out=tmp_path / "whole")
     interrupt(14, **command, out=tmp_path / "same")
     shutil.copytree(tmp_path / "same", tmp_path / "shorter")

@@ -19,7 +19,7 @@ MODELS = [None, "transformer", "lstm"]  # As `make_agent` takes them: the last t
 
 
 def setting(tagger, indices=range(9)):
-    agent = make_agent("reinforce", tagger, length=12)
+    agent = make_agent("reinforce", tagger, length=12, **({} if tagger else {"decoder_layers": 2}))
     return agent.policy, agent.world, agent.world.batch(np.array(indices))
 
 
@@ -64,7 +64,7 @@ def test_looking_less_often_changes_no_output(tagger, steps):
 
 @pytest.mark.parametrize("spec", ["dagger:choice=greedy", "scheduled-sampling:choice=greedy"])
 def test_nor_does_it_change_the_length_of_a_lesson(spec):
-    agent = make_agent(spec, length=12)
+    agent = make_agent(spec, length=12, decoder_layers=2)
     with syncing_every(1000):
         supervised = agent.collect(agent.world.batch(np.arange(3)))
     assert supervised.inputs.shape == supervised.labels.shape == supervised.mask.shape

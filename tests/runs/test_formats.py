@@ -112,9 +112,11 @@ def test_a_comparison_is_reused_with_no_run_trained_again(stored, tune_again, co
 
 
 def test_a_comparison_that_does_not_record_its_agents_asks_for_them(stored):
-    (stored / "comparison" / "runs.csv").unlink()
+    table = stored / "comparison" / "runs.csv"
+    table.write_text(table.read_text().replace(",", ";"), "utf-16")  # As a spreadsheet may save it.
     with pytest.raises(UsageError, match="does not record its agents"):
         compare(stored / "comparison", **HERE)
+    assert len(compare(stored / "comparison", **COMMANDS["comparison"], **HERE, jobs=1).runs) == 3
 
 
 def test_a_comparisons_label_names_no_recipe_file(stored):

@@ -17,7 +17,7 @@ def venv_and_reader(request, pretrained):
     keywords = {"length": 2, "vocabulary": 2, "max_length": 7}
     if request.param == "transformer":
         venv = sb3.make_vec_env("Copy-v0", 9, seed=0, **keywords)
-        return venv, Reader(venv.observation_space, None, SMALL_SPEC)
+        return venv, Reader(venv.observation_space, None, {"name": SMALL_SPEC, "decoder_layers": 2})
     venv = sb3.make_vec_env("Copy-v0", 9, seed=0, tokenizer=pretrained(request.param), **keywords)
     return venv, Reader(venv.observation_space, pretrained(request.param), None)
 

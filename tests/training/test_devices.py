@@ -41,7 +41,7 @@ def test_the_cases_hold_every_agent():
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
 @pytest.mark.slow
 def test_no_tensor_is_made_on_the_wrong_device(spec, tagger):
-    agent = make_agent(spec, tagger, 3, **({} if tagger else {"decoder_layers": 1}))
+    agent = make_agent(spec, tagger, 3)
     with pretend_gpu(2):
         check_agreement(agent)
         _, gradients = learn(agent, accumulate=2)

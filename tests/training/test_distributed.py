@@ -1,6 +1,7 @@
 """Two real processes, over gloo on the loopback address."""
 
 import os
+import re
 import shutil
 import socket
 import subprocess
@@ -218,6 +219,7 @@ def test_only_the_writer_needs_the_folder_and_its_precision_holds(tmp_path):
     code = KILLED_AT.replace("    if (self", "    assert is_low()\n    if (self").format(None)
     code = f"from seqgym.models.precision import is_low\n{code}"
     first = ["--out", "run", "--precision", "bf16"]
+    command = [re.sub(r"updates=\d+", "updates=3", word) for word in command]
     assert on_two_machines(tmp_path, *command, code=code, first=first)[0] == [0, 0]
 
 

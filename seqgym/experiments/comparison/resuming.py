@@ -44,7 +44,8 @@ def resumed_lineup(options: CompareOptions, folder: Path) -> Lineup:
         before = build(CompareOptions, lineup["options"], LINEUP)
     except (AttributeError, KeyError, TypeError, ValueError) as error:
         raise UsageError(f"The comparison in {folder} is damaged ({error!r}).") from error
-    is_guessed = options.agents is None and not (has_lineup or (folder / "runs.csv").is_file())
+    # Agents that were read from runs.csv include the controls, and so have `no_controls`.
+    is_guessed = options.agents is None and not (has_lineup or before.no_controls)
     kept = ["seeds", "evaluations", "beam", "reward"]
     if options.agents is None:
         for label in before.agents or ():
@@ -85,21 +86,23 @@ def _inferred_lineup(folder: Path, settings: Mapping[str, Any]) -> dict[str, Any
         seeds = [int(path.stem.partition("-")[2]) for path in folder.glob("warm-starts/*.json")]
     else:
         config = _nested(settings)
-    if (folder / "runs.csv").is_file():
-        with (folder / "runs.csv").open(encoding="utf-8", newline="") as file:
-            rows = list(csv.DictReader(file))
-        seeds = [int(row["seed"]) for row in rows]
-        options |= _agents_in([row for row in rows if row["learning_rate"]])
+    options |= _reported_agents(folder / "runs.csv")
     if seeds:
         options["seeds"] = max(seeds) - min(seeds) + 1
     return lineup | {"config": {**config, "seed": min(seeds, default=0)}}
 
 
-def _agents_in(rows: list[dict[str, str]]) -> dict[str, Any]:
-    agents = list(dict.fromkeys(row["agent"] for row in rows))
-    rates = {float(row["learning_rate"]) for row in rows if row["agent"] == agents[0]}
+def _reported_agents(path: Path) -> dict[str, Any]:
+    """Nothing if the table is not as it was written, since it is the user's to edit."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["folder"] and row["agent"]]
+        agents = list(dict.fromkeys(row["agent"] for row in rows))
+        rates = {float(row["learning_rate"]) for row in rows if row["agent"] == agents[0]}
+    except (OSError, KeyError, ValueError, csv.Error):
+        return {}
     grid = sorted(rates) if len(rates) > 1 else None
-    return {"agents": agents, "no_controls": True, "learning_rates": grid}
+    return {"agents": agents, "no_controls": True, "learning_rates": grid} if agents else {}
 
 
 def _nested(settings: Mapping[str, Any]) -> dict[str, Any]:

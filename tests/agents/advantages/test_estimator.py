@@ -142,6 +142,8 @@ def test_a_critic_predicts_what_the_credit_gives_and_leaves_the_decoder_alone(ke
     agent = agent_of(f"reinforce:{keys}", world)
     rollout = agent.estimator.estimate(written(world, [A, B, EOS]))
     optimizer = torch.optim.Adam(agent.parameters(), lr=0.02)
+    scored = agent.score(rollout)
+    agent.score = lambda _: scored
     for _ in range(150):
         optimizer.zero_grad()
         agent.loss(rollout).logs["critic_loss"].backward()

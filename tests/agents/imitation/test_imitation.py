@@ -15,7 +15,7 @@ from seqgym.core.devices import seeded
 from seqgym.decoding.sampling import greedy
 from seqgym.training.agent_learner import AgentLearner
 from tests.decoding.brute_force import TAGS, listed
-from tests.support import CPU, agent_of, policy_for, world_of, write_jsonl
+from tests.support import CPU, SMALL, agent_of, policy_for, world_of, write_jsonl
 
 COPY = {"length": 6, "vocabulary": 5}
 EOS, UNKNOWN = 2, 3
@@ -246,7 +246,7 @@ def test_self_training_reads_no_reference_and_no_reward(monkeypatch, keys):
 def test_co_training_learns_from_agreed_outputs_only():
     world = world_of("Copy-v0", labelled=5, **TAGS)
     agent, batch = (
-        agent_of("co-training:peer_width=8,mle_weight=0.5", world),
+        agent_of("co-training:peer_width=8,mle_weight=0.5", world, policy_for(world, **SMALL)),
         world.batch(np.arange(60)),
     )
     agent.updates = 3
