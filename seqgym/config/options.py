@@ -41,8 +41,7 @@ class StartOptions(ReadingOptions, _Place):
     """The environment, and the model that agents start from."""
 
     model: str | Mapping | Callable | None = None
-    """transformer, lstm, conv, crf, hf:NAME_OR_PATH or the dotted path of your own, then any
-    keys, as in lstm:width=256."""
+    """transformer, lstm, conv, crf, hf:NAME_OR_PATH or mine.Model, then any keys: lstm:width=64."""
     prompt: str | None = None
     """What a Hugging Face model reads, such as 'In German: {source}'. By default the card's."""
     reward: Literal["terminal", "delta"] | None = None

@@ -76,10 +76,8 @@ class Curves(_Log):
         save_figure(self._plot(result["selected_by"]), self._path, dpi=110)
 
     def _plot(self, metric: str) -> Figure:
-        # Fixed margins, since working them out would take longer than a short run does.
-        figure = Figure(figsize=(5 * (count := len(self._phases)), 6))
-        figure.subplots_adjust(0.17 / count, 0.08, 1 - 0.04 / count, 0.94, 0.27, 0.08)
-        columns = figure.subplots(2, count, sharex="col", squeeze=False).T
+        figure = Figure(figsize=(5 * len(self._phases), 6), layout="constrained")
+        columns = figure.subplots(2, len(self._phases), sharex="col", squeeze=False).T
         for (phase, records), (upper, lower) in zip(self._phases.items(), columns, strict=True):
             signal = "reward" if any("reward" in record for record in records) else "loss"
             for axes, name, marker in [(upper, f"valid_{metric}", "o"), (lower, signal, "")]:
