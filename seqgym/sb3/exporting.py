@@ -13,6 +13,7 @@ from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.core.errors import UsageError
 from seqgym.core.huggingface import is_pretrained
+from seqgym.core.plugins import is_same_part
 from seqgym.core.settings import build
 from seqgym.core.storage import writing_to
 from seqgym.envs.config import all_keywords, parse_keywords
@@ -72,7 +73,8 @@ def export(
     task = config.mdp.task
     if (task.source_tokenizer, task.target_tokenizer) != tokenizers_of(model.observation_space):
         raise UsageError("The tokenizers of the model's environment are not those of its policy.")
-    if config.architecture.keys != policy.reader.origin.architecture.keys:
+    warm, own = config.architecture, policy.reader.origin.architecture
+    if warm.keys != own.keys or not is_same_part(warm.name, own.name, own.code):
         raise UsageError(f"The policy did not start from {init}, whose model is another.")
     setup = TrainingSetup(config)
     agent = {"name": type(model).__name__, "timesteps": model.num_timesteps, "split": split}

@@ -266,6 +266,15 @@ def test_more_mistakes(finished_run, pretrained, tmp_path):
         built(PPO, pretrained("gpt2"), long)
 
 
+def test_export_refuses_an_init_of_another_model_with_the_same_keys(pretrained, tmp_path):
+    spec = pretrained("gpt2")
+    other = f"hf:{shutil.copytree(spec.removeprefix('hf:'), tmp_path / 'other')}"
+    venv = sb3.make_vec_env("Copy-v0", 4, tokenizer=spec, max_length=4, **TASK)
+    start = sb3.export(built(PPO, other, venv), tmp_path / "start", 2)
+    with pytest.raises(UsageError, match="whose model is another"):
+        sb3.export(built(PPO, spec, venv), tmp_path / "run", 2, init=start.folder)
+
+
 def test_export_takes_the_models_environment_and_not_that_of_init(finished_run, tmp_path):
     venv = sb3.make_vec_env("Copy-v0", 4, vocabulary=4, prompt="unread {source}")
     callback = sb3.BleuCallback(split="test", eval_examples=30)
