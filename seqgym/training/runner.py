@@ -20,10 +20,9 @@ from seqgym.training.callbacks.own import OwnCallbacks
 from seqgym.training.callbacks.probe import ProbeCallback
 from seqgym.training.callbacks.progress import ProgressBar
 from seqgym.training.display import Display
-from seqgym.training.meter import Spent
 from seqgym.training.report import Outcome, score_outcomes
 from seqgym.training.setup import TrainingSetup, WarmStart
-from seqgym.training.trainer import Trainer
+from seqgym.training.trainer import Trainer, opening_record
 
 _EARLY = {"patience": "validation has stopped improving", "callback": "a callback asked for it"}
 
@@ -61,7 +60,7 @@ class Runner:
         policy, validate = self._setup.policy, self._setup.validate
         with self._logging():
             warm = self._begin()
-            start = {"update": 0, **Spent()._asdict(), **validate(policy)[0], "seconds": 0.0}
+            start = opening_record(validate, policy)
             self._model.load_state_dict(weights)
             for record in (start, {"update": updates, **validate(policy)[0]}):
                 self._callbacks.log(AGENT, record)
@@ -126,8 +125,9 @@ class Runner:
 
     def _train(self, phase: Phase) -> Trainer:
         trainer, callbacks = self._setup.trainer(phase), self._callbacks
+        validate, policy = self._setup.validate, trainer.learner.policy
         with callbacks.phase(trainer):
-            opening = [trainer.opening_record()] if phase.name == AGENT else []
+            opening = [opening_record(validate, policy)] if phase.name == AGENT else []
             if self._checkpoints.restore(trainer):
                 callbacks.replay(phase.name, [*opening, *trainer.records])
                 self._display.say(f"Resuming after update {trainer.update}.")

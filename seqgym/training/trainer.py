@@ -11,6 +11,7 @@ import torch
 
 from seqgym.config.run_config import Phase
 from seqgym.core.devices import seeded
+from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors, snapshot, under_prefix, with_prefix
 from seqgym.training.callbacks.base import Callbacks, Record
 from seqgym.training.evaluation import Validator
@@ -18,6 +19,11 @@ from seqgym.training.learner import Learner, Log
 from seqgym.training.meter import Meter, Spent
 
 LOG_EVERY = 10
+
+
+def opening_record(validate: Validator, policy: Policy) -> Record:
+    """The line for update 0: the model as it is now, under the policy's search."""
+    return {"update": 0, **Spent()._asdict(), **validate(policy)[0], "seconds": 0.0}
 
 
 class Trainer:
@@ -88,11 +94,6 @@ class Trainer:
         callbacks.on_update(self, record)
         if record:
             callbacks.log(self.phase.name, record)
-
-    def opening_record(self) -> Record:
-        """The line for update 0: the model as it is now, under this phase's search."""
-        scores = self._validate(self.learner.policy)[0]
-        return {"update": 0, **Spent()._asdict(), **scores, "seconds": 0.0}
 
     @property
     def _is_over(self) -> bool:
