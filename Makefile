@@ -20,15 +20,11 @@ format: .venv/.installed-extras
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
 
-benchmark: .venv/.installed-peers  ## About 15 minutes, on a machine that does nothing else.
+benchmark: .venv/.installed-extras  ## About 15 minutes, on a machine that does nothing else.
 	$(BIN)/python benchmarks/startup.py
 	$(BIN)/python benchmarks/vector_env.py
 	$(BIN)/python benchmarks/logits_memory.py
 	MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 $(BIN)/python benchmarks/update.py
-
-.venv/.installed-peers: benchmarks/requirements.txt .venv/.installed-extras
-	$(BIN)/pip install --constraint constraints.txt --requirement $<
-	@touch $@
 
 $(BIN)/pip:
 	@$(PYTHON) -c 'import sys; sys.exit(sys.version_info < (3, 11) and "seqgym needs Python 3.11 or later: try make PYTHON=python3.11")'
@@ -39,5 +35,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.installed-extras: setup.cfg constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[dev,hf,metrics,mlflow,wandb]"
+	$(INSTALL) ".[dev,hf,metrics,mlflow,reasoning,wandb]"
 	@touch $@ .venv/.installed

@@ -1,6 +1,5 @@
 """Sampled tokens per second of whole updates, beside TRL and a plain Hugging Face loop.
 
-    pip install -r benchmarks/requirements.txt
     MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 python benchmarks/update.py
     python benchmarks/update.py --device cuda --peers plain
 

@@ -3,6 +3,8 @@
 import os
 from typing import TYPE_CHECKING, Any, cast
 
+import gymnasium as gym
+
 from seqgym.config.options import TrainOptions
 from seqgym.core.settings import build, choose
 from seqgym.envs.cards import descriptions
@@ -13,14 +15,17 @@ if TYPE_CHECKING:
     from seqgym.experiments.variance_report import VarianceReport
     from seqgym.runs.run import Run
 
+_Env = str | os.PathLike | gym.Env | None
 
-def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
+
+def train(env: _Env = None, **options: Any) -> "Run":
     """Train a decoder and return the finished run.
 
     The options are the flags of `seqgym train`, with underscores for hyphens:
     `train("seqgym/Copy-v0", agent="reinforce:baseline=state", updates=200, out="runs/copy")`.
     `metric`, `model`, `agent` and `callbacks` also take your own functions and classes, and `agent`
     and `model` a dictionary: `agent={"name": "ppo", "credit": my_function}`.
+    `env` may be a Gymnasium environment that wraps or subclasses one of seqgym's.
     Under torchrun, only the process of rank 0 gets the run; the others get None.
     """
     checked = build(TrainOptions, {"env": env, **options}, "train")
@@ -29,7 +34,7 @@ def train(env: str | os.PathLike | None = None, **options: Any) -> "Run":
     return cast("Run", run_training(checked))
 
 
-def compare(env: str | os.PathLike | None = None, **options: Any) -> "Comparison":
+def compare(env: _Env = None, **options: Any) -> "Comparison":
     """Train several agents over seeds, and test each against continued maximum likelihood.
 
     The options are the flags of `seqgym compare`, with underscores for hyphens:
@@ -44,7 +49,7 @@ def compare(env: str | os.PathLike | None = None, **options: Any) -> "Comparison
     return run_comparison(checked)
 
 
-def variance(env: str | os.PathLike | None = None, **options: Any) -> "VarianceReport":
+def variance(env: _Env = None, **options: Any) -> "VarianceReport":
     """Compare agents' gradient estimates on one model. The report has `rows` and a `folder`.
 
     The options are the flags of `seqgym variance`, with underscores for hyphens:
@@ -83,9 +88,9 @@ def _agents() -> dict[str, str]:
 
 
 def _metrics() -> dict[str, str]:
-    from seqgym.metrics.registry import METRICS
+    from seqgym.rewards.specs import BUILT_IN
 
-    return {name: _summary(metric) for name, metric in METRICS.items()}
+    return {name: _summary(metric) for name, metric in BUILT_IN.items()}
 
 
 def _summary(cls: type) -> str:

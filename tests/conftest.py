@@ -4,13 +4,15 @@ import re
 import shutil
 import socket
 
+import gymnasium as gym
 import pytest
 import torch
 
 import seqgym
+from seqgym.cli.main import main
 from tests import shortcuts
-from tests.support import QUICK, ROOT, shared_data, write_jsonl, write_treebank
-from tests.tiny_models import save_model
+from tests.support import DOWNLOADED, QUICK, ROOT, shared_data, write_jsonl, write_treebank
+from tests.tiny_models import save_chat_model, save_model
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -42,6 +44,17 @@ def _no_network(request, monkeypatch):
 @pytest.fixture
 def no_shortcuts(monkeypatch):
     shortcuts.undo(monkeypatch)
+
+
+@pytest.fixture
+def command(capsys):
+    """Runs `seqgym` with those arguments, and returns what it printed."""
+
+    def run(*arguments):
+        main(list(map(str, arguments)))
+        return capsys.readouterr().out
+
+    return run
 
 
 @pytest.fixture
@@ -88,6 +101,8 @@ def pretrained(tmp_path_factory):
 
     @functools.cache
     def spec(name):
+        if name == "chat":
+            return save_chat_model(tmp_path_factory.mktemp(name))
         return f"hf:{name}" if "/" in name else save_model(name, tmp_path_factory.mktemp(name))
 
     return spec
@@ -95,8 +110,8 @@ def pretrained(tmp_path_factory):
 
 @pytest.fixture(params=list(seqgym.available("envs")), scope="module")
 def env_and_keywords(request, tmp_path_factory):
-    if "Multi30k" in request.param:
-        shared_data("multi30k")
+    if (corpus := gym.spec(request.param).kwargs["corpus"]) in DOWNLOADED:
+        shared_data(corpus)
     if "PosTagging" in request.param:
         return request.param, {"data": str(write_treebank(tmp_path_factory.mktemp("t")))}
     if request.param != "seqgym/Text-v0":

@@ -25,6 +25,10 @@ def length(hypothesis, references):
     return len(hypothesis)
 
 
+def lengths(completions, **_):
+    return [len(text) for text in completions]
+
+
 class Critic(Baseline):
     @dataclass(frozen=True)
     class Settings:

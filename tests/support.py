@@ -24,6 +24,7 @@ from seqgym.models.registry import Architecture
 from seqgym.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
+DOWNLOADED = ("multi30k", "cogs", "scitldr", "g2p")
 CPU = torch.device("cpu")
 SMALL = {"name": "transformer", "width": 16, "heads": 2, "encoder_layers": 1, "decoder_layers": 2}
 SMALL_SPEC = "transformer:width=16,heads=2,encoder_layers=1,decoder_layers=1"
@@ -81,6 +82,23 @@ def write_treebank(folder, count=120):
 def text_env(tmp_path, pairs, **keywords):
     data = write_jsonl(tmp_path / "pairs.jsonl", pairs)
     return gym.make("seqgym/Text-v0", data=data, split="all", **keywords)
+
+
+def play(env, tokens, index=0):
+    """The rewards for those actions, or for the words of a text and then its end."""
+    tokenizer = env.unwrapped.task.target_tokenizer
+    tokens = tokenizer.encode(tokens) + tokenizer.ending if isinstance(tokens, str) else tokens
+    env.reset(options={"index": index})
+    return [env.step(token)[1] for token in tokens]
+
+
+def log_of(run, phase="agent"):
+    lines = map(json.loads, (Path(run) / "metrics.jsonl").read_text("utf-8").splitlines())
+    return [line for line in lines if line["phase"] == phase]
+
+
+def same_weights(first, second, name="last"):
+    return len({(Path(run) / f"{name}.safetensors").read_bytes() for run in (first, second)}) == 1
 
 
 def mdp_of(env_id, **keywords):

@@ -38,6 +38,13 @@ _CONFIGS = {
     "cohere": _CAUSAL | {"logit_scale": 0.5},
     "mistral": _CAUSAL | {"sliding_window": 4},
 }
+CHAT_WORDS = ["<eos>", "<done>", "<turn>", "system", "user", "assistant", *"abcdef"]
+_TEMPLATE = (
+    "{% for message in messages %}"
+    "{% if message.role == 'robot' %}{{ raise_exception('no robots') }}{% endif %}"
+    "<turn> {{ message.role }} {{ message.content }} <done> {% endfor %}"
+    "{% if add_generation_prompt %}<turn> assistant {% endif %}"
+)
 
 
 def save_model(family, folder, **keys):
@@ -61,6 +68,25 @@ def save_model(family, folder, **keys):
     return f"hf:{folder}"
 
 
+def save_chat_model(folder):
+    """Its turn ends with <done>, which only its generation settings name. Returns its spec."""
+    backend = tokenizers.Tokenizer(models.WordLevel({w: n for n, w in enumerate(CHAT_WORDS)}, "a"))
+    backend.pre_tokenizer = pre_tokenizers.WhitespaceSplit()
+    backend.add_special_tokens(CHAT_WORDS[:2])
+    tokenizer = transformers.PreTrainedTokenizerFast(
+        tokenizer_object=backend, eos_token="<eos>", pad_token="<eos>", chat_template=_TEMPLATE
+    )
+    ids = {"bos_token_id": None, "eos_token_id": 0, "pad_token_id": 0}
+    keys = _CAUSAL | {"vocab_size": len(tokenizer), "initializer_range": 0.5}
+    with torch.random.fork_rng([]):
+        torch.manual_seed(0)
+        model = transformers.LlamaForCausalLM(transformers.LlamaConfig(**keys, **ids))
+    model.generation_config.eos_token_id = [0, 1]
+    model.save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return f"hf:{folder}"
+
+
 def auto_class(config):
     if config.is_encoder_decoder:
         return transformers.AutoModelForSeq2SeqLM
@@ -70,7 +96,9 @@ def auto_class(config):
 def from_pretrained(spec):
     """The model and the tokenizer, by the library alone."""
     name = str(spec).removeprefix("hf:")
-    model = auto_class(transformers.AutoConfig.from_pretrained(name)).from_pretrained(name)
+    model = auto_class(transformers.AutoConfig.from_pretrained(name)).from_pretrained(
+        name, dtype="float32"
+    )
     return model, transformers.AutoTokenizer.from_pretrained(name)
 
 

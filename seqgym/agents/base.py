@@ -50,6 +50,8 @@ class Agent(nn.Module, ABC):
     """Keys that its relatives have, each with the reason why it does not."""
     imitates: ClassVar[bool] = False
     """Whether its batches come from the labelled examples, and not from all."""
+    reads_references: ClassVar[bool] = False
+    """Whether it needs references although its batches come from all examples."""
     is_global: ClassVar[bool] = False
     """Whether it trains the sum of an output's logits, which the search for the best
     output then uses too. The key `beam`, if it has one, is the width of that search."""

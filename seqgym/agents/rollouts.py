@@ -1,5 +1,6 @@
 """Batches of examples, and rollouts of them."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, TypeVar
 
@@ -38,6 +39,8 @@ class Rollout:
     """How many updates ago it was written."""
     prefixes: Prefixes | None = field(default=None, kw_only=True)
     """What each source's episodes were made to begin with, as under `mixer`."""
+    figures: Mapping[str, float] = field(default_factory=dict, kw_only=True)
+    """For the log: the mean of each term of the reward, and what a reward function has logged."""
 
     @property
     def sampled(self) -> Tensor:

@@ -15,21 +15,29 @@ from seqgym.data.ragged import Ragged
 from seqgym.decoding.policy import Outputs, Sources, gather_sources
 from seqgym.envs.episodes import compute_rewards
 from seqgym.envs.mdp import MDP
+from seqgym.envs.wrapped import WrappedEnv
 
 
 class World:
     """The training split as an agent meets it: sources, rewards, and the labelled references."""
 
     def __init__(
-        self, mdp: MDP, labelled: NDArray[np.int64], device: torch.device, ranks: Ranks = ALONE
+        self,
+        mdp: MDP,
+        labelled: NDArray[np.int64],
+        device: torch.device,
+        ranks: Ranks = ALONE,
+        wrapped: WrappedEnv | None = None,
     ) -> None:
+        """`wrapped` is a user's environment, which pays in place of the MDP."""
+        self.wrapped = wrapped
         self.mdp, self.labelled, self.device, self.ranks = mdp, labelled, device, ranks
         self.played = 0
         """Episodes paid so far, those that only serve a baseline included."""
         self.sources = mdp.task.sources(mdp.split)
         cap, ending = mdp.task.max_length, mdp.task.target_tokenizer.ending
         self._is_labelled = np.zeros(len(mdp.examples), bool)
-        self._is_labelled[labelled] = True
+        self._is_labelled[labelled] = mdp.task.corpus.has_references
         self._labels = mdp.task.targets(mdp.split)
         if cut := np.count_nonzero(self._labels.lengths[labelled] > cap + len(ending)):
             warnings.warn(
@@ -52,9 +60,23 @@ class World:
         self.played += sources * samples
         both = torch.cat([outputs.tokens, outputs.lengths[..., None]], dim=-1)
         rows = both.cpu().numpy().reshape(-1, time + 1)
-        paid = compute_rewards(self.mdp, batch.indices.repeat(samples), rows[:, :-1], rows[:, -1])
+        self.mdp.ledger.take()
+        paid = self._paid(batch.indices.repeat(samples), rows[:, :-1], rows[:, -1])
         rewards = torch.from_numpy(paid).to(outputs.log_probs).view_as(outputs.tokens)
-        return Rollout(batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs)
+        figures = self.mdp.ledger.take()
+        return Rollout(
+            batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs, figures=figures
+        )
+
+    def _paid(self, indices: NDArray, tokens: NDArray, lengths: NDArray) -> NDArray[np.float64]:
+        if not self.wrapped:
+            return compute_rewards(self.mdp, indices, tokens, lengths)
+        outputs = [row[:length].tolist() for row, length in zip(tokens, lengths, strict=True)]
+        paid = np.zeros(tokens.shape)
+        seed = torch.initial_seed()  # That of the update. To draw one would change its samples.
+        for row, rewards in enumerate(self.wrapped.rewards(indices.tolist(), outputs, seed=seed)):
+            paid[row, : len(rewards)] = rewards
+        return paid
 
     def whole_batch(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor with a row for each source, joined with those of the run's other processes.
@@ -111,9 +133,15 @@ class World:
 
     def references_for_critic(self, batch: Batch) -> Sources:
         """Each example's whole first reference, labelled or not. Nothing may imitate these."""
+        self._require_references()
         return gather_sources(self._labels, batch.indices, self.device)
 
+    def _require_references(self) -> None:
+        if not self.mdp.task.corpus.has_references:
+            raise UsageError("The agent asks for references, and the data has none.")
+
     def _places_of(self, batch: Batch) -> NDArray[np.int64]:
+        self._require_references()
         if not self.is_labelled(batch).all():
             raise UsageError(
                 "An agent may imitate only the labelled examples. Give it imitates = True, "

@@ -1,20 +1,23 @@
 """The commands: thin shells over `seqgym.api`, whose field docs become `--help`."""
 
+import json
 import sys
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import tyro
 
 from seqgym import api
-from seqgym.config.options import TrainOptions, Weights
-from seqgym.core.printing import one_line, visible
+from seqgym.config.options import DATA_ENV, TrainOptions, Weights, as_keys, merge_flag
+from seqgym.core.errors import UsageError
+from seqgym.core.printing import one_line, visible, with_json_escapes
 from seqgym.core.settings import build
 from seqgym.data.examples import SplitName
 from seqgym.data.reading.lines import decode, read_text
 from seqgym.data.user_data import ReadingOptions, UserData
+from seqgym.envs import cards
 from seqgym.experiments.options import CompareOptions, VarianceOptions
 
 _RunFolder = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
@@ -115,35 +118,101 @@ class Evaluate(_WithRun):
     """What to report beside BLEU. By default the run's metric."""
     data: str | None = None
     """Where the run's data is, if it has moved."""
+    eval_metric: str | None = None
+    """A second metric to report. By default the run's, unless --metric is given."""
 
     def __call__(self) -> None:
         run = api.load(self.run, weights=self.weights, device=self.device, model=self.model)
-        scores = run.evaluate(self.split, self.beam, self.eval_examples, self.metric, self.data)
-        search = run.search(self.beam)
-        print(f"{self.split} split, {scores['examples']} examples, {search}")
-        for name, value in scores.items():
-            if signature := scores.get(f"{name}_signature"):
-                print(f"{name} {value:.2f}  {signature}")
-        print(f"mean reward {scores['reward']:.4f}")
+        scores = run.evaluate(
+            self.split, self.beam, self.eval_examples, self.metric, self.data, self.eval_metric
+        )
+        _print_scores(scores, f"{self.split} split", run.search(self.beam))
 
 
 @dataclass(frozen=True)
 class Decode(_WithRun):
-    """Write one output line for each input line."""
+    """Write one output line for each input line, or several outputs as JSON."""
 
     file: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")] = "-"
     """Text with one source to a line; - is standard input. The output is UTF-8."""
     encoding: str | None = None
     """Of the input, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
+    sample: int | None = None
+    """Draw N outputs, and print a JSON list of their text and log_prob for each line."""
+    nbest: int | None = None
+    """Print such a list of the N outputs in a beam, best first."""
+    mbr: int | None = None
+    """Draw N outputs, and print the one that is most like the others."""
+    utility: str | None = None
+    """The metric by which --mbr compares them. By default the run's, or chrf."""
+    temperature: float | None = None
+    """Of --sample. By default 1."""
+    seed: int = 0
+    """Of --sample and --mbr."""
 
     def __call__(self) -> None:
+        ways = [
+            f"--{name}"
+            for name in ("beam", "sample", "nbest", "mbr")
+            if getattr(self, name) is not None
+        ]
+        if len(ways) > 1:
+            raise UsageError(f"{' and '.join(ways)} are different ways to decode: give one.")
+        for flag, way in (("temperature", "sample"), ("utility", "mbr")):
+            if getattr(self, flag) is not None and ways != [f"--{way}"]:
+                raise UsageError(f"--{flag} would have no effect: it needs --{way}.")
         run = api.load(self.run, weights=self.weights, device=self.device, model=self.model)
-        if self.file == "-":
-            sources = decode(sys.stdin.buffer, "the standard input", self.encoding).lines
+        sources = _lines_of(self.file, self.encoding)
+        if self.sample is not None:
+            temperature = 1.0 if self.temperature is None else self.temperature
+            _write_utf8(map(_as_json, run.sample(sources, self.sample, temperature, self.seed)))
+        elif self.nbest is not None:
+            _write_utf8(map(_as_json, run.nbest(sources, self.nbest)))
         else:
-            sources = read_text(Path(self.file), self.encoding).lines
-        outputs = map(one_line, run.decode(sources, self.beam))
-        _write_utf8(map(visible, outputs) if sys.stdout.isatty() else outputs)
+            outputs = map(
+                one_line, run.decode(sources, self.beam, self.mbr, self.utility, self.seed)
+            )
+            _write_utf8(map(visible, outputs) if sys.stdout.isatty() else outputs)
+
+
+@dataclass(frozen=True)
+class _WithHypotheses:
+    hypotheses: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="HYPOTHESES")]
+    """Text with one output to a line; - is standard input."""
+    data: str | None = None
+    """The sources and references: a file, or a folder of train, valid and test files."""
+    env: str | None = None
+    """Or the id or card that has them."""
+
+
+@dataclass(frozen=True)
+class Score(ReadingOptions, _WithHypotheses):
+    """Score a file of outputs from any system, as a run's own are scored."""
+
+    split: SplitName | None = None
+    """By default test, or all if that is the one with as many examples as there are lines."""
+    metric: str | None = None
+    """What to report beside BLEU. By default the environment's metric."""
+    eval_examples: int | None = None
+    """The outputs are for the first N examples of the split."""
+    env_options: str | None = None
+    """The environment's other keywords, such as language=kor."""
+
+    def __call__(self) -> None:
+        from seqgym.cli.scoring import score_lines  # Loads the metrics.
+
+        if not (self.data or self.env):
+            raise UsageError("Say what the outputs are scored against, with --data or --env.")
+        given = as_keys(self.env_options)
+        for key, value in (
+            {"data": self.data, "metric": self.metric} | self.reading_keys()
+        ).items():
+            merge_flag(given, key, value)
+        keywords = cards.find(self.env or DATA_ENV)[1] | given
+        # --encoding is the data's, and the outputs may come from anywhere.
+        lines = _lines_of(self.hypotheses, None)
+        split, scores = score_lines(lines, keywords, self.split, self.eval_examples)
+        _print_scores(scores, "all splits" if split == "all" else f"{split} split")
 
 
 @dataclass(frozen=True)
@@ -160,7 +229,31 @@ class Export:
     def __call__(self) -> None:
         run = api.load(self.run, weights=self.weights, device="cpu")
         print(visible(f"Wrote {run.export(self.folder)}"))
-        print(visible(f"Its prompt is {getattr(run.tokenizers[0], 'prompt', None)!r}"))
+        tokenizer = run.tokenizers[0]
+        where = ", as the user's message in its chat template" * getattr(
+            tokenizer, "is_chat", False
+        )
+        print(visible(f"Its prompt is {getattr(tokenizer, 'prompt', None)!r}{where}"))
+
+
+def _lines_of(file: str, encoding: str | None) -> list[str]:
+    if file == "-":
+        return decode(sys.stdin.buffer, "the standard input", encoding).lines
+    return read_text(Path(file), encoding).lines
+
+
+def _as_json(outputs: Iterable[Any]) -> str:
+    return with_json_escapes(json.dumps([each._asdict() for each in outputs], ensure_ascii=False))
+
+
+def _print_scores(scores: Mapping[str, Any], split: str, *search: str) -> None:
+    print(split, f"{scores['examples']} examples", *search, sep=", ")
+    for name, value in scores.items():
+        if signature := scores.get(f"{name}_signature"):
+            print(visible(f"{name} {value:.{4 if name == 'function' else 2}f}  {signature}"))
+    for name, value in scores.items():
+        if name.startswith("reward"):
+            print(visible(f"mean {name} {value:.4f}"))
 
 
 def _write_utf8(lines: Iterable[str]) -> None:

@@ -13,7 +13,17 @@ from typing import Any, Union, get_args
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from seqgym.cli.commands import Compare, Data, Decode, Evaluate, Export, List, Train, Variance
+from seqgym.cli.commands import (
+    Compare,
+    Data,
+    Decode,
+    Evaluate,
+    Export,
+    List,
+    Score,
+    Train,
+    Variance,
+)
 from seqgym.core.allocator import tune_allocator
 from seqgym.core.errors import PeerLostError, UsageError
 from seqgym.core.printing import visible
@@ -36,7 +46,7 @@ def _words(default: object) -> list[str]:
 
 def main(arguments: Sequence[str] | None = None) -> None:
     """Sequence generation as Gymnasium environments, and agents that train on them."""
-    commands: Any = List | Data | Train | Evaluate | Decode | Export | Compare | Variance
+    commands: Any = List | Data | Train | Evaluate | Decode | Score | Export | Compare | Variance
     command = tyro.cli(
         commands,
         args=arguments,

@@ -15,12 +15,15 @@ _SAMPLES = 3
 
 def as_jsonl(examples: Iterable[Example]) -> Iterator[str]:
     for example in examples:
-        yield with_json_escapes(json.dumps(example._asdict(), ensure_ascii=False))
+        source = getattr(example.source, "messages", example.source)
+        row = {"source": source, "references": example.references}
+        yield with_json_escapes(json.dumps(row, ensure_ascii=False))
 
 
 def summary(corpus: Corpus, split: str) -> Iterator[str]:
     """Lines that still hold the user's control characters. `split` gives the samples."""
-    Bleu().warn_if_unsegmented([example.references for example in corpus.splits["all"]])
+    if corpus.has_references:
+        Bleu().warn_if_unsegmented([example.references for example in corpus.splits["all"]])
     yield "Read"
     for reading in corpus.readings.values():
         dropped = sum(map(len, reading.dropped.values()))
@@ -48,7 +51,12 @@ def _counts(examples: Sequence[Example]) -> str:
     sources, references = sources_of(examples), references_of(examples)
     return (
         f"{len(examples):,} examples, {len(set(sources)):,} distinct sources of "
-        f"{_lengths(sources)}, {len(references):,} references of {_lengths(references)}"
+        f"{_lengths(sources)}, "
+        + (
+            f"{len(references):,} references of {_lengths(references)}"
+            if references
+            else "no references"
+        )
     )
 
 

@@ -91,7 +91,8 @@ def _listed(changes: list[str]) -> str:
 def _change(key: str, old: Any, new: Any) -> str:
     table, _, name = key.partition(".")
     if table == "hashes":
-        what = f"{name} data" if name in SPLITS else name.replace("pretrained", "pretrained model")
+        words = {"pretrained": "pretrained model", "columns": "data in the other columns"}
+        what = f"{name} data" if name in SPLITS else words.get(name, name)
         return f"the {what.replace('_', ' ')} has changed ({key})"
     return f"{key} was {old} and is now {new}"
 

@@ -2,9 +2,11 @@
 
 import os
 import re
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields
 from typing import Any, Literal
+
+import gymnasium as gym
 
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Count, Natural, parse_keys
@@ -27,10 +29,11 @@ Weights = Literal["final", "last", "warm_start"]
 
 @dataclass(frozen=True)
 class _Place:
-    env: str | os.PathLike | None = None
-    """An id or a card. By default Pronounce-v0; with --data, Text-v0; with --init, that run's."""
+    env: str | os.PathLike | gym.Env | gym.vector.VectorEnv | None = None
+    """An id, a card or MODULE:ID for one of gym.register.
+    By default Pronounce-v0; with --data, Text-v0; with --init, that run's."""
     data: str | os.PathLike | Iterable | None = None
-    """Your own pairs: a file, or a folder of train, valid and test files."""
+    """Your own pairs or prompts: a file, or a folder of train, valid and test files."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "data", held(self.data))
@@ -43,11 +46,14 @@ class StartOptions(ReadingOptions, _Place):
     model: str | Mapping | Callable | None = None
     """transformer, lstm, conv, crf, hf:NAME_OR_PATH or mine.Model, then any keys: lstm:width=64."""
     prompt: str | None = None
-    """What a Hugging Face model reads, such as 'In German: {source}'. By default the card's."""
+    """What a Hugging Face model reads, such as 'In German: {source}'. By default the card's,
+    within any chat template that the model has."""
     reward: Literal["terminal", "delta"] | None = None
     """Pay the score once at the end, or its change at each step."""
-    metric: str | Callable | None = None
-    """The score: chrf, bleu:tokenize=zh, 0.5*bleu+0.5*meteor, a function's dotted path, ..."""
+    metric: str | Callable | Sequence | None = None
+    """What is paid: chrf, bleu:tokenize=zh, 0.5*bleu+0.5*meteor, a function's dotted path, ..."""
+    eval_metric: str | Callable | Sequence | None = None
+    """What is reported and selects checkpoints, if not --metric."""
     tokenizer: str | None = None
     """word, char or sentencepiece, with an optional :size=N; tag; or hf:NAME_OR_PATH."""
     max_length: Count | None = None
@@ -113,7 +119,7 @@ class TrainOptions(StartOptions):
 
 def _is_only_code(key: str, value: object) -> bool:
     is_path = isinstance(value, str) and re.fullmatch(r"(\w+\.)+(?!toml$)\w+", value) is not None
-    return key in ("agent", "model", "metric") and (is_path or callable(value))
+    return key in ("agent", "model", "metric", "eval_metric") and (is_path or callable(value))
 
 
 def as_keys(keys: str | Mapping[str, Any] | None) -> dict[str, Any]:

@@ -18,7 +18,7 @@ from seqgym.core.storage import catalogue, read_toml
 from seqgym.envs.cards import descriptions
 
 WARM_START_AGENT = "mle"
-_TRAITS = ("tagging", "own_data", "pretrained")
+_TRAITS = ("tagging", "own_data", "no_references", "pretrained")
 
 Table = dict[str, Any]
 
@@ -62,15 +62,15 @@ class Layer(NamedTuple):
 
 
 def layers(recipe: Mapping[str, Any], env_id: str, traits: Collection[str]) -> Iterator[Layer]:
-    """The tables that apply, lowest first: in general, for the task, the id, and the model."""
+    """The tables that apply, lowest first: in general, by task, id, data and model."""
     keys = dict(recipe)
     by_env, model, warm_start, *tables = (
         dict(checked(name, keys.pop(name, {}), Mapping))
         for name in ("env", "model", "warm_start", *_TRAITS)
     )
-    *for_task, for_model = (t if n in traits else {} for n, t in zip(_TRAITS, tables, strict=True))
+    chosen = [table if name in traits else {} for name, table in zip(_TRAITS, tables, strict=True)]
     yield Layer(keys, model, warm_start)
-    for table in filter(None, [*for_task, *_for_environment(by_env, env_id), for_model]):
+    for table in filter(None, [*chosen[:2], *_for_environment(by_env, env_id), *chosen[2:]]):
         yield from layers(table, env_id, traits)
 
 
@@ -118,6 +118,12 @@ def recipe_keys(
         inherited = fields(built_in.Settings)  # A field that is declared again is another object.
         kept |= {"reward", *(key.name for key in fields(kind.Settings) if key in inherited)}
     return {key: value for key, value in keys.items() if key in kept}
+
+
+def without_key(recipe: Table, key: str) -> Table:
+    """The recipe less that key, in all of its tables."""
+    kept = {name: value for name, value in recipe.items() if name != key}
+    return {k: without_key(v, key) if isinstance(v, dict) else v for k, v in kept.items()}
 
 
 def shipped_recipes() -> dict[str, Table]:

@@ -12,11 +12,14 @@ from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_path
 from seqgym.core.storage import digest
 from seqgym.data.reading.memory import InMemory
+from seqgym.data.user_data import UserDataWithColumns
 from seqgym.envs.config import all_keywords
+from seqgym.envs.wrapped import wrapper_name
 from seqgym.models.base import Model
 from seqgym.models.hf.files import weights_hash
 from seqgym.models.hf.model import PretrainedModel
-from seqgym.rewards.function import FunctionMetric, functions_in
+from seqgym.rewards.function import functions_in
+from seqgym.rewards.specs import as_text
 from seqgym.version import VERSION
 
 _LIBRARIES = ("torch", "numpy", "gymnasium", "sacrebleu", "sentencepiece", "numba")
@@ -27,12 +30,22 @@ def describe(config: RunConfig, model: Model, library: str | None) -> dict[str, 
     task, metric = config.mdp.task, config.mdp.metric
     env = {"id": config.env.id, **all_keywords(config.env.keywords, config.env.source)}
     env |= {"reward": config.mdp.reward, "max_length": task.max_length}
-    if functions_in(metric):  # Under a key of its own, which nothing imports.
-        label = metric.label if isinstance(metric, FunctionMetric) else env["metric"]
-        env |= {"metric": None, "metric_function": label}
+    for key, made in {"metric": metric, "eval_metric": config.mdp.eval_metric}.items():
+        if made:
+            env[key] = as_text(env[key])
+            if functions_in(made):  # Under a key of its own, which nothing imports.
+                env |= {key: None, f"{key}_function": env[key]}
+    source, target = task.source_tokenizer, task.target_tokenizer
+    # What a stored run lacks means no template, and the tokenizer's own end.
+    env["chat_template"] = getattr(source, "is_chat", False) or None
+    env["stop_ids"] = [*target.stop_ids] if getattr(target, "has_other_stops", False) else None
+    env["wrapper"] = config.env.wrapper and wrapper_name(config.env.wrapper)
     if isinstance(env.get("data"), InMemory):  # The hashes stand for it.
         env["data"] = None
-    hashes, libraries = {}, list(_LIBRARIES)
+    hashes: dict[str, str | None] = {}
+    libraries = list(_LIBRARIES)
+    if isinstance(config.env.source, UserDataWithColumns):
+        hashes["columns"] = task.corpus.columns_hash
     if isinstance(model, PretrainedModel):  # A name or a folder may come to hold other weights.
         hashes["pretrained"] = weights_hash(model.parameters())
         libraries += ["transformers", *(["peft"] if config.architecture.settings.lora else [])]
@@ -41,7 +54,8 @@ def describe(config: RunConfig, model: Model, library: str | None) -> dict[str, 
         "seed": config.seed,
         "eval_examples": config.eval_examples,
         "env": env,
-        "metric_resources": [*metric.resources] or None,
+        "metric_resources": [name for part in config.mdp.judge.parts for name in part.resources]
+        or None,
         "model": config.architecture.to_table(),
         "init": config.init and dict(config.init.table),
         "warm_start": config.warm_start.to_table() if config.warm_start else {"updates": 0},
@@ -67,11 +81,13 @@ def warm_start_key(config: dict[str, Any]) -> str | None:
     None if a user's model or metric is part of it, since changes to their code would go unnoticed.
     """
     env, model = config["env"], config["model"]["name"]
-    if env["metric"] is None or (is_path(model) and not is_pretrained(model)):
+    if env.keys() & {"metric_function", "eval_metric_function"} or (
+        is_path(model) and not is_pretrained(model)
+    ):
         return None
     return digest(
         {key: value for key, value in config.items() if key not in ("env", "agent")},
-        [env[key] for key in ("metric", "unit", "costs", "labelled", "max_length")],
+        [env[key] for key in ("metric", "eval_metric", "unit", "costs", "labelled", "max_length")],
         _code_hash(),
     )
 

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.agents.registry import AGENTS, find_agent
-from seqgym.config.environment import environment_keywords, tokenizer_keyword
+from seqgym.config.environment import choose_environment, make_environment
 from seqgym.config.options import DEFAULT_AGENT, Precision, TrainOptions, as_keys, merge_flag
 from seqgym.config.recipes import (
     WARM_START_AGENT,
@@ -23,7 +23,9 @@ from seqgym.config.recipes import (
     parse_agent,
     recipe_keys,
     shipped_recipes,
+    without_key,
 )
+from seqgym.config.references import require_no_references
 from seqgym.config.run_config import Environment, Init, Machine, Phase, RunConfig
 from seqgym.config.sizing import sized_recipe
 from seqgym.config.stored import Stored
@@ -34,7 +36,7 @@ from seqgym.core.parts import Part, slots_of
 from seqgym.core.plugins import find, is_path, is_same_part, not_given
 from seqgym.core.settings import Count, checked, key_names
 from seqgym.data.vocabularies import writes_tags
-from seqgym.envs.config import EnvConfig, parse_keywords
+from seqgym.envs.config import EnvConfig
 from seqgym.models.registry import Architecture, overlay_model, parse_model
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
@@ -48,10 +50,11 @@ def resolve(options: TrainOptions, stored: Stored | None = None, ranks: Ranks = 
     precision = checked("precision", precision, Precision)
     machine = Machine.of(options.device, precision, options.cuda_graph, ranks)
     init = _init(options, stored)
-    env_id, values = environment_keywords(options, init.run if init else None, stored)
+    choice = choose_environment(options, init.run if init else None, stored)
+    env_id = choice.recipe_id
 
     # The kind of task and of model decide which tables of a recipe apply.
-    spec, traits = parse_agent(options.agent), _traits(values)
+    spec, traits = parse_agent(options.agent), _traits(choice.values)
     users = [*layers(spec.recipe, env_id, traits)]
     chosen = [init.run.model_table] if init else []
     given_model: Any = options.model
@@ -64,9 +67,15 @@ def resolve(options: TrainOptions, stored: Stored | None = None, ranks: Ranks = 
         users = [*layers(spec.recipe, env_id, traits)]
 
     recipes = shipped_recipes() | dict(stored.recipes if stored else {})
+    if choice.wrapper:  # It pays when it was made to, unless the user says.
+        recipes = {name: without_key(recipe, "reward") for name, recipe in recipes.items()}
     agent, given = _agent(options, spec, users, saved, recipes, env_id, traits)
-    values |= tokenizer_keyword(values, model, options)
-    env = Environment(env_id, *parse_keywords(values), stored.tokenizers if stored else None)
+    env = make_environment(choice, model, options, init.run if init else None, stored)
+    if not (has_references := env.mdp.task.corpus.has_references):
+        traits = ["no_references", *{"pretrained"}.intersection(traits)]
+        users = [*layers(spec.recipe, env_id, traits)]
+        with warnings.catch_warnings(action="ignore"):  # They have just been given.
+            agent, given = _agent(options, spec, users, saved, recipes, env_id, traits)
 
     # All agents start alike, from the model and the warm start in the recipe of mle.
     lowest = [*layers(recipes[WARM_START_AGENT], env_id, traits)]
@@ -83,6 +92,8 @@ def resolve(options: TrainOptions, stored: Stored | None = None, ranks: Ranks = 
     table = _model([layer.model for layer in lowest], users, chosen)
     architecture = Architecture.from_table(table, _original(options, init, stored))
     warm_start = _warm_start(options, lowest, users, bool(init), saved)
+    if not has_references:
+        require_no_references(agent, warm_start)
     if init:
         init.run.require_tokenizers(env.mdp.task.source_tokenizer, env.mdp.task.target_tokenizer)
         architecture.require_same(init.run.model_table, init.run.folder)

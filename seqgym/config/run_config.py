@@ -5,6 +5,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from typing import Any
 
+import gymnasium as gym
 import torch
 from gymnasium.envs.registration import parse_env_id
 
@@ -23,6 +24,7 @@ from seqgym.data.user_data import UserData
 from seqgym.envs.config import EnvConfig, RewardTiming
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.models.registry import Architecture
+from seqgym.rewards.ledger import Ledger
 from seqgym.runs.saved import SavedRun
 
 
@@ -105,6 +107,8 @@ class Environment:
     source: CorpusSource
     tokenizers: tuple[Tokenizer, Tokenizer] | None = None
     """Those of a stored run, which take the place of any that would be learnt."""
+    wrapper: gym.Env | None = None
+    """The user's own environment, if it wraps or subclasses ours."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "mdp"}
@@ -120,7 +124,12 @@ class Environment:
         mdp = load_mdp(self.keywords, self.source, self.tokenizers)
         for split in ("valid", "test"):
             mdp.task.split(split)
-        if not isinstance(self.source, UserData) or mdp.task.stopping.has_fixed_length:
+        # A wrapper may know the examples by their numbers.
+        if (
+            self.wrapper
+            or not isinstance(self.source, UserData)
+            or mdp.task.stopping.has_fixed_length
+        ):
             return mdp
         return replace(mdp, task=without_outliers(mdp.task, self.keywords.max_length))
 
@@ -156,8 +165,15 @@ class RunConfig:
 
     @cached_property
     def mdp(self) -> MDP:
-        """The environment's, paid when the agent's keys say."""
-        return replace(self.env.mdp, reward=self.agent.reward or self.env.keywords.reward)
+        """The environment's, paid when the agent's keys say, with its models on the device."""
+        judge = self.env.mdp.judge.on(self.device)
+        return replace(
+            self.env.mdp,
+            reward=self.agent.reward or self.env.keywords.reward,
+            metric=judge.metric,
+            eval_metric=judge.eval_metric,
+            ledger=Ledger(),
+        )
 
     @property
     def device(self) -> torch.device:

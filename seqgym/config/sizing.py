@@ -3,6 +3,7 @@
 import math
 import warnings
 from dataclasses import replace
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -72,7 +73,7 @@ def without_outliers(task: Task, max_length: int | None) -> Task:
         f"{task.split('train')[is_kept.argmin()].source[:60]!r}.",
         stacklevel=2,
     )
-    return task.keeping(is_kept, cap)
+    return task.training_on(compress(task.split("train"), is_kept), cap)
 
 
 def _bound(lengths: NDArray[np.int64]) -> int:

@@ -166,6 +166,11 @@ def blame(error: BaseException, culprit: str, where: str = "") -> None:
     vars(error).setdefault("seqgym_blame", error.__notes__[-1])
 
 
+def advise(error: BaseException, advice: str) -> None:
+    """What `explained` adds, if the error was blamed on a user's part."""
+    vars(error)["seqgym_advice"] = advice
+
+
 @contextmanager
 def blaming(kind: str, name: str) -> Iterator[None]:
     """A block that runs a part. If that is a user's, any error in it is noted as the part's."""
@@ -199,4 +204,5 @@ def explained() -> Iterator[None]:
         if not (note := vars(error).get("seqgym_blame")):
             raise
         cause = error if isinstance(error, UsageError) else f"It raised {error!r}."
-        raise UsageError(f"{note} {cause}") from error
+        advice = vars(error).get("seqgym_advice", "")
+        raise UsageError(f"{note} {cause} {advice}".rstrip()) from error

@@ -3,7 +3,7 @@
 import math
 import numbers
 import os
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import MISSING, dataclass, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -42,7 +42,8 @@ _DESCRIPTIONS = {
     float: "a number",
     str: "text",
     Mapping: "a dictionary",
-    Iterable: "a list of pairs",
+    Iterable: "a list of rows",
+    Sequence: "a list",
     Callable: "a function",
     os.PathLike: "a path",
 }

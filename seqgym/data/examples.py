@@ -1,12 +1,15 @@
 """Examples, and a corpus of them in splits."""
 
+import hashlib
+import json
 import unicodedata
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from seqgym.core.storage import digest_of_list
+from seqgym.data.conversations import Conversation
 from seqgym.data.holding_out import hold_out
 
 SplitName = Literal["train", "valid", "test", "all"]
@@ -20,15 +23,45 @@ SPLIT_NAMES = {
 
 
 class Example(NamedTuple):
-    """A source and its references as read: NFC, trimmed, none of them empty."""
+    """A source and its references as read: NFC, trimmed, none of them empty.
+
+    In a corpus of sources alone, every example has no references.
+    """
 
     source: str
     references: tuple[str, ...]
 
 
+class _WithColumns(Example):
+    """It equals the plain example and unpacks like it, so no hash of a split changes."""
+
+    columns: dict[str, Any]
+
+
+def with_columns(example: Example, columns: Mapping[str, Any]) -> Example:
+    """The example with the rest of its row. The column `prompt` is its source as it was given."""
+    if not columns:
+        return example
+    extended = _WithColumns(*example)
+    extended.columns = dict(columns)
+    return extended
+
+
+def columns_of(example: Example) -> Mapping[str, Any]:
+    return example.columns if isinstance(example, _WithColumns) else {}
+
+
+def fill_columns(examples: Sequence[Example]) -> None:
+    """Give each example None for the columns that only others have, as a `Dataset` would."""
+    blanks = dict.fromkeys(name for example in examples for name in columns_of(example))
+    for example in examples:
+        if isinstance(example, _WithColumns):
+            example.columns = blanks | example.columns
+
+
 def clean(text: str) -> str:
-    """The one normalization that text gets."""
-    return unicodedata.normalize("NFC", text).strip()
+    """The one normalization that text gets. Messages stay as they are."""
+    return text if type(text) is Conversation else unicodedata.normalize("NFC", text).strip()
 
 
 class Reading(NamedTuple):
@@ -48,6 +81,20 @@ class Reading(NamedTuple):
             for reason, lines in self.dropped.items()
         ]
 
+    def grouped(self) -> "Reading":
+        """With one example for each source, which has the other columns of its first row."""
+        groups: dict[str, list[Example]] = {}
+        for example in self.examples:
+            groups.setdefault(example.source, []).append(example)
+        examples = tuple(
+            with_columns(
+                Example(source, tuple(dict.fromkeys(references_of(rows)))), columns_of(rows[0])
+            )
+            for source, rows in groups.items()
+        )
+        form = f"{self.form}, {len(self.examples):,} rows grouped by source"
+        return self._replace(form=form, examples=examples)
+
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
@@ -55,7 +102,7 @@ class Corpus:
 
     splits: Mapping[str, tuple[Example, ...]]
     held_out: tuple[Example, ...] = ()
-    """The examples of the training file that `from_files` moved to `valid` or `test`."""
+    """Examples of `valid` and `test` that the vocabularies and the length cap must cover too."""
     readings: Mapping[str, Reading] = field(default_factory=dict)
     """Of a user's data, by split."""
 
@@ -79,11 +126,27 @@ class Corpus:
         return cls(splits, held_out=tuple(e for name in missing for e in splits[name]))
 
     @classmethod
+    def covering(cls, files: Mapping[str, Sequence[Example]]) -> "Corpus":
+        """From all three files, such that the references of each can be written."""
+        return replace(cls.from_files(files), held_out=(*files["valid"], *files["test"]))
+
+    @classmethod
     def from_readings(
         cls, readings: Mapping[str, Reading], join_paraphrases: bool = False
     ) -> "Corpus":
         files = {split: reading.examples for split, reading in readings.items()}
         return replace(cls.from_files(files, join_paraphrases), readings=readings)
+
+    @property
+    def has_references(self) -> bool:
+        return bool(self.splits["train"][0].references)
+
+    @cached_property
+    def columns_hash(self) -> str | None:
+        """Of the rows' other columns, if any were kept. An object counts by its class alone."""
+        rows = [columns_of(example) for name in SPLITS for example in self.splits[name]]
+        text = json.dumps(rows, default=lambda value: type(value).__name__, skipkeys=True)
+        return hashlib.sha256(text.encode()).hexdigest() if any(rows) else None
 
     @cached_property
     def hashes(self) -> dict[str, str]:

@@ -6,7 +6,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
-from itertools import groupby
+from itertools import chain, groupby
 from pathlib import Path
 from typing import Any, Self
 
@@ -16,6 +16,8 @@ from numpy.typing import NDArray
 from seqgym.core import huggingface
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import digest
+from seqgym.data.chat_templates import MARK, end_ids, rendered, user_message
+from seqgym.data.conversations import Conversation
 from seqgym.data.surfaces import find_surfaces, mend
 from seqgym.data.tokenizers import SPACED_PLACEHOLDER, Tokenizer
 
@@ -25,16 +27,26 @@ SLOT = "{source}"
 class PretrainedTokenizer(Tokenizer):
     """With a `prompt` it encodes sources, whole and ready for the model. Without, outputs.
 
-    Every special token but end-of-sequence decodes to `⁇`.
+    Every special token but those that end an output decodes to `⁇`.
     """
 
     kind = "pretrained"
 
     def __init__(
-        self, inner: Any, prompt: str | None = None, is_causal: bool = False, spaced: bool = False
+        self,
+        inner: Any,
+        prompt: str | None = None,
+        is_causal: bool = False,
+        spaced: bool = False,
+        is_chat: bool = False,
+        stop_ids: Sequence[int] = (),
     ) -> None:
-        """`spaced` outputs begin with a space, as they would after a prompt that ends in none."""
+        """`spaced` outputs begin with a space, as they would after a prompt that ends in none.
+
+        If it `is_chat`, the prompt is the user's message within the chat template.
+        """
         self.inner, self.prompt, self._is_causal, self._spaced = inner, prompt, is_causal, spaced
+        self.is_chat, self._stop_ids = is_chat, tuple(stop_ids) or (inner.eos_token_id,)
         self.eos_id = inner.eos_token_id
         self.pad_id = _first_given(inner.pad_token_id, self.eos_id)
         self.start_id = _first_given(inner.bos_token_id, self.pad_id)
@@ -42,7 +54,7 @@ class PretrainedTokenizer(Tokenizer):
         self.unknown_id = -1 if inner.unk_token_id in (None, self.eos_id) else inner.unk_token_id
         names = {id_: name for name, id_ in inner.get_vocab().items()}
         added = {id_ for id_, token in inner.added_tokens_decoder.items() if token.special}
-        self._special = {id_: names[id_] for id_ in {*inner.all_special_ids, *added}}
+        self._special = {id_: names[id_] for id_ in {*inner.all_special_ids, *added, *stop_ids}}
         self._plain = {id_: names[id_] for id_ in sorted(names.keys() - self._special.keys())}
         self.tokens = tuple(names.get(id_, "") for id_ in range(max(names) + 1))
 
@@ -56,14 +68,25 @@ class PretrainedTokenizer(Tokenizer):
 
     @cached_property
     def hash(self) -> str:
-        return digest(self.kind, self.tokens, self.eos_id, self.prompt, self.encode(self.sample))
+        # A template may write today's date, so it counts by its own text.
+        reading = self.inner.get_chat_template() if self.is_chat else self.encode(self.sample)
+        stops = [self.stop_ids] if self.has_other_stops else []
+        return digest(self.kind, self.tokens, self.eos_id, self.prompt, reading, *stops)
+
+    @property
+    def stop_ids(self) -> tuple[int, ...]:
+        return self._stop_ids
+
+    @property
+    def has_other_stops(self) -> bool:
+        return self.stop_ids != (self.eos_id,)
 
     @cached_property
     def surfaces(self) -> Sequence[str] | None:
         found = find_surfaces(self._plain, self._decode_plain)
         if found is None:
             return None
-        found[self.eos_id] = ""
+        found |= dict.fromkeys(self.stop_ids, "")
         return tuple(found.get(id_, SPACED_PLACEHOLDER) for id_ in range(len(self)))
 
     @cached_property
@@ -73,11 +96,15 @@ class PretrainedTokenizer(Tokenizer):
     def _join(self, ids: list[int]) -> str:
         if self.surfaces:
             return mend(super()._join(ids))
-        runs = groupby((id_ for id_ in ids if id_ != self.eos_id), self._plain.__contains__)
+        runs = groupby((id_ for id_ in ids if id_ not in self.stop_ids), self._plain.__contains__)
         return "".join(
             self._decode_plain([*run]) if is_plain else SPACED_PLACEHOLDER * len([*run])
             for is_plain, run in runs
         )
+
+    def completion(self, ids: Sequence[int]) -> str:
+        """As TRL decodes it: with no special tokens, and with any space at its start."""
+        return self.inner.decode(ids, skip_special_tokens=True)
 
     def _decode_plain(self, ids: list[int]) -> str:
         return self.inner.decode(ids, clean_up_tokenization_spaces=False)
@@ -85,16 +112,37 @@ class PretrainedTokenizer(Tokenizer):
     def _encode(self, text: str) -> list[int]:
         if self.prompt is None:
             return self._literal(f" {text}" if self._spaced and text else text)
-        if any(name in text for name in self._special.values()):  # Only the prompt's are special.
+        if self.is_chat:
+            return self._encode_chat(text, self.prompt)
+        if self._names_a_special(text):  # Only the prompt's are special.
             before, after = self.prompt.split(SLOT)
             ids = self._ids(before) + self._literal(text) + self._ids(after)
         else:
             ids = self._ids(self.prompt.replace(SLOT, text))
-        # A prompt that is a chat template may have written them itself.
+        # The prompt may have written them itself.
         opening = [] if ids[: len(self.opening)] == self.opening else self.opening
         return (
             opening + ids + ([] if ids[-len(self._closing) :] == self._closing else self._closing)
         )
+
+    def _encode_chat(self, text: str, prompt: str) -> list[int]:
+        """The template writes every special token that the model expects."""
+        given = text.messages if isinstance(text, Conversation) else [user_message(text)]
+        messages = [dict(message) for message in given]
+        for message in [each for each in messages if each["role"] == "user"][-1:]:
+            message["content"] = prompt.replace(SLOT, message["content"])
+        literal = [each for each in messages if self._names_a_special(each["content"])]
+        contents = [self._literal(message["content"]) for message in literal]
+        for message in literal:
+            message["content"] = MARK
+        first, *others = map(self._ids, rendered(self.inner, messages).split(MARK))
+        return [
+            *first,
+            *(id_ for pair in zip(contents, others, strict=False) for id_ in chain(*pair)),
+        ]
+
+    def _names_a_special(self, text: str) -> bool:
+        return any(name in text for name in self._special.values())
 
     def _literal(self, text: str) -> list[int]:
         """A user's `</s>` is text. A vocabulary that cannot spell it so has it unknown."""
@@ -111,7 +159,9 @@ class PretrainedTokenizer(Tokenizer):
             raise UsageError(f"The tokenizer cannot encode {text[:80]!r}: {error}") from error
 
     def _state(self) -> dict[str, Any]:
-        flags = {"is_causal": self._is_causal, "spaced": self._spaced}
+        flags: dict[str, Any] = {"is_causal": self._is_causal, "spaced": self._spaced}
+        flags |= {"is_chat": True} if self.is_chat else {}
+        flags |= {"stop_ids": self.stop_ids} if self.has_other_stops else {}
         return {"files": self._files, "prompt": self.prompt, **flags}
 
     @cached_property
@@ -132,6 +182,13 @@ class PretrainedTokenizer(Tokenizer):
             return cls(huggingface.load("AutoTokenizer", huggingface.PREFIX + folder), **state)
 
 
+def keywords_of(source: Tokenizer, target: Tokenizer) -> dict[str, Any]:
+    """With which an environment gets their template and stop ids, whatever the defaults are."""
+    if not isinstance(target, PretrainedTokenizer):
+        return {}
+    return {"chat_template": getattr(source, "is_chat", False), "stop_ids": [*target.stop_ids]}
+
+
 @dataclass(frozen=True)
 class Pretrained:
     """The vocabulary of the model `hf:NAME_OR_PATH`, for one side of a task."""
@@ -139,6 +196,12 @@ class Pretrained:
     name: str
     prompt: str
     is_source: bool
+    chat_template: bool | None = False
+    """None uses it if the model has one."""
+    stop_ids: tuple[int, ...] | None = ()
+    """By default the tokenizer's end-of-sequence. None takes all of the model's end ids."""
+    continues: bool = False
+    """Whether a causal model writes on from the source, with no line break between."""
     stamp: tuple = field(init=False)
     """Changes when a folder's files do, so that what is cached of it is read again."""
 
@@ -151,13 +214,20 @@ class Pretrained:
     def learn(self, texts: Sequence[str] = (), held_out: Sequence[str] = ()) -> PretrainedTokenizer:
         """Nothing is learnt from the texts."""
         inner, is_causal = _load(self.name, self.stamp)
+        if self.chat_template and not inner.chat_template:
+            raise UsageError(f"{self.name} has no chat template: leave out chat_template.")
+        is_chat = self.chat_template is not False and bool(inner.chat_template)
         # A causal model goes on from the prompt, and has to be shown where the source stops.
-        is_open = is_causal and self.prompt.endswith(SLOT)
+        is_open = is_causal and self.prompt.endswith(SLOT) and not (is_chat or self.continues)
         prompt = f"{self.prompt}\n" if is_open else self.prompt
         if not self.is_source:
-            spaced = is_causal and not prompt[-1].isspace() and _must_be_given_a_space(inner)
-            return PretrainedTokenizer(inner, None, is_causal, spaced)
-        tokenizer, plain = (PretrainedTokenizer(inner, t, is_causal) for t in (prompt, self.prompt))
+            before = rendered(inner, [user_message("a")]) if is_chat else prompt
+            spaced = is_causal and not before[-1:].isspace() and _must_be_given_a_space(inner)
+            return PretrainedTokenizer(
+                inner, None, is_causal, spaced, stop_ids=self._stops(inner, is_chat)
+            )
+        tokenizer = PretrainedTokenizer(inner, prompt, is_causal, is_chat=is_chat)
+        plain = PretrainedTokenizer(inner, self.prompt, is_causal) if is_open else tokenizer
         if is_open and tokenizer.encode(plain.sample) == plain.encode(plain.sample):
             warnings.warn(
                 f"The tokenizer of {self.name} drops line breaks, so nothing shows the model where "
@@ -165,6 +235,29 @@ class Pretrained:
                 stacklevel=2,
             )
         return tokenizer
+
+    def _stops(self, inner: Any, is_chat: bool) -> Sequence[int]:
+        known = set(inner.get_vocab().values())
+        if self.stop_ids is None:
+            return end_ids(
+                inner,
+                [id_ for id_ in _declared_ends(self.name, self.stamp) if id_ in known],
+                is_chat,
+            )
+        if wrong := [id_ for id_ in self.stop_ids if id_ not in known]:
+            raise UsageError(f"In stop_ids: {self.name} has no token {wrong[0]}.")
+        return self.stop_ids
+
+
+@lru_cache(maxsize=4)
+def _declared_ends(name: str, stamp: tuple) -> list[int]:
+    """The ids at which `generate` stops."""
+    try:
+        config = huggingface.load("GenerationConfig", name)
+    except UsageError:  # The file is optional.
+        config = huggingface.load("AutoConfig", name)
+    ids = getattr(config, "eos_token_id", None)
+    return [ids] if isinstance(ids, int) else [*(ids or ())]
 
 
 def _must_be_given_a_space(inner: Any) -> bool:

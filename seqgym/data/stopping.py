@@ -19,7 +19,7 @@ class StoppingRule:
 
     @classmethod
     def of(cls, tokenizer: Tokenizer, max_length: int) -> "StoppingRule":
-        return cls(tuple(tokenizer.ending), max_length)
+        return cls(tokenizer.stop_ids, max_length)
 
     @property
     def has_fixed_length(self) -> bool:

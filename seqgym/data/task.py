@@ -1,9 +1,8 @@
 """A task: a corpus, two tokenizers and a length cap."""
 
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from itertools import compress
 from typing import Protocol
 
 import numpy as np
@@ -11,17 +10,22 @@ from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import choose
+from seqgym.data.corpora.g2p import G2p
 from seqgym.data.corpora.generated import Copy, Reverse, Tiny
-from seqgym.data.corpora.public import Cmudict, Multi30k
+from seqgym.data.corpora.public import Cmudict, Cogs, Multi30k, SciTldr
+from seqgym.data.corpora.reasoning import Reasoning
 from seqgym.data.corpora.spelling import Spelling
 from seqgym.data.corpora.treebank import Treebank
 from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
+from seqgym.data.pretrained import Pretrained
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
-from seqgym.data.tagging import require_one_tag_per_word
+from seqgym.data.tagging import Tags, require_one_tag_per_word
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.user_data import UserData
 from seqgym.data.vocabularies import Pieces, Vocabulary
+
+CAP_WITHOUT_REFERENCES = 64
 
 
 class CorpusSource(Hashable, Protocol):
@@ -39,6 +43,10 @@ CORPORA: dict[str, type[CorpusSource]] = {
     "multi30k": Multi30k,
     "treebank": Treebank,
     "spelling": Spelling,
+    "cogs": Cogs,
+    "scitldr": SciTldr,
+    "g2p": G2p,
+    "reasoning": Reasoning,
     "copy": Copy,
     "reverse": Reverse,
     "tiny": Tiny,
@@ -78,15 +86,14 @@ class Task:
         """The ids of each example's first reference, with end-of-sequence if outputs have it."""
         if ("target", split) not in self._ids:
             encode, ending = self.target_tokenizer.encode, self.target_tokenizer.ending
-            ids = (encode(example.references[0]) + ending for example in self._examples(split))
-            self._ids["target", split] = Ragged(ids)
+            firsts = ("".join(example.references[:1]) for example in self._examples(split))
+            self._ids["target", split] = Ragged(encode(text) + ending for text in firsts)
         return self._ids["target", split]
 
-    def keeping(self, is_kept: NDArray[np.bool_], max_length: int) -> "Task":
-        """The task with only some of its training examples. Its corpus stays whole."""
+    def training_on(self, examples: Iterable[Example], max_length: int) -> "Task":
+        """The task with these as its training split. Its corpus stays as it is."""
         ids = {key: ids for key, ids in self._ids.items() if key[1] != "train"}
-        kept = tuple(compress(self.split("train"), is_kept))
-        return replace(self, max_length=max_length, _kept=kept, _ids=ids)
+        return replace(self, max_length=max_length, _kept=tuple(examples), _ids=ids)
 
     def _examples(self, split: str) -> tuple[Example, ...]:
         if split == "train" and self._kept:
@@ -144,6 +151,8 @@ def _task(
     train, held_out = corpus.splits["train"], corpus.held_out
     sources, targets = sources_of(train), references_of(train)
     other_sources, other_targets = sources_of(held_out), references_of(held_out)
+    if not corpus.has_references:
+        return _without_references(corpus, source_units, target_units, max_length)
     if source_units == target_units and isinstance(target_units, Pieces):
         source = target = target_units.learn(sources + targets, other_sources + other_targets)
     else:
@@ -159,6 +168,20 @@ def _task(
     longest = int(task.targets("train").lengths.max()) - len(target.ending)
     longest = max([longest, *(len(target.encode(text)) for text in others)])
     return replace(task, max_length=with_margin(longest))
+
+
+def _without_references(
+    corpus: Corpus, source_units: Vocabulary, target_units: Vocabulary, max_length: int | None
+) -> Task:
+    """Outputs are spelt in the units of the sources, and a causal model continues the source."""
+    if isinstance(target_units, Tags):
+        raise UsageError("tokenizer=tag learns its tags from references, and the data has none.")
+    texts = sources_of(corpus.splits["train"]), sources_of(corpus.held_out)
+    source, target = (
+        (replace(units, continues=True) if isinstance(units, Pretrained) else units).learn(*texts)
+        for units in (source_units, target_units)
+    )
+    return Task(corpus, source, target, max_length or CAP_WITHOUT_REFERENCES)
 
 
 def with_margin(longest: int) -> int:

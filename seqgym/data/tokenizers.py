@@ -62,7 +62,7 @@ class Tokenizer(ABC):
         """True for the ids that a policy may write: all but padding and start."""
         allowed = np.ones(len(self), bool)
         allowed[[self.pad_id, self.start_id]] = False
-        allowed[self.eos_id] = True  # Some vocabularies give it one of those ids.
+        allowed[[*self.stop_ids]] = True  # Some vocabularies give the end one of those ids.
         return allowed
 
     @cached_property
@@ -76,9 +76,19 @@ class Tokenizer(ABC):
         return self.unknown_id if self.unknown_id >= 0 else self.pad_id
 
     @property
+    def stop_ids(self) -> tuple[int, ...]:
+        """The ids that end an output. References end with the first."""
+        return () if self.writes_tags else (self.eos_id,)
+
+    @property
+    def last_id(self) -> int:
+        """What follows a reference, where anything does."""
+        return (*self.stop_ids, self.eos_id)[0]
+
+    @property
     def ending(self) -> list[int]:
         """What is written after the tokens of a whole output."""
-        return [] if self.writes_tags else [self.eos_id]
+        return [*self.stop_ids[:1]]
 
     def encode(self, text: str) -> list[int]:
         """The ids of `text`, with no start or end-of-sequence id."""
@@ -96,6 +106,10 @@ class Tokenizer(ABC):
         if PLACEHOLDER in text:
             text = _PLACEHOLDERS.sub(lambda run: f" {' '.join(run[0].split())} ", text)
         return text.strip()
+
+    def completion(self, ids: Sequence[int]) -> str:
+        """The text that a batched reward function is given."""
+        return self.decode(ids)
 
     def to_json(self) -> str:
         return json.dumps({"kind": self.kind, **self._state()}, ensure_ascii=False)

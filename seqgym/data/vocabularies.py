@@ -99,10 +99,12 @@ VOCABULARIES: dict[str, type[Words | Pieces | Tags | WordShapes]] = {
 }
 
 
-def parse_vocabulary(spec: str, prompt: str = SLOT, is_source: bool = False) -> Vocabulary:
-    """Read a spec such as `sentencepiece:size=8000` or `hf:NAME`, which alone has a prompt."""
+def parse_vocabulary(
+    spec: str, prompt: str = SLOT, is_source: bool = False, **chat: Any
+) -> Vocabulary:
+    """Read a spec such as `sentencepiece:size=8000` or `hf:NAME`, which alone reads the rest."""
     if is_pretrained(spec):
-        return Pretrained(located(spec), prompt, is_source)
+        return Pretrained(located(spec), prompt, is_source, **chat)
     name, keys = parse_spec(spec)
     if name not in VOCABULARIES:
         raise unknown("tokenizer", name, [*VOCABULARIES, "hf:NAME"])

@@ -1,53 +1,116 @@
-"""From source texts to output texts."""
+"""From source texts to outputs: the best one, samples, or an n-best list."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
+from typing import NamedTuple
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.data.ragged import Ragged
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import is_exact, search, search_name
-from seqgym.decoding.policy import Policy, gather_sources
-from seqgym.decoding.sampling import greedy
+from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
+from seqgym.decoding.sampling import greedy, sample
 
 _MOST_ROWS, _MOST_TOKENS = 512, 16_384
 
+Writer = Callable[[Policy, Sources, int], Outputs]
+"""Writes so many outputs for each source."""
 
-def decode_texts(
+
+class Output(NamedTuple):
+    text: str
+    log_prob: float
+    """Of its tokens, with the one that ends it, in nats."""
+
+
+def decode_ids(
     policy: Policy,
     source_tokenizer: Tokenizer,
     texts: Sequence[str],
     beam: int | None = None,
     ranks: Ranks = ALONE,
+) -> list[list[int]]:
+    """The best output for each text."""
+    beam = 1 if is_exact(policy) else beam or policy.beam
+    write: Writer = _greedy if search_name(policy, beam) == "greedy" else search
+    return [each[0][0] for each in _write(policy, source_tokenizer, texts, write, beam, ranks)]
+
+
+def decode_texts(
+    policy: Policy, source_tokenizer: Tokenizer, texts: Sequence[str], beam: int | None = None
 ) -> list[str]:
-    """The best output for each text, in order, decoded in batches of like length.
+    return [*map(policy.tokenizer.decode, decode_ids(policy, source_tokenizer, texts, beam))]
+
+
+def sample_texts(
+    policy: Policy, source_tokenizer: Tokenizer, texts: Sequence[str], count: int
+) -> list[list[Output]]:
+    """Independent draws, from torch's global generator."""
+    return _as_text(policy, _write(policy, source_tokenizer, texts, sample, count))
+
+
+def nbest_texts(
+    policy: Policy, source_tokenizer: Tokenizer, texts: Sequence[str], count: int
+) -> list[list[Output]]:
+    """The whole beam, best first. A source that has fewer possible outputs gets fewer."""
+    return _as_text(policy, _write(policy, source_tokenizer, texts, _searched, count))
+
+
+def _greedy(policy: Policy, sources: Sources, _: int) -> Outputs:
+    return greedy(policy, sources)
+
+
+@torch.no_grad()
+def _searched(policy: Policy, sources: Sources, count: int) -> Outputs:
+    """A search by global scores records those, and not log-probabilities."""
+    found = search(policy, sources, count)
+    if not policy.global_scores:
+        return found
+    return found._replace(log_probs=policy.score(sources, found.tokens, found.mask).log_probs)
+
+
+def _as_text(policy: Policy, written: list[list[tuple[list[int], float]]]) -> list[list[Output]]:
+    return [
+        [Output(policy.tokenizer.decode(ids), total) for ids, total in each] for each in written
+    ]
+
+
+def _write(
+    policy: Policy,
+    source_tokenizer: Tokenizer,
+    texts: Sequence[str],
+    write: Writer,
+    count: int,
+    ranks: Ranks = ALONE,
+) -> list[list[tuple[list[int], float]]]:
+    """For each text in order, each output's ids and log-probability, in batches of like length.
 
     Processes share out the batches, which stay the same, and so do the outputs.
     """
     sources = Ragged(map(source_tokenizer.encode, texts))
     if policy.stopping.has_fixed_length:  # Every word gets its tag, however long the sentence.
         policy = replace(policy, max_length=int(sources.lengths.max(initial=1)))
-    beam = 1 if is_exact(policy) else beam or policy.beam
-    is_greedy = search_name(policy, beam) == "greedy"
     policy.model.require_room(sources.lengths.max(initial=0), policy.max_length)
-    decoded = {}
-    for indices in islice(_batches(sources, beam), ranks.rank, None, ranks.world_size):
-        batch = gather_sources(sources, indices, policy.device)
-        outputs = greedy(policy, batch) if is_greedy else search(policy, batch, beam)
-        best = zip(outputs.tokens[:, 0].tolist(), outputs.lengths[:, 0].tolist(), strict=True)
-        for index, (tokens, length) in zip(indices.tolist(), best, strict=True):
-            decoded[index] = policy.tokenizer.decode(tokens[:length])
-    decoded = {index: text for part in ranks.all_gather(decoded) for index, text in part.items()}
-    return [decoded[index] for index in range(len(texts))]
+    found = {}
+    for indices in islice(_batches(sources, count), ranks.rank, None, ranks.world_size):
+        outputs = write(policy, gather_sources(sources, indices, policy.device), count)
+        columns = (outputs.tokens, outputs.lengths, outputs.log_probs.sum(dim=-1))
+        for index, *rows in zip(
+            indices.tolist(), *(each.tolist() for each in columns), strict=True
+        ):
+            found[index] = [(ids[:n], total) for ids, n, total in zip(*rows, strict=True) if n]
+    found = {index: each for part in ranks.all_gather(found) for index, each in part.items()}
+    return [found[index] for index in range(len(texts))]
 
 
-def _batches(sources: Ragged, beam: int) -> Iterator[NDArray]:
+def _batches(sources: Ragged, count: int) -> Iterator[NDArray]:
     waiting = np.argsort(-sources.lengths, kind="stable")
     while len(waiting):
         rows = min(_MOST_ROWS, _MOST_TOKENS // (sources.lengths[waiting[0]] + 1))
-        indices, waiting = np.split(waiting, [max(1, rows // beam)])
+        indices, waiting = np.split(waiting, [max(1, rows // count)])
         yield indices

@@ -1,23 +1,27 @@
 """The keywords of an environment."""
 
 import os
-from collections.abc import Callable, Mapping
-from dataclasses import dataclass, fields
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
+import gymnasium as gym
+
 from seqgym.core.errors import UsageError
 from seqgym.core.huggingface import is_pretrained
-from seqgym.core.settings import Bounds, Count, build_each, choose
+from seqgym.core.settings import Bounds, Count, Natural, build_each, choose
 from seqgym.data.examples import SplitName
 from seqgym.data.pretrained import SLOT
 from seqgym.data.reading.lines import read_text
 from seqgym.data.tagging import Tags, WordShapes
 from seqgym.data.task import CORPORA, CorpusSource
+from seqgym.data.user_data import UserData, UserDataWithColumns
 from seqgym.data.vocabularies import Vocabulary, Words, parse_vocabulary, writes_tags
-from seqgym.metrics.base import Metric
+from seqgym.envs.cards import built_in
 from seqgym.metrics.costs import Costs, checked_costs, parse_costs
-from seqgym.rewards.specs import make_metric
+from seqgym.rewards.reports import Judge
+from seqgym.rewards.specs import Spec, make_metric, metric_names
 
 RewardTiming = Literal["terminal", "delta"]
 
@@ -28,8 +32,10 @@ class EnvConfig:
 
     corpus: str = "files"
     split: SplitName = "train"
-    metric: str | Callable | None = None
-    """By default `bleu`, and for tags `hamming`."""
+    metric: str | Callable | Sequence | None = None
+    """What is paid. By default `bleu`, and for tags `hamming`."""
+    eval_metric: str | Callable | Sequence | None = None
+    """What a run reports and selects its checkpoints by, if not `metric`."""
     unit: Literal["word", "char"] = "word"
     """What the metrics `edit` and `hamming` count, unless they say."""
     costs: Mapping | str | os.PathLike | None = None
@@ -42,6 +48,10 @@ class EnvConfig:
     """By default the same kind as `tokenizer`, but for `tag`. A Hugging Face one serves both."""
     prompt: str = SLOT
     """What a Hugging Face tokenizer makes of a source. The other tokenizers do not read it."""
+    chat_template: bool | None = None
+    """Whether that is put in the model's chat template. By default it is, unless it is a user's."""
+    stop_ids: tuple[Natural, ...] | None = None
+    """Those of a Hugging Face tokenizer that end an output. By default all of its model's."""
     labelled: Count | Literal["all"] = "all"
     """How many training examples an agent may imitate. Rewards come from all of them."""
     render_mode: Literal["ansi", "rgb_array"] | None = None
@@ -59,17 +69,28 @@ class EnvConfig:
             path = Path(self.costs).expanduser()
             object.__setattr__(self, "costs", parse_costs("\n".join(read_text(path).lines), path))
 
-    def scoring(self) -> Metric:
-        return make_metric(
-            cast(str | Callable, self.metric), self.unit, cast(Costs | None, self.costs)
+    def judge(self) -> Judge:
+        """`costs` go to each of the two metrics that has `hamming`."""
+        costs = cast(Costs | None, self.costs)
+        paid, reported = (
+            "hamming" in metric_names(each) for each in (self.metric, self.eval_metric)
         )
+        metric = make_metric(
+            cast(Spec, self.metric), self.unit, costs if paid or not reported else None
+        )
+        if self.eval_metric is None:
+            return Judge(metric)
+        return Judge(metric, make_metric(self.eval_metric, self.unit, costs if reported else None))
 
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
         """Those of the sources and of the outputs."""
         own = None if is_pretrained(self.tokenizer) else self.source_tokenizer
-        target = parse_vocabulary(self.tokenizer, self.prompt)
+        chat: dict[str, Any] = {"chat_template": self.chat_template, "stop_ids": self.stop_ids}
+        if (self.chat_template or self.stop_ids) and not is_pretrained(self.tokenizer):
+            raise UsageError("chat_template and stop_ids need a Hugging Face model or tokenizer.")
+        target = parse_vocabulary(self.tokenizer, self.prompt, **chat)
         usual = "word-shape" if isinstance(target, Tags) else self.tokenizer
-        source = parse_vocabulary(own or usual, self.prompt, is_source=True)
+        source = parse_vocabulary(own or usual, self.prompt, is_source=True, **chat)
         if isinstance(target, Tags):
             if type(source) not in (Words, WordShapes):
                 raise UsageError(
@@ -92,9 +113,19 @@ def parse_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
     if "data" in values and corpus not in (CORPORA["files"], CORPORA["treebank"]):
         raise UsageError("This environment has its own data. For your files use seqgym/Text-v0.")
     keywords, source = build_each([EnvConfig, corpus], values, "environment")
+    if keywords.chat_template is None and _has_own_prompt(values):
+        keywords = replace(keywords, chat_template=False)
     keywords.vocabularies()
-    keywords.scoring()
+    if any(part.reads_columns for part in keywords.judge().parts) and corpus is UserData:
+        source = UserDataWithColumns(**all_keywords(source))
     return keywords, source
+
+
+def _has_own_prompt(values: Mapping[str, Any]) -> bool:
+    """That of a built-in card says what the task is, which a chat model must be told too."""
+    cards = (gym.spec(env_id).kwargs for env_id in built_in)
+    ours = [card.get("prompt") for card in cards if card["corpus"] == values.get("corpus")]
+    return "prompt" in values and values["prompt"] not in ours
 
 
 def all_keywords(*parsed: Any) -> dict[str, Any]:

@@ -10,6 +10,7 @@ from numpy.typing import ArrayLike, NDArray
 from seqgym.core.compiling import helper, kernel
 from seqgym.core.errors import UsageError
 from seqgym.envs.mdp import MDP
+from seqgym.rewards.paying import TermScorer
 
 _DONE, _NO_SUCH_ACTION, _WAS_OVER = range(3)
 
@@ -32,7 +33,9 @@ class Episodes:
         """The last score taken: at the end of an episode, that of its output."""
         self.over = np.ones(count, bool)
         self._is_stop = mdp.task.is_stop
-        self._actions, self._pays_each = len(self._tokenizer), mdp.reward == "delta"
+        self._has_terms = isinstance(self._scorer, TermScorer)  # It times and counts for itself.
+        self._actions = len(self._tokenizer)
+        self._pays_each = self._has_terms or mdp.reward == "delta"
         caps = np.zeros(count, np.int64)
         self._arrays = (caps, self.prefixes, self.lengths, self.over)
 
@@ -61,6 +64,8 @@ class Episodes:
             self.over[rows] = False
             self._scorer.restart(rows)
             raise
+        if not self._has_terms:
+            self.mdp.ledger.scored += len(paid)
         rewards = np.empty(len(rows))
         _assign_rewards(rows, paid, scores, rewards, self.lengths, self.rewards, self.scores)
         return rewards
@@ -72,6 +77,7 @@ def compute_rewards(
     """The rewards `[batch, time]` of whole episodes `tokens[row, :lengths[row]]`; 0 after each."""
     episodes = Episodes(mdp, len(indices))
     episodes.reset(np.arange(len(indices)), indices)
+    episodes._scorer.foresee(indices, tokens, lengths)
     rewards = np.zeros(tokens.shape)
     for time in range(lengths.max(initial=0)):
         rows = np.flatnonzero(lengths > time)

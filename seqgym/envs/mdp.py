@@ -14,7 +14,12 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.envs.config import EnvConfig, RewardTiming
 from seqgym.metrics.base import Metric, PrefixScorer
 from seqgym.metrics.costs import Costs
-from seqgym.rewards.function import FunctionScorer, functions_in
+from seqgym.rewards.batched import BatchedMetric
+from seqgym.rewards.function import Function, FunctionScorer
+from seqgym.rewards.ledger import Ledger
+from seqgym.rewards.paying import Setting, TermScorer
+from seqgym.rewards.reports import Judge
+from seqgym.rewards.sums import WeightedSum
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,8 @@ class MDP:
     reward: RewardTiming
     costs: NDArray[np.float32] | None = field(default=None, compare=False)
     """The user's, by id: `[right, written]`."""
+    eval_metric: Metric | None = None
+    ledger: Ledger = field(default_factory=Ledger, compare=False)
 
     @cached_property
     def limits(self) -> NDArray[np.int64]:
@@ -38,11 +45,19 @@ class MDP:
 
     @cached_property
     def scorer(self) -> PrefixScorer:
-        if functions_in(self.metric):
-            return FunctionScorer(
-                self.metric, self.examples, self.split, self.task.target_tokenizer
-            )
-        return _shared_scorer(self.task, self.split, self.metric)
+        if not isinstance(self.metric, Function | BatchedMetric | WeightedSum):
+            return self._scorer_of(self.metric)
+        setting = Setting(self.task, self.split, self.reward == "delta", self.ledger)
+        return TermScorer(self.metric, setting, self._scorer_of)
+
+    @property
+    def judge(self) -> Judge:
+        return Judge(self.metric, self.eval_metric)
+
+    def _scorer_of(self, metric: Metric) -> PrefixScorer:
+        if isinstance(metric, Function):
+            return FunctionScorer(metric, self.examples, self.split, self.task.target_tokenizer)
+        return _shared_scorer(self.task, self.split, metric)
 
 
 def load_mdp(
@@ -54,7 +69,9 @@ def load_mdp(
     else:
         task = load_task(source, *keywords.vocabularies(), keywords.max_length)
     costs = None if keywords.costs is None else _cost_matrix(cast(Costs, keywords.costs), task)
-    return MDP(task, keywords.split, keywords.scoring(), keywords.reward, costs)
+    judge = keywords.judge()
+    judge.require_references(task.corpus.has_references)
+    return MDP(task, keywords.split, judge.metric, keywords.reward, costs, judge.eval_metric)
 
 
 def _cost_matrix(costs: Costs, task: Task) -> NDArray[np.float32]:

@@ -69,6 +69,8 @@ def best_actions(episodes: Episodes, distance: Distance | None) -> NDArray[np.bo
     """`[rows, vocabulary]`, towards the nearest references. All false where an episode is over."""
     mdp, tokenizer = episodes.mdp, episodes.mdp.task.target_tokenizer
     distance = chosen_distance(mdp, distance)
+    if not mdp.task.corpus.has_references:
+        raise UsageError("An oracle needs references, and the data has none.")
     best = np.zeros((len(episodes.over), len(tokenizer)), bool)
     pairs = [
         (row, tokenizer.encode(text))
@@ -78,7 +80,7 @@ def best_actions(episodes: Episodes, distance: Distance | None) -> NDArray[np.bo
     if not pairs:
         return best
     owners = np.array([row for row, _ in pairs])
-    oracle = Oracle([tokens for _, tokens in pairs], tokenizer.eos_id, distance)
+    oracle = Oracle([tokens for _, tokens in pairs], tokenizer.last_id, distance)
     for time in range(episodes.lengths[owners].max()):
         rows = np.flatnonzero(episodes.lengths[owners] > time)
         oracle.advance(rows, episodes.prefixes[owners[rows], time])

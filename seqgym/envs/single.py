@@ -29,6 +29,8 @@ class SequenceEnv(gym.Env):
         settings, source = parse_keywords(keywords)
         mdp = load_mdp(settings, source)
         self.task = mdp.task
+        self._keywords = keywords | ({"data": vars(source)["data"]} if "data" in keywords else {})
+        """For training on this environment. Rows that came from an iterator are kept."""
         self.render_mode = settings.render_mode
         self._episodes = ObservedEpisodes(mdp, 1)
         self.observation_space = self._episodes.observation_space()

@@ -9,6 +9,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from seqgym.core.errors import unknown
 from seqgym.core.printing import visible
+from seqgym.data.pretrained import keywords_of
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.envs.episodes import Episodes
 from seqgym.envs.mdp import MDP
@@ -33,7 +34,10 @@ class ObservationSpace(spaces.Dict):
 
     def __repr__(self) -> str:
         names = " and ".join(f"{each.kind} {each.hash[:8]}" for each in self.tokenizers)
-        return f"{super().__repr__()} for the tokenizers (and prompt) {names}"
+        keywords = ", ".join(
+            f"{key}={value!r}" for key, value in keywords_of(*self.tokenizers).items()
+        )
+        return f"{super().__repr__()} for the tokenizers (and prompt) {names} {keywords}".rstrip()
 
 
 def require_known_options(options: Iterable[str] | None, known: Sequence[str]) -> None:

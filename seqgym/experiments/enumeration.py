@@ -23,9 +23,10 @@ _MOST_EPISODES = 20_000
 def is_enumerable(agent: Agent) -> bool:
     if agent.policy.stopping.has_fixed_length:
         return False
-    others, episodes = int(agent.policy.allowed.sum()) - 1, 0
+    stops = len(agent.policy.stopping.stop_ids)
+    others, episodes = int(agent.policy.allowed.sum()) - stops, 0
     for length in range(agent.policy.max_length + 1):
-        episodes += others**length * len(agent.world.mdp.examples)
+        episodes += stops * others**length * len(agent.world.mdp.examples)
         if episodes > _MOST_EPISODES:
             return False
     # `_Weighted` must see all the logits at once.
@@ -89,12 +90,13 @@ class _Weighted(Policy):
 
 
 def _every_output(policy: Policy, sources: int) -> Outputs:
-    eos, pad, cap = policy.tokenizer.eos_id, policy.tokenizer.pad_id, policy.max_length
-    others = [token for token in policy.allowed.nonzero()[:, 0].tolist() if token != eos]
+    stops, pad, cap = policy.stopping.stop_ids, policy.tokenizer.pad_id, policy.max_length
+    others = [token for token in policy.allowed.nonzero()[:, 0].tolist() if token not in stops]
     episodes = [
-        (*prefix, eos)[:cap]
+        (*prefix, stop)[:cap]
         for length in range(cap + 1)
         for prefix in itertools.product(others, repeat=length)
+        for stop in (stops if length < cap else stops[:1])
     ]
     tokens = torch.tensor([[*e, *[pad] * (cap - len(e))] for e in episodes], device=policy.device)
     lengths = tokens.new_tensor([len(episode) for episode in episodes])

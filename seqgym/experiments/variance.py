@@ -38,7 +38,7 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
     require_one_start(configs)
     first = configs[0]
     setup = TrainingSetup(first)
-    display = Display(first, setup.validate.criterion, options.quiet)
+    display = Display(first, setup.validate, options.quiet)
     entries = [
         _entry(spec, config, setup, options.episodes)
         for spec, config in zip(options.agents, configs, strict=True)
@@ -64,7 +64,7 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
 def _entry(spec: Spec, config: RunConfig, setup: TrainingSetup, episodes: int) -> _Entry:
     """Try the agent out, before any time is spent on the model."""
     label = label_of(spec)
-    world = World(config.mdp, setup.world.labelled, config.device)
+    world = setup.world_for(config)
     setup.check(config.agent, world)
     samples = gradients.samples_of(setup.agent(config.agent, world))
     if episodes % samples:

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import ClassVar, NamedTuple, Protocol, Self
 
 import numpy as np
@@ -37,6 +37,20 @@ class Metric(ABC):
     """-1 where the corpus score is by custom an error rate."""
     corpus_scale: ClassVar[int] = 100
     """The corpus score that stands for a reward of 1."""
+    needs_references: ClassVar[bool] = True
+    reads_columns: ClassVar[bool] = False
+    """Whether it is given the other columns of a user's data."""
+
+    @property
+    def display_name(self) -> str:
+        """For messages."""
+        return self.name
+
+    @property
+    def signature(self) -> str:
+        """Its name and options, for a corpus score that is a plain mean."""
+        options = (f"{key}:{value}" for key, value in asdict(self).items() if key != "device")
+        return "|".join([self.name, *options])
 
     @property
     def parts(self) -> tuple["Metric", ...]:
@@ -87,6 +101,9 @@ class PrefixScorer:
 
     def restart(self, rows: NDArray) -> None:
         """Forget the prefixes of `rows`. Between restarts a row's prefix may only grow."""
+
+    def foresee(self, examples: NDArray, tokens: NDArray, lengths: NDArray) -> None:
+        """Be shown the whole episodes `tokens[row, :lengths[row]]` that the rows will play."""
 
     def scores(
         self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray

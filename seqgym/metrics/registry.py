@@ -1,9 +1,10 @@
-"""The built-in metrics by name."""
+"""The metrics of text against references, by name."""
 
 from seqgym.metrics.base import Metric
 from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.distances import Edit, Exact, Hamming
 from seqgym.metrics.from_nltk import Meteor, Nist
+from seqgym.metrics.rouge import Rouge
 from seqgym.metrics.sacre import Chrf, Ter
 
 METRICS: dict[str, type[Metric]] = {
@@ -12,6 +13,7 @@ METRICS: dict[str, type[Metric]] = {
     "ter": Ter,
     "meteor": Meteor,
     "nist": Nist,
+    "rouge": Rouge,
     "edit": Edit,
     "hamming": Hamming,
     "exact": Exact,

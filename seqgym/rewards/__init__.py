@@ -1,1 +1,1 @@
-"""What an episode is paid: a metric, a user's function, or a weighted sum of them."""
+"""What an episode is paid: a metric, a user's function, a model, or a weighted sum of them."""

@@ -1,67 +1,153 @@
-"""A user's function as a metric, and naming the example on which it fails."""
+"""A user's function as a metric: of one output and its references, or batched as in TRL."""
 
-import math
+import asyncio
+import copy
+import inspect
+import os
 import statistics
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+import threading
+from collections.abc import Awaitable, Callable, Sequence
+from dataclasses import dataclass, field
+from functools import cache, partial
+from typing import Any
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import blame, takes
-from seqgym.core.printing import shortened
-from seqgym.data.examples import Example
+from seqgym.data.conversations import Conversation
+from seqgym.data.examples import Example, columns_of
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
+from seqgym.rewards.batched import BatchedMetric, Value, finite
+from seqgym.rewards.completions import Completions, describe_output
 
-MetricFunction = Callable[[str, Sequence[str]], float]
-_LARGEST = 3.4e38
+MetricFunction = Callable[..., Any]
+_OUTPUTS = {"completions", "completion_ids"}
 
 
 @dataclass(frozen=True)
-class FunctionMetric(Metric):
-    """A function of (hypothesis, references), unscaled. Its corpus score is the mean."""
+class Function(Metric):
+    """Its values are not scaled, and its corpus score is their mean."""
 
     name = "function"
     corpus_scale = 1
+    needs_references = False
 
     function: MetricFunction
+
+    @property
+    def display_name(self) -> str:
+        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
+
+    @property
+    def own_name(self) -> str:
+        function = self.function.func if isinstance(self.function, partial) else self.function
+        return getattr(function, "__name__", type(function).__name__).strip("<>_")
+
+    @property
+    def signature(self) -> str:
+        return f"mean of {self.display_name}"
+
+
+@dataclass(frozen=True)
+class FunctionMetric(Function):
+    """A function of (hypothesis, references)."""
 
     def __post_init__(self) -> None:
         if not takes(self.function, 2):
             raise UsageError(
-                f"The metric {self.label} must take two arguments: (hypothesis, references)."
+                f"The metric {self.display_name} must take two arguments: "
+                "(hypothesis, references). A batched one takes completions and **kwargs."
             )
-
-    @property
-    def label(self) -> str:
-        return getattr(self.function, "__qualname__", type(self.function).__qualname__)
 
     def score(self, hypothesis: str, references: Sequence[str]) -> float:
         value = self.function(hypothesis, references)
-        try:
-            is_number = math.fabs(value) <= _LARGEST
-        except (OverflowError, TypeError, ValueError):
-            is_number = False
-        if not is_number:
-            raise UsageError(
-                f"The metric {self.label} returned {shortened(repr(value))}. "
-                "It must return a finite number, which 32 bits can hold."
-            )
-        return float(value)
+        advice = " To be batched, it must take completions and **kwargs." * (type(value) is list)
+        return finite(value, self.display_name, advice)
 
     def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
         scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
-        return self.as_corpus_score(statistics.fmean(scores))
-
-    def as_corpus_score(self, mean: float) -> CorpusScore:
-        return CorpusScore(mean, f"mean of {self.label}")
+        return CorpusScore(statistics.fmean(scores), self.signature)
 
 
-def functions_in(metric: Metric) -> list[FunctionMetric]:
-    return [part for part in metric.parts if isinstance(part, FunctionMetric)]
+@dataclass(frozen=True)
+class BatchedFunction(Function, BatchedMetric):
+    """A function that is called as `GRPOTrainer._calculate_rewards` of TRL 1.20 calls one."""
+
+    reads_columns = True
+
+    _kinds: set[type] = field(default_factory=set, compare=False, repr=False)
+    """Of the values that it has returned."""
+
+    @property
+    def is_per_token(self) -> bool | None:
+        return list in self._kinds if self._kinds else None
+
+    def values(self, batch: Completions) -> list[Value]:
+        values = super().values(batch)
+        self._kinds.update(type(value) for value in values if value is not None)
+        return values
+
+    def score_batch(self, batch: Completions) -> Any:
+        arguments = self._arguments(batch)
+        try:
+            inspect.signature(self.function).bind(**arguments)
+        except TypeError as error:
+            raise UsageError(
+                f"The metric {self.display_name} cannot be called: {error}. It is given "
+                f"{', '.join(arguments)}."
+            ) from None
+        values = self.function(**arguments)
+        return _awaited(values) if inspect.isawaitable(values) else values
+
+    @staticmethod
+    def _arguments(batch: Completions) -> dict[str, Any]:
+        rows = [columns_of(row.example) for row in batch.rows]
+        prompts, completions = [], []
+        for row, columns, text in zip(batch.rows, rows, batch.raw_texts, strict=True):
+            source: Any = columns.get("prompt", row.example.source)
+            is_chat = isinstance(source, Conversation)
+            prompts.append([*map(dict, source.messages)] if is_chat else source)
+            completions.append([{"role": "assistant", "content": text}] if is_chat else text)
+        return {
+            "references": [[*texts] for texts in batch.references],
+            "finished": [row.finished for row in batch.rows],
+            **{name: [columns[name] for columns in rows] for name in rows[0] if name != "prompt"},
+            "prompts": prompts,
+            "completions": completions,
+            "completion_ids": [[*row.ids] for row in batch.rows],
+            "trainer_state": copy.copy(batch.ledger.trainer_state),
+            "log_metric": lambda name, value: batch.ledger.log(name, value),
+            "log_extra": lambda column, values: None,  # There is no table of completions.
+        }
 
 
-def describe_example(example: Example, index: int, split: str) -> str:
-    source, reference = shortened(example.source), shortened(example.references[0])
-    return f"example {index} of the {split} split ({source!r} -> {reference!r})"
+def as_metric(function: MetricFunction) -> Function:
+    """It is batched if it takes `**kwargs`, and `completions` or `completion_ids`."""
+    try:
+        parameters = inspect.signature(function).parameters
+    except ValueError:  # Some built-in functions have no signature.
+        return FunctionMetric(function)
+    takes_any = any(each.kind is each.VAR_KEYWORD for each in parameters.values())
+    is_batched = takes_any and _OUTPUTS & parameters.keys()
+    return BatchedFunction(function) if is_batched else FunctionMetric(function)
+
+
+def functions_in(metric: Metric) -> list[Function]:
+    return [part for part in metric.parts if isinstance(part, Function)]
+
+
+def _awaited(awaitable: Awaitable) -> Any:
+    async def result() -> Any:
+        return await awaitable
+
+    return asyncio.run_coroutine_threadsafe(result(), _event_loop(os.getpid())).result()
+
+
+@cache
+def _event_loop(process: int) -> asyncio.AbstractEventLoop:
+    """One for all calls, since clients are bound to theirs. A notebook's own is always busy."""
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, daemon=True).start()
+    return loop
 
 
 def score_example(metric: Metric, output: str, example: Example, index: int, split: str) -> float:
@@ -69,16 +155,13 @@ def score_example(metric: Metric, output: str, example: Example, index: int, spl
     try:
         return metric.score(output, example.references)
     except Exception as error:
-        where = (
-            f" on {describe_example(example, index, split)}, for the output {shortened(output)!r}"
-        )
-        labels = " or ".join(function.label for function in functions_in(metric)) or metric.name
-        blame(error, "The reward", f"{where}, in the metric {labels}")
+        where = describe_output(output, example, index, split)
+        blame(error, "The reward", f" on {where}, in the metric {metric.display_name}")
         raise
 
 
 class FunctionScorer(PrefixScorer):
-    """Scores with a user's function, whose errors are given the example."""
+    """Scores with a function of one output, whose errors are given the example."""
 
     def __init__(
         self, metric: Metric, examples: Sequence[Example], split: str, tokenizer: Detokenizer

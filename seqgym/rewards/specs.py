@@ -1,6 +1,8 @@
 """From the keyword `metric` to what an episode is paid."""
 
 import re
+from collections.abc import Callable, Sequence
+from typing import Any
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import find, is_path
@@ -9,19 +11,31 @@ from seqgym.metrics.base import Metric
 from seqgym.metrics.costs import Costs
 from seqgym.metrics.distances import CostedHamming, Distance, Hamming
 from seqgym.metrics.registry import METRICS
-from seqgym.rewards.function import FunctionMetric, MetricFunction
-from seqgym.rewards.sums import WeightedSum
+from seqgym.rewards.checker import Checker
+from seqgym.rewards.function import as_metric
+from seqgym.rewards.models import Classifier, Embedding
+from seqgym.rewards.sums import summed
+
+BUILT_IN: dict[str, type[Metric]] = {
+    **METRICS,
+    "classifier": Classifier,
+    "embedding": Embedding,
+    "checker": Checker,
+}
+Spec = str | Callable | Sequence
+"""In a list, each item is a string or a function, or a pair of a weight and one of those."""
 
 
-def make_metric(
-    spec: str | MetricFunction, unit: str = "word", costs: Costs | None = None
-) -> Metric:
-    """From `bleu:tokenize=zh`, a sum such as `0.7*bleu+0.3*chrf`, a function or its dotted path.
+def make_metric(spec: Spec, unit: str = "word", costs: Costs | None = None) -> Metric:
+    """From `bleu:tokenize=zh`, `0.7*bleu+0.3*chrf`, a function, its dotted path, or a list to sum.
 
     `unit` is the default of the distances, and `costs` are for `hamming`.
     """
-    terms: list[tuple[float, Metric]]
-    terms = [(1.0, FunctionMetric(spec))] if callable(spec) else _terms(spec, unit)
+    terms = [
+        (outer * weight, metric)
+        for outer, item in _items(spec)
+        for weight, metric in ([(1.0, as_metric(item))] if callable(item) else _terms(item, unit))
+    ]
     if costs is not None:
         if not any(isinstance(metric, Hamming) for _, metric in terms):
             raise UsageError("costs would have no effect: they need the metric hamming.")
@@ -32,12 +46,44 @@ def make_metric(
             (weight, CostedHamming(metric.unit, cells) if isinstance(metric, Hamming) else metric)
             for weight, metric in terms
         ]
-    return terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else WeightedSum(tuple(terms))
+    return summed(terms)
 
 
 def metric_names(spec: object) -> list[str]:
     """Those of a spec's terms, read without importing any. A function has none."""
-    return [name for _, name, _ in _parsed(spec)] if isinstance(spec, str) else []
+    texts = [] if spec is None else [item for _, item in _items(spec) if isinstance(item, str)]
+    return [name for text in texts for _, name, _ in _parsed(text)]
+
+
+def as_text(spec: Spec) -> str:
+    """For a run's record. Unless it has a function in it, it reads back as the same metric."""
+    if isinstance(spec, str):
+        return spec
+    terms = []
+    for outer, item in _items(spec):
+        if callable(item):
+            terms.append((outer, as_metric(item).display_name))
+            continue
+        for weight, name, options in _parsed(item):
+            keys = ",".join(f"{key}={value}" for key, value in options.items())
+            terms.append((outer * float(weight), f"{name}:{keys}".rstrip(":")))
+    return "+".join(text if weight == 1 else f"{weight!r}*{text}" for weight, text in terms)
+
+
+def _items(spec: Any) -> list[tuple[float, str | Callable]]:
+    items = []
+    for item in spec if isinstance(spec, list | tuple) else [spec]:
+        is_pair = isinstance(item, list | tuple) and len(item) == 2
+        weight, term = item if is_pair else (1.0, item)
+        if not (isinstance(term, str) or callable(term)):
+            raise UsageError(
+                f"Cannot read {item!r} as a term of the metric. Write a list such as "
+                '[my_function, (0.5, "chrf")], with each weight first.'
+            )
+        items.append((checked("A term's weight", weight, float), term))
+    if not items:
+        raise UsageError("The list of metrics is empty.")
+    return items
 
 
 def _parsed(spec: str) -> list[tuple[str, str, dict[str, str]]]:
@@ -48,7 +94,7 @@ def _parsed(spec: str) -> list[tuple[str, str, dict[str, str]]]:
     for term in re.split(r"(?<![\d.][eE])\+", spec):
         weight, times, rest = term.rpartition("*")
         name, options = parse_spec(rest)
-        if times and name not in METRICS and parse_spec(weight)[0] in METRICS:
+        if times and name not in BUILT_IN and parse_spec(weight)[0] in BUILT_IN:
             raise UsageError(f"Put the weight first in {term.strip()!r}, as in 0.7*bleu+0.3*chrf.")
         terms.append((weight if times else "1", name, options))
     return terms
@@ -62,9 +108,9 @@ def _terms(spec: str, unit: str) -> list[tuple[float, Metric]]:
 
 
 def _term(name: str, options: dict[str, str], unit: str) -> Metric:
-    name, code = find("metric", name, METRICS)
+    name, code = find("metric", name, BUILT_IN)
     if not is_path(name):
         return build(code, ({"unit": unit} if issubclass(code, Distance) else {}) | options, name)
     if options:
         raise UsageError(f"The metric {name} is a function, and takes no keys.")
-    return FunctionMetric(code)
+    return as_metric(code)

@@ -1,13 +1,16 @@
 """Weighted sums of metrics."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Self
+from itertools import chain, count
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
+from seqgym.metrics.base import CorpusScore, Metric, References
+from seqgym.rewards.function import Function
 
 
 @dataclass(frozen=True)
@@ -53,27 +56,30 @@ class WeightedSum(Metric):
         value = value * (self.corpus_scale / metric.corpus_scale)
         return value if metric.corpus_sign > 0 else self.corpus_scale - value
 
-    def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
-        return _SumScorer([(w, m.prefix_scorer(references, tokenizer)) for w, m in self.terms])
+
+def terms_of(metric: Metric) -> tuple[tuple[float, Metric], ...]:
+    """Each weight and metric, also of one that is no sum."""
+    return metric.terms if isinstance(metric, WeightedSum) else ((1.0, metric),)
 
 
-class _SumScorer(PrefixScorer):
-    """Each term keeps its own scorer, so BLEU stays compiled."""
+def summed(terms: Sequence[tuple[float, Metric]]) -> Metric:
+    return terms[0][1] if len(terms) == 1 and terms[0][0] == 1 else WeightedSum(tuple(terms))
 
-    def __init__(self, terms: list[tuple[float, PrefixScorer]]) -> None:
-        self._terms = terms
 
-    def with_rows(self, count: int) -> Self:
-        return type(self)([(weight, scorer.with_rows(count)) for weight, scorer in self._terms])
+def with_parts(metric: Metric, parts: Iterable[Metric]) -> Metric:
+    """The same weights on other metrics."""
+    return summed(
+        [(weight, part) for (weight, _), part in zip(terms_of(metric), parts, strict=True)]
+    )
 
-    def restart(self, rows: NDArray) -> None:
-        for _, scorer in self._terms:
-            scorer.restart(rows)
 
-    def scores(
-        self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
-    ) -> NDArray[np.float64]:
-        total = np.zeros(len(rows))
-        for weight, scorer in self._terms:
-            total += weight * scorer.scores(rows, examples, prefixes, lengths)
-        return total
+def log_names(metric: Metric) -> list[str]:
+    """Under which the terms of a sum are logged, such as `reward_bleu`. A single term has none."""
+    names: list[str] = []
+    for part in metric.parts:
+        stem = "reward_" + re.sub(
+            r"\W+", "_", part.own_name if isinstance(part, Function) else part.name
+        )
+        numbered = (f"{stem}_{number}" for number in count(2))
+        names.append(next(name for name in chain([stem], numbered) if name not in names))
+    return names if len(names) > 1 else []

@@ -2,30 +2,58 @@
 
 import os
 import warnings
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import AbstractContextManager, nullcontext
+from dataclasses import replace
+from functools import partial
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 import torch
 
-from seqgym.core.devices import choose_device
+from seqgym.core.devices import choose_device, seeded
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
-from seqgym.core.settings import Count, checked
+from seqgym.core.settings import Count, Natural, Positive, checked
 from seqgym.core.storage import folder_written_atomically
+from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import SPLITS, SplitName, clean
+from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import search_name
+from seqgym.decoding.mbr import least_risk
 from seqgym.decoding.policy import Policy
-from seqgym.decoding.text import decode_texts
+from seqgym.decoding.text import Output, decode_texts, nbest_texts, sample_texts
 from seqgym.envs.config import parse_keywords
+from seqgym.metrics.base import Metric
+from seqgym.metrics.sacre import Chrf
 from seqgym.models.hf.files import export
 from seqgym.models.hf.model import PretrainedModel
 from seqgym.models.own import OwnModel
 from seqgym.models.registry import Architecture
-from seqgym.rewards.function import MetricFunction
+from seqgym.rewards.function import FunctionMetric, MetricFunction
+from seqgym.rewards.models import on_device
+from seqgym.rewards.specs import Spec, make_metric
 from seqgym.runs import folder as files
 from seqgym.runs.saved import SavedRun
 from seqgym.runs.scoring import evaluate
+
+T = TypeVar("T")
+Source = str | Sequence[Mapping[str, Any]]
+"""A text, or the messages of a chat."""
+
+
+def _texts(sources: Iterable[Source]) -> list[str]:
+    is_list = isinstance(sources, Iterable) and not isinstance(sources, str | Mapping)
+    given = list(sources) if is_list else []
+    if not (is_list and all(isinstance(each, str) or is_chat(each) for each in given)):
+        raise UsageError(
+            'The sources must be a list of strings, such as ["first", "second"], or a list of '
+            "chats, each a list of messages."
+        )
+    try:
+        return [each if isinstance(each, str) else Conversation.of(each) for each in given]
+    except UsageError as error:
+        raise UsageError(f"A chat {error}.") from None
 
 
 class Run(SavedRun):
@@ -67,46 +95,121 @@ class Run(SavedRun):
         """How it decodes with that beam: `greedy`, `beam 4` or `Viterbi`."""
         return search_name(self.policy, beam)
 
-    def decode(self, sources: Iterable[str], beam: int | None = None) -> list[str]:
+    def decode(
+        self,
+        sources: Iterable[Source],
+        beam: int | None = None,
+        mbr: int | None = None,
+        utility: str | MetricFunction | None = None,
+        seed: int | None = None,
+    ) -> list[str]:
         """One output for each source; a blank source gives a blank output.
 
         By default the search is the one that gave the run's scores: for most agents, greedy.
+        With `mbr`, it draws so many samples and returns the one that is most like the others under
+        the metric `utility`. That is by default the run's own, or chrF where that cannot serve.
         """
-        is_list = isinstance(sources, Iterable) and not isinstance(sources, str)
-        texts = list(sources) if is_list else []
-        if not (is_list and all(isinstance(text, str) for text in texts)):
-            raise UsageError('decode takes a list of strings, such as ["first", "second"].')
-        beam = checked("beam", beam, Count | None)
+        beam, mbr = checked("beam", beam, Count | None), checked("mbr", mbr, Count | None)
+        if mbr is None:
+            if utility is not None:
+                raise UsageError("utility would have no effect: it needs mbr.")
+            return self._for_each(sources, str, partial(decode_texts, self.policy, beam=beam))
+        if beam:
+            raise UsageError("mbr chooses among samples, and beam searches: give one of them.")
+        metric = on_device(self._utility(utility), self.policy.device)
+
+        def choose(tokenizer: Tokenizer, texts: Sequence[str]) -> list[str]:
+            drawn = sample_texts(self.policy, tokenizer, texts, mbr)
+            pairs = zip(texts, ([each.text for each in samples] for samples in drawn), strict=True)
+            return [least_risk(source, samples, metric) for source, samples in pairs]
+
+        with self._seeded(seed):
+            return self._for_each(sources, str, choose)
+
+    def sample(
+        self, sources: Iterable[Source], n: int, temperature: float = 1.0, seed: int | None = None
+    ) -> list[list[Output]]:
+        """For each source `n` independent draws, with their `text` and `log_prob`.
+
+        `log_prob` is at that temperature. Without `seed`, torch's global generator is used.
+        """
+        policy = replace(self.policy, temperature=checked("temperature", temperature, Positive))
+        with self._seeded(seed):
+            return self._for_each(
+                sources, list, partial(sample_texts, policy, count=checked("n", n, Count))
+            )
+
+    def nbest(self, sources: Iterable[Source], n: int) -> list[list[Output]]:
+        """For each source a beam of `n` outputs, best first, with their `text` and `log_prob`."""
+        return self._for_each(
+            sources, list, partial(nbest_texts, self.policy, count=checked("n", n, Count))
+        )
+
+    def _for_each(
+        self,
+        sources: Iterable[Source],
+        blank: Callable[[], T],
+        write: Callable[[Tokenizer, Sequence[str]], list[T]],
+    ) -> list[T]:
+        texts = _texts(sources)
         filled = [text for text in texts if clean(text)]
         tokenizer = self.tokenizers[0]
         if unread := [text for text in filled if tokenizer.unknown_id in tokenizer.encode(text)]:
             warnings.warn(
                 f"{len(unread)} of {len(filled)} sources have characters or words that the model "
                 f"has never seen and cannot read, such as {unread[0][:80]!r}.",
-                stacklevel=2,
+                stacklevel=3,
             )
         with explained():
-            outputs = iter(decode_texts(self.policy, tokenizer, filled, beam))
-        return [next(outputs) if clean(text) else "" for text in texts]
+            outputs = iter(write(tokenizer, filled))
+        return [next(outputs) if clean(text) else blank() for text in texts]
+
+    def _seeded(self, seed: int | None) -> AbstractContextManager:
+        seed = checked("seed", seed, Natural | None)
+        return nullcontext() if seed is None else seeded([seed], self.policy.device)
+
+    def _utility(self, given: str | MetricFunction | None) -> Metric:
+        """It must score a text against references, and nothing else."""
+
+        def serves(metric: Metric) -> bool:
+            return all(
+                part.needs_references or type(part) is FunctionMetric for part in metric.parts
+            )
+
+        keywords = self.environment[1]
+        unit = keywords.get("unit", "word")
+        if given is None:
+            own = (keywords[key] for key in ("eval_metric", "metric") if key in keywords)
+            return next(filter(serves, (make_metric(spec, unit) for spec in own)), Chrf())
+        if not serves(metric := make_metric(given, unit)):
+            raise UsageError(
+                "utility compares two samples, so it must be a metric of references, such as chrf, "
+                "or a function of (hypothesis, references)."
+            )
+        return metric
 
     def evaluate(
         self,
         split: SplitName = "test",
         beam: int | None = None,
         eval_examples: int | Literal["all"] | None = None,
-        metric: str | MetricFunction | None = None,
+        metric: Spec | None = None,
         data: str | os.PathLike | Iterable | None = None,
+        eval_metric: Spec | None = None,
     ) -> dict[str, Any]:
         """The scores of a split, laid out as in `result.json`.
 
-        `beam`, `eval_examples` and `metric` are by default the run's. `data` is where that now is,
-        or the rows again if they were in memory.
+        `beam`, `eval_examples` and the metrics are by default the run's. `data` is where that now
+        is, or the rows again if they were in memory.
         """
         split, beam = checked("split", split, SplitName), checked("beam", beam, Count | None)
         limit = self.config.get("eval_examples") if eval_examples is None else eval_examples
         limit = checked("eval_examples", limit, Count | Literal["all"] | None)
-        given = {k: v for k, v in {"metric": metric, "data": data}.items() if v is not None}
-        keywords, source = parse_keywords(self.keywords_under(metric) | given)
+        given: dict[str, Any] = {"metric": metric, "data": data, "eval_metric": eval_metric}
+        given = {key: value for key, value in given.items() if value is not None}
+        if metric is not None:  # It is what is asked for, so no other metric may take its name.
+            given.setdefault("eval_metric", None)
+        keywords, source = parse_keywords(self.keywords_under(given) | given)
         corpus = source.read()
         for name in SPLITS if split == "all" else [split]:
             if corpus.hashes[name] != self._hashes[name]:
@@ -115,9 +218,10 @@ class Run(SavedRun):
                     "Restore the data, or use `seqgym decode` for new text."
                 )
         examples = corpus.splits[split][: None if limit == "all" else limit]
+        judge = keywords.judge().on(self.policy.device)
+        judge.require_references(corpus.has_references)
         with explained():
-            scoring = keywords.scoring()
-            return evaluate(self.policy, self.tokenizers[0], examples, split, scoring, beam).scores
+            return evaluate(self.policy, self.tokenizers[0], examples, split, judge, beam).scores
 
     def export(self, folder: str | os.PathLike) -> Path:
         """Write the model and its tokenizer to a new folder, which `from_pretrained` loads."""
@@ -129,8 +233,8 @@ class Run(SavedRun):
         out = Path(folder).expanduser().absolute()
         files.check_free(out, called="folder")
         try:
-            with folder_written_atomically(out) as partial:
-                export(self.model, self.policy.max_length, partial)
+            with folder_written_atomically(out) as staging:
+                export(self.model, self.policy.max_length, staging)
         except OSError as error:
             raise UsageError(f"Cannot write to {out}: {error.strerror}.") from None
         return out

@@ -11,9 +11,11 @@ from typing import Any
 
 from seqgym.agents.registry import AGENTS
 from seqgym.core.errors import MissingExtraError, UsageError
+from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_path
 from seqgym.core.settings import Count, build, checked, choose
 from seqgym.data.examples import SPLITS
+from seqgym.data.pretrained import keywords_of
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import GlobalScores
 from seqgym.rewards.specs import metric_names
@@ -21,22 +23,32 @@ from seqgym.runs import folder as files
 from seqgym.runs.checkpoints import read_checkpoint
 from seqgym.runs.tensors import Tensors, read_tensors, serialize
 
+_METRICS = ("metric", "eval_metric")
+_NOT_KEYWORDS = ("metric_function", "eval_metric_function", "wrapper")
+
 
 def environment_in(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     """The id and the keywords in a stored configuration. A metric that is code is left out."""
-    keywords = {key: value for key, value in config["env"].items() if key != "metric_function"}
-    if any(map(is_path, metric_names(keywords.get("metric")))):
-        del keywords["metric"]
+    keywords = {key: value for key, value in config["env"].items() if key not in _NOT_KEYWORDS}
+    for key in _METRICS:
+        if any(map(is_path, metric_names(keywords.get(key)))):
+            del keywords[key]
+    if is_pretrained(keywords.get("tokenizer")):
+        keywords = {"chat_template": False, "stop_ids": []} | keywords
     return keywords.pop("id"), keywords
 
 
-def metric_not_given(place: object, config: Mapping[str, Any]) -> UsageError:
-    """A function is not saved with a run, and BLEU must not quietly stand in for it."""
-    name = config["env"].get("metric_function") or config["env"].get("metric")
-    return UsageError(
-        f"The metric of {place} was a Python function ({name}), which is not saved with it. "
-        "Give it again, with --metric or in Python metric=."
-    )
+def require_functions(
+    place: object, config: Mapping[str, Any], keywords: Mapping[str, Any]
+) -> None:
+    """A function is not saved with a run, and another metric must not quietly stand in for it."""
+    for key in _METRICS:
+        name = config["env"].get(f"{key}_function") or config["env"].get(key)
+        if name and key not in keywords:
+            raise UsageError(
+                f"The {key} of {place} was a Python function ({name}), which is not saved with it. "
+                f"Give it again, with --{key.replace('_', '-')} or in Python {key}=."
+            )
 
 
 class SavedRun:
@@ -129,21 +141,22 @@ class SavedRun:
         """The id and the keywords. `metric` is missing if it was a function."""
         return environment_in(self.config)
 
-    def keywords_under(self, metric: object, keeps_costs: bool = False) -> dict[str, Any]:
-        """The environment's keywords, for use with `metric` if that is not None.
+    def keywords_under(self, given: Mapping[str, Any], keeps_costs: bool = False) -> dict[str, Any]:
+        """The environment's keywords, to be laid under those that are `given`.
 
         `costs` are part of the run's own metric, and go with it.
         """
         keywords = self.environment[1]
-        if metric is None and "metric" not in keywords:
-            raise metric_not_given(self.folder, self.config)
-        return {k: v for k, v in keywords.items() if metric is None or keeps_costs or k != "costs"}
+        require_functions(self.folder, self.config, keywords | dict(given))
+        keeps_costs |= "metric" not in given
+        return {key: value for key, value in keywords.items() if keeps_costs or key != "costs"}
 
     def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
         if self.tokenizers != (source, target):
             prompt = getattr(self.tokenizers[0], "prompt", None) and self.config["env"]["prompt"]
+            chat = " and ".join(f"{k}={v}" for k, v in keywords_of(*self.tokenizers).items())
             raise UsageError(
                 f"The tokenizers of {self.folder} ({self.environment[0]}) are not this "
                 "environment's. Starting from a run needs the same tokenizer as it had, and "
-                + (f"its prompt {prompt!r}." if prompt else "the same training data.")
+                + (f"its prompt {prompt!r}, with {chat}." if prompt else "the same training data.")
             )

@@ -9,11 +9,11 @@ from stable_baselines3.common.callbacks import BaseCallback
 
 from seqgym.core.settings import Count, checked
 from seqgym.data.examples import SplitName, sources_of
-from seqgym.decoding.text import decode_texts
+from seqgym.decoding.text import decode_ids
 from seqgym.envs.config import parse_keywords
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.views import ObservedEpisodes
-from seqgym.runs.scoring import corpus_scores
+from seqgym.rewards.completions import Completions
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import environment_of
 
@@ -53,11 +53,12 @@ class BleuCallback(BaseCallback):
         examples, policy = self._mdp.examples[: self._limit], self.model.policy
         if isinstance(policy, SequencePolicy | SequenceQPolicy):
             reader = policy.reader
-            outputs = decode_texts(reader.policy, reader.source_tokenizer, sources_of(examples))
+            outputs = decode_ids(reader.policy, reader.source_tokenizer, sources_of(examples))
         else:
             batches = np.array_split(np.arange(len(examples)), -(-len(examples) // _ROWS))
-            outputs = [text for batch in batches for text in _play(self.model, self._mdp, batch)]
-        scores = corpus_scores(outputs, examples, self._split, self._mdp.metric)
+            outputs = [ids for batch in batches for ids in _play(self.model, self._mdp, batch)]
+        tokenizer = self._mdp.task.target_tokenizer
+        scores = self._mdp.judge(Completions.of(examples, outputs, self._split, tokenizer)).scores
         self.history.append({"timesteps": self.num_timesteps, **scores})
         for name, value in scores.items():
             if isinstance(value, float):
@@ -66,7 +67,7 @@ class BleuCallback(BaseCallback):
         self.logger.dump(self.num_timesteps)
 
 
-def _play(model: BaseAlgorithm, mdp: MDP, indices: np.ndarray) -> list[str]:
+def _play(model: BaseAlgorithm, mdp: MDP, indices: np.ndarray) -> list[list[int]]:
     """The outputs of any policy, through its `predict`."""
     episodes, tokenizer = ObservedEpisodes(mdp, len(indices)), mdp.task.target_tokenizer
     episodes.reset(np.arange(len(indices)), indices)
@@ -80,4 +81,4 @@ def _play(model: BaseAlgorithm, mdp: MDP, indices: np.ndarray) -> list[str]:
         )
         episodes.step(rows, model.predict(observations, deterministic=True, **masks)[0])
     written = zip(episodes.prefixes.tolist(), episodes.lengths, strict=True)
-    return [tokenizer.decode(prefix[:length]) for prefix, length in written]
+    return [prefix[:length] for prefix, length in written]

@@ -16,6 +16,7 @@ from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_same_part
 from seqgym.core.settings import build
 from seqgym.core.storage import writing_to
+from seqgym.data.pretrained import keywords_of
 from seqgym.envs.config import all_keywords, parse_keywords
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
@@ -55,6 +56,7 @@ def export(
     keywords = all_keywords(*parse_keywords(keywords))  # Or init's would fill the gaps.
     if not is_pretrained(keywords["tokenizer"]):
         del keywords["prompt"]
+    keywords |= keywords_of(*tokenizers_of(model.observation_space))
     if (split := keywords.pop("split")) != "train":
         warnings.warn(
             f"The model's environment plays the split {split}. If it was trained there, the scores "
@@ -81,7 +83,7 @@ def export(
     agent |= {key: value for key in _RECORDED if isinstance(value := vars(model).get(key), Real)}
     setup.record["agent"] = agent
     setup.record["versions"]["stable-baselines3"] = version("stable-baselines3")
-    display = Display(config, setup.validate.criterion, quiet=True)
+    display = Display(config, setup.validate, quiet=True)
     with (
         files.claim(folder, "", setup.record, False),
         writing_to(folder, "Export to another folder."),

@@ -13,7 +13,7 @@ import torch
 from stable_baselines3 import A2C, DQN, PPO
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.logger import Logger
-from stable_baselines3.common.vec_env import VecMonitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor
 
 from seqgym.agents.world import World
 from seqgym.config.run_config import Phase, RunConfig
@@ -28,7 +28,7 @@ from seqgym.sb3.buffer import EpisodeBuffer
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
 from seqgym.sb3.vec_env import SequenceVecEnv
 from seqgym.training.checks.nonfinite import not_finite
-from seqgym.training.learner import Learner, Log
+from seqgym.training.learner import Learner, Log, own_name
 
 _NOT_PARAMETERS = ("n_steps", "scale", "exploration_rate")  # For DQN, they set others.
 _NOT_LOGGED = ("n_updates", "learning_rate", "clip_range")
@@ -91,7 +91,11 @@ class _Sb3Learner(Learner):
     def __init__(self, settings: Any, policy: Policy, world: World, schedule: Schedule) -> None:
         super().__init__(replace(policy, global_scores=None), world, schedule)
         self.settings, self._update = settings, 1
-        self._venv = SequenceVecEnv(world.mdp, settings.n_envs)
+        self._venv = (
+            DummyVecEnv([world.wrapped.copy] * settings.n_envs)
+            if world.wrapped
+            else SequenceVecEnv(world.mdp, settings.n_envs)
+        )
         own = settings.algorithm or Part("", self.algorithm, {})
         self._name, parameters = own.name, parameters_of(own.code)
         keys = {key: getattr(settings, key) for key in key_names(settings)}
@@ -152,6 +156,7 @@ class _Sb3Learner(Learner):
         seed = int(torch.randint(2**31, (), device="cpu"))
         self._venv.seed(seed)  # Read at a reset, so only in this process's first update.
         self._venv.action_space.seed(seed)
+        self.world.mdp.ledger.take()
         with _numpy_seeded(seed), blaming("algorithm", self._name):
             steps = self.settings.n_envs * self.settings.n_steps
             algorithm.learn(steps, log_interval=None, reset_num_timesteps=False)
@@ -163,6 +168,7 @@ class _Sb3Learner(Learner):
             for name, value in algorithm.logger.name_to_value.items()
             if name.startswith("train/") and not name.endswith(_NOT_LOGGED) and math.isfinite(value)
         }
+        log |= {own_name(name): mean for name, mean in self.world.mdp.ledger.take().items()}
         if episodes := algorithm.ep_info_buffer:
             log["reward"] = statistics.fmean(episode["r"] for episode in episodes)
             log["length"] = statistics.fmean(episode["l"] for episode in episodes)

@@ -23,13 +23,8 @@ from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 from seqgym.training.checks.agreement import check_agreement
 from seqgym.training.checks.nonfinite import describe_nonfinite, not_finite
-from seqgym.training.learner import Learner, Log
+from seqgym.training.learner import Learner, Log, own_name
 from seqgym.training.pooling import all_reduce_gradients, pooled_log, share_of
-
-_COMMON_LOGS = {
-    *("phase", "update", "episodes", "seconds", "training_seconds", "loss", "gradient_norm"),
-    *("reward", "length", "capped", "replay_age", "greedy_reward", "entropy", "kl"),
-}
 
 
 class AgentLearner(Learner):
@@ -152,6 +147,7 @@ class AgentLearner(Learner):
         lengths = experience.mask.sum(dim=-1, keepdim=True)
         last = experience.tokens.gather(-1, lengths - 1)
         log = {"reward": episode_mean(experience.rewards, experience.mask)}
+        log |= {own_name(k): log["reward"].new_tensor(v) for k, v in experience.figures.items()}
         if not (stopping := self.policy.stopping).has_fixed_length:
             log |= {
                 "length": lengths.float().mean(),
@@ -202,7 +198,7 @@ def backward(
                 "The agent's loss has no gradient. A rollout's log_probs are only a record: "
                 "take them from self.score(rollout) inside `loss`."
             )
-        own = {_own_name(name): figure for name, figure in loss.logs.items()}
+        own = {own_name(name): figure for name, figure in loss.logs.items()}
         for name, figure in {"loss": loss.value, **own}.items():
             if not isinstance(figure, Pooled):
                 figure = weighted(torch.as_tensor(figure, device=loss.value.device), share)
@@ -210,11 +206,6 @@ def backward(
                 figure._replace(sums=figure.sums + log[name].sums) if name in log else figure
             )
     return log
-
-
-def _own_name(name: str) -> str:
-    """An agent's figure never takes the place of one that every run logs."""
-    return f"agent_{name}" if name in _COMMON_LOGS or name.startswith("valid_") else name
 
 
 def trainable(module: nn.Module) -> list[nn.Parameter]:

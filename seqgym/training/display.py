@@ -14,6 +14,8 @@ from rich.table import Table
 from seqgym.config.run_config import RunConfig
 from seqgym.core.printing import shortened, visible
 from seqgym.data.examples import SPLITS, Example
+from seqgym.rewards.reports import EVAL_MEAN, PAID
+from seqgym.training.evaluation import Validator
 
 _SHOWN_OUTPUTS = 4
 
@@ -28,29 +30,42 @@ def _console(quiet: bool) -> Console:
 
 
 class Display:
-    def __init__(self, config: RunConfig, criterion: str, quiet: bool) -> None:
-        self._config, self.criterion = config, criterion
+    def __init__(self, config: RunConfig, validate: Validator, quiet: bool) -> None:
+        self._config, self._validate = config, validate
         self._console = _console(quiet)
 
     def say(self, text: str) -> None:
         self._console.print(visible(text), soft_wrap=True)
 
+    def validation(self, record: Mapping[str, Any]) -> str:
+        """The scores in a line of the log, if it has any: what decides, and then what is paid."""
+        validate = self._validate
+        names = dict.fromkeys([validate.criterion, *[PAID] * (not validate.is_what_is_paid)])
+        if f"valid_{validate.criterion}" not in record:
+            return ""
+        return "  ".join(f"valid {n} {record[f'valid_{n}']:5.{self._digits(n)}f}" for n in names)
+
+    def _digits(self, name: str) -> int:
+        return self._validate.digits if name == self._validate.criterion else 2 + 2 * (name == PAID)
+
     def opening(self, folder: Path, weights: int) -> None:
         config, task = self._config, self._config.mdp.task
         train, valid, test = (len(task.split(name)) for name in SPLITS)
         labelled, first = len(task.labelled(config.env.keywords.labelled)), config.mdp.examples[0]
+        labels = f"{labelled:,} labelled" if first.references else "no references"
         self.say(
-            f"{config.env.id}: {train:,} training examples ({labelled:,} labelled), "
+            f"{config.env.id}: {train:,} training examples ({labels}), "
             f"{valid:,} valid, {test:,} test"
         )
-        self.say(f"The first: {shortened(first.source)} -> {shortened(first.references[0])}")
+        self.say(f"The first: {' -> '.join(map(shortened, (first.source, *first.references[:1])))}")
         processes = config.machine.ranks.world_size
         where = config.device if processes == 1 else f"{config.device.type} x {processes} processes"
         self.say(f"{config.architecture.name} of {weights:,} weights on {where}, in {folder}")
         if config.init and not (run := config.init.run).is_finished:
             self.say(f"{run.folder} has not finished: starting from its {run.weights} weights.")
-        if self.criterion != config.mdp.metric.name:
-            self.say("The references are too short for corpus BLEU, so the mean reward decides.")
+        if self._validate.is_blind:
+            mean = "reward" if self._validate.is_what_is_paid else "score of single outputs"
+            self.say(f"The references are too short for corpus BLEU, so the mean {mean} decides.")
 
     @contextmanager
     def bar(self, label: str, total: int) -> Iterator[Callable[..., None]]:
@@ -76,25 +91,38 @@ class Display:
         is_text = (
             config.env.keywords.unit == "word" and not config.mdp.task.target_tokenizer.writes_tags
         )
-        metrics = dict.fromkeys([result["selected_by"], *["bleu"] * is_text])
+        warm, final = result["warm_start"], result["final"]
+        other = ["bleu"] * is_text if self._validate.is_what_is_paid else [PAID]
+        metrics = dict.fromkeys(
+            name for name in [result["selected_by"], *other] if name in final["test"]
+        )
         cells = list(product(metrics, ["valid", "test"]))
         table = Table("", box=box.SIMPLE_HEAD)
         table.add_column("update", justify="right")
         for metric, split in cells:
             table.add_column(visible(f"{split} {metric}"), justify="right")
-        warm, final = result["warm_start"], result["final"]
         for name in filter(result.__contains__, ["warm_start", "same_search", "final", "last"]):
             row = result[name]
-            figures = [f"{row[split][metric]:.2f}" for metric, split in cells]
+            figures = [f"{row[split][metric]:.{self._digits(metric)}f}" for metric, split in cells]
             label = f"  with {row['search']}" if name == "same_search" else name.replace("_", " ")
             table.add_row(visible(label), visible(str(row["update"])), *figures)
-        gains = [f"{final[split][metric] - warm[split][metric]:+.2f}" for metric, split in cells]
+        gains = [
+            f"{final[split][metric] - warm[split][metric]:+.{self._digits(metric)}f}"
+            for metric, split in cells
+        ]
         table.add_row("final - warm start", "", *gains, style="bold")
         self._console.print(table)
         search = f"Search: {final['search']}"
         search += f" (warm start: {warm['search']})" * (warm["search"] != final["search"])
-        name = "bleu" if result["selected_by"] == "reward" else result["selected_by"]
+        name = result["selected_by"]
+        name = self._validate.judge.reported.name if name in (PAID, EVAL_MEAN) else name
         self.say(f"{search}; {name} signature {final['test'][f'{name}_signature']}")
+        if "scored" in result:
+            self.say(
+                f"The agent took {result['episodes']:,} episodes and "
+                f"{result['seconds']['agent']:.0f} seconds, "
+                f"and had {result['scored']:,} outputs scored."
+            )
 
     def outputs(
         self, examples: Sequence[Example], before: Sequence[str], after: Sequence[str]
@@ -102,9 +130,14 @@ class Display:
         """The first few outputs that training changed, for better or worse."""
         rows = sorted(zip(examples, before, after, strict=True), key=lambda row: row[1] == row[2])
         table = Table(box=box.SIMPLE_HEAD)
-        for heading in ("test source", "reference", "warm start", "final"):
+        for heading in (
+            "test source",
+            *["reference"][: len(examples[0].references)],
+            "warm start",
+            "final",
+        ):
             table.add_column(heading, overflow="fold")
         for example, *texts in rows[:_SHOWN_OUTPUTS]:
-            cells = [example.source, example.references[0], *texts]
+            cells = [example.source, *example.references[:1], *texts]
             table.add_row(*(visible(shortened(text)) for text in cells))
         self._console.print(table)

@@ -7,8 +7,8 @@ from seqgym.core.distributed import ALONE, Ranks
 from seqgym.data.examples import Example
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Policy
-from seqgym.metrics.base import Metric
 from seqgym.metrics.bleu import Bleu
+from seqgym.rewards.reports import EVAL_MEAN, PAID, Judge
 from seqgym.runs.scoring import evaluate
 
 
@@ -19,33 +19,42 @@ class Validator:
         self,
         source_tokenizer: Tokenizer,
         examples: Sequence[Example],
-        metric: Metric,
+        judge: Judge,
         ranks: Ranks = ALONE,
     ) -> None:
+        self.judge, metric = judge, judge.reported
         self._evaluate = partial(
             evaluate,
             source_tokenizer=source_tokenizer,
             examples=examples,
             split="valid",
-            metric=metric,
+            judge=judge,
             ranks=ranks,
         )
         references = [example.references for example in examples]
-        if not any(isinstance(part, Bleu) for part in metric.parts):  # BLEU is reported anyway.
-            Bleu().warn_if_unsegmented(references)
+        if references[0] and not any(isinstance(part, Bleu) for part in judge.parts):
+            Bleu().warn_if_unsegmented(references)  # BLEU is reported anyway.
         # With no reference of four words, right answers get a corpus BLEU of 0 and wordy ones more.
-        best = [texts[0] for texts in references]
-        is_blind = any(
-            isinstance(part, Bleu) and not part.corpus_score(best, references).value
+        self.is_blind = any(
+            not part.corpus_score([texts[0] for texts in references], references).value
             for part in metric.parts
+            if isinstance(part, Bleu)
         )
-        self.criterion = "reward" if is_blind else metric.name
-        """The score that decides; the mean reward breaks its ties."""
-        self.sign = 1 if is_blind else metric.corpus_sign
+        self._mean = EVAL_MEAN if judge.eval_metric else PAID
+        is_by_mean = self.is_blind or (judge.environment and not judge.eval_metric)
+        self.criterion = self._mean if is_by_mean else metric.name
+        """The score that decides. Its ties go by the mean score of single outputs."""
+        self.sign = 1 if is_by_mean else metric.corpus_sign
         """-1 if less of it is better."""
+        self.digits = 4 if is_by_mean or metric.corpus_scale == 1 else 2
+        """How many of its decimals are shown."""
+
+    @property
+    def is_what_is_paid(self) -> bool:
+        return self.judge.eval_metric is None
 
     def __call__(self, policy: Policy) -> tuple[dict[str, float], tuple[float, float]]:
         """The scores for the log, and a merit of which more is better."""
         scores = self._evaluate(policy).scores
         record = {f"valid_{k}": value for k, value in scores.items() if isinstance(value, float)}
-        return record, (self.sign * scores[self.criterion], scores["reward"])
+        return record, (self.sign * scores[self.criterion], scores[self._mean])

@@ -14,6 +14,24 @@ from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors
 
 Log = dict[str, Tensor]
+_COMMON_LOGS = {
+    *("phase", "update", "episodes", "scored", "seconds", "training_seconds", "loss"),
+    *(
+        "gradient_norm",
+        "reward",
+        "length",
+        "capped",
+        "replay_age",
+        "greedy_reward",
+        "entropy",
+        "kl",
+    ),
+}
+
+
+def own_name(name: str) -> str:
+    """The figure of an agent or a reward never takes the place of one that every run logs."""
+    return f"agent_{name}" if name in _COMMON_LOGS or name.startswith("valid_") else name
 
 
 class Learner(ABC):

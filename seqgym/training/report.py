@@ -48,7 +48,9 @@ def score_outcomes(setup: TrainingSetup, start: Outcome, final: Outcome, last: O
         if name != "last" or update != result["final"]["update"]:
             setup.model.load_state_dict(weights)
             valid, test = (
-                evaluate(policy, task.source_tokenizer, examples[split], split, config.mdp.metric)
+                evaluate(
+                    policy, task.source_tokenizer, examples[split], split, setup.validate.judge
+                )
                 for split in examples
             )
         result[name] = {

@@ -150,7 +150,8 @@ class Runner:
         report = score_outcomes(self._setup, start, final, last)
         logs = {WARM_START: warm.notes["log"], AGENT: records}
         seconds = {phase: log[-1]["seconds"] if log else 0 for phase, log in logs.items()}
-        result = report.result | {"seconds": seconds}
+        spent = {key: records[-1].get(key) for key in ("episodes", "scored") if records}
+        result = report.result | files.without_none(spent) | {"seconds": seconds}
         for callback in self._callbacks.all:
             callback.on_result(result)
         write_atomically(self._folder / files.HYPOTHESES, report.hypotheses)

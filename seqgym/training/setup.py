@@ -1,5 +1,6 @@
 """From a `RunConfig` to the things that train: the model, its world, agents and trainers."""
 
+import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from dataclasses import replace
@@ -15,6 +16,7 @@ from seqgym.core.errors import UsageError
 from seqgym.core.storage import cache_folder, write_to_cache
 from seqgym.decoding.graphs import Graphs
 from seqgym.decoding.policy import Policy
+from seqgym.envs.wrapped import WrappedEnv
 from seqgym.models.contract import check_model
 from seqgym.models.own import OwnModel
 from seqgym.models.precision import bfloat16
@@ -58,16 +60,27 @@ class TrainingSetup:
         inherited = config.init.run.global_scores if config.init and not config.warm_start else None
         self.warm_policy = replace(self.policy, global_scores=inherited)
         """The same model, searched as the warm start is."""
-        self.world = World(
-            config.mdp, task.labelled(config.env.keywords.labelled), config.device, ranks
+        self.world = self.world_for(config)
+        judge, valid = config.mdp.judge, task.split("valid")[: config.eval_examples]
+        judge.prepare()
+        self.validate = self._validate_warm_start = Validator(
+            task.source_tokenizer, valid, judge, ranks
         )
-        valid = task.split("valid")[: config.eval_examples]
-        self.validate = Validator(task.source_tokenizer, valid, config.mdp.metric, ranks)
+        if self.world.wrapped and _can_validate(self.world.wrapped):
+            judge = replace(judge, environment=self.world.wrapped.returns)
+            self.validate = Validator(task.source_tokenizer, valid, judge, ranks)
         self.record = describe(config, model, learner_of(config.agent).library)
         """What `config.toml` holds."""
         key = warm_start_key(self.record) if config.warm_start and ranks.is_writer else None
         self._copies = [warm_start_file] if warm_start_file else []
         self._copies += [cache_folder() / "warm-starts" / f"{key}.safetensors"] if key else []
+
+    def world_for(self, config: RunConfig) -> World:
+        """For this run, or for another agent on the same environment."""
+        mdp, wrapper = config.mdp, config.env.wrapper
+        labelled = mdp.task.labelled(config.env.keywords.labelled)
+        wrapped = WrappedEnv(wrapper, mdp) if wrapper else None
+        return World(mdp, labelled, config.device, config.machine.ranks, wrapped)
 
     @contextmanager
     def accelerated(self) -> Iterator[None]:
@@ -84,7 +97,8 @@ class TrainingSetup:
         seed = [self.config.seed, _STREAMS[phase.name]]
         with seeded(seed, self.config.device):
             learner = learner_of(phase).of(phase, self.warm_policy, self.world, seed)
-        return Trainer(phase, learner, seed, self.validate, self.accelerated)
+        validate = self._validate_warm_start if phase.name == WARM_START else self.validate
+        return Trainer(phase, learner, seed, validate, self.accelerated)
 
     def check(self, phase: Phase, world: World | None = None) -> None:
         """Find what is wrong with an agent before the warm start, and not after it.
@@ -113,6 +127,17 @@ class TrainingSetup:
         for path in () if trainer.was_restored or trainer.ended_by == "callback" else self._copies:
             write_to_cache(path, serialize(*warm))
         return warm
+
+
+def _can_validate(wrapped: WrappedEnv) -> bool:
+    if not (can := wrapped.plays_held_out()):
+        warnings.warn(
+            f"The environment {wrapped.name} cannot pay for validation examples, so the scores and "
+            "the choice of checkpoint are by its metric alone. To have them by what it pays, look "
+            "each example up in env.unwrapped.task.split('train') when it is played.",
+            stacklevel=2,
+        )
+    return can
 
 
 def _require_machine(config: RunConfig) -> None:

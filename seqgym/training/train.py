@@ -1,5 +1,6 @@
 """From a user's options to a finished run: its processes, its settings and its folder."""
 
+import shlex
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,7 +16,7 @@ from seqgym.config.stored import Stored
 from seqgym.core.devices import choose_device
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import explained
+from seqgym.core.plugins import advise, explained
 from seqgym.core.storage import writing_to
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
@@ -54,7 +55,7 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
     setup = TrainingSetup(replace(config, machine=replace(config.machine, precision=precision)))
     check_alike(ranks.all_gather(setup.record))
     setup.check(config.agent)
-    display = Display(config, setup.validate.criterion, options.quiet or not ranks.is_writer)
+    display = Display(config, setup.validate, options.quiet or not ranks.is_writer)
     if not ranks.is_writer:
         if unfinished := ranks.broadcast(out):
             Runner(setup, unfinished, display).run()
@@ -111,4 +112,8 @@ def _carry_out(setup: TrainingSetup, folder: Path, display: Display, own: OwnCal
             Runner(setup, folder, display, own).run()
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(advice)
+        raise
+    except Exception as error:
+        flags = f"--resume --out {shlex.quote(str(folder))}"
+        advise(error, f"What was saved is whole: mend it, and repeat the command with {flags}")
         raise

@@ -12,6 +12,7 @@ import torch
 from seqgym.config.run_config import Phase
 from seqgym.core.devices import seeded
 from seqgym.decoding.policy import Policy
+from seqgym.runs.folder import without_none
 from seqgym.runs.tensors import Tensors, snapshot, under_prefix, with_prefix
 from seqgym.training.callbacks.base import Callbacks, Record
 from seqgym.training.evaluation import Validator
@@ -69,6 +70,7 @@ class Trainer:
         self._project()
         while not self._is_over:
             self.update += 1
+            world.mdp.ledger.set_progress(self.update - 1, learner.schedule.updates)
             seed = [*self._seed, 1, self.update, *stream]
             with seeded(seed, world.device), self._accelerated(), self._meter.running():
                 logs += learner.learn(self.update)
@@ -101,10 +103,11 @@ class Trainer:
 
     def _project(self) -> None:
         if (schedule := self.learner.schedule).is_open_ended:
-            self.learner.schedule = schedule.projected(self.update, *self._meter.reading())
+            episodes, _, seconds = self._meter.reading()
+            self.learner.schedule = schedule.projected(self.update, episodes, seconds)
 
     def _record(self, figures: Record) -> Record:
-        record = {"update": self.update, **self._meter.reading()._asdict(), **figures}
+        record = {"update": self.update, **without_none(self._meter.reading()._asdict()), **figures}
         record |= self._evaluate() if self.was_evaluated else {}
         record["seconds"] = time.perf_counter() - self._start
         self.records.append(record)

@@ -11,15 +11,6 @@ from tests.support import QUICK, write_jsonl
 SHORT = ["--model", QUICK["model"], "--warm-start-updates", "3", "--updates", "2"]
 
 
-@pytest.fixture
-def command(capsys):
-    def run(*arguments):
-        main(list(map(str, arguments)))
-        return capsys.readouterr().out
-
-    return run
-
-
 @pytest.mark.parametrize(
     ("kind", "name"), [("envs", "seqgym/Tiny-v0"), ("agents", "reinforce"), ("metrics", "chrf")]
 )

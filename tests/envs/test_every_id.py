@@ -33,8 +33,8 @@ def noisy_output(task, index, rng):
 
 
 def test_the_catalogue_is_complete():
-    names = ["Copy", "Multi30kDeEn", "Multi30kEnDe", "PosTagging", "Pronounce", "Reverse"]
-    names += ["Spelling", "Text", "Tiny"]
+    names = ["Cogs", "Copy", "G2p", "Multi30kDeEn", "Multi30kEnDe", "PosTagging", "Pronounce"]
+    names += ["Reasoning", "Reverse", "SciTldr", "Spelling", "Text", "Tiny"]
     assert sorted(IDS) == [f"seqgym/{name}-v0" for name in names]
 
 

@@ -90,7 +90,7 @@ class Dagger(_RollIn):
     def collect(self, batch: Batch) -> SupervisedBatch:
         if not self.rate:
             return super().collect(batch)
-        start = Oracle(self.world.labels(batch), self.policy.tokenizer.eos_id, self._distance)
+        start = Oracle(self.world.labels(batch), self.policy.tokenizer.last_id, self._distance)
         oracle = DeviceOracle(start, self.world.device)
         columns = []
 

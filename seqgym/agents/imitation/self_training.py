@@ -70,6 +70,8 @@ class CoTraining(Agent):
         mle_weight: NonNegative = 1.0
         """The weight of the labelled examples after that."""
 
+    reads_references = True
+
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         table = {"name": settings.peer, "width": settings.peer_width}

@@ -44,6 +44,7 @@ class ActorCritic(SamplingAgent):
         def __post_init__(self) -> None:
             self.check_replay()
 
+    reads_references = True
     lacks: ClassVar = {
         **dict.fromkeys(["baseline", "credit"], "its critic gives each token's credit"),
         **dict.fromkeys(

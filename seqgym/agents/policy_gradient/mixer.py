@@ -27,6 +27,7 @@ class Mixer(PolicyGradient):
         gold_weight: NonNegative = 1.0
         """The weight of the forced tokens' cross-entropy."""
 
+    reads_references = True
     lacks: ClassVar = {"replay": "an old episode's gold prefix would be off its schedule"}
 
     def collect(self, batch: Batch) -> Estimated:

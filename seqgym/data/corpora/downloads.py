@@ -2,12 +2,20 @@
 
 import hashlib
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import cache_folder
+from seqgym.data.examples import SPLITS, Corpus, Example, clean
+from seqgym.data.reading.lines import read_text
+
+
+def pair_of(line: str) -> Example:
+    """From a source, a tab and its reference. Any further cells are left out."""
+    source, reference, *_ = map(clean, line.split("\t"))
+    return Example(source, (reference,))
 
 
 @dataclass(frozen=True)
@@ -33,6 +41,15 @@ class Download:
         if not (path.is_file() and self._is_whole(path)):
             self._fetch(path)
         return path
+
+    def paths(self) -> tuple[str, ...]:
+        return tuple(str(self.path(file)) for file in self.checksums)
+
+    def corpus(self, parse: Callable[[str], Example]) -> Corpus:
+        """From three files, in the order of the splits, with an example on each line."""
+        lines = (read_text(Path(path), "utf-8").lines for path in self.paths())
+        files = ([*map(parse, each)] for each in lines)
+        return Corpus.covering(dict(zip(SPLITS, files, strict=True)))
 
     def _is_whole(self, path: Path) -> bool:
         return hashlib.sha256(path.read_bytes()).hexdigest() == self.checksums[path.name]

@@ -1,6 +1,7 @@
-"""The public corpora: the CMU Pronouncing Dictionary and Multi30k."""
+"""Public corpora: the CMU Pronouncing Dictionary, Multi30k, COGS and SciTLDR."""
 
 import hashlib
+import json
 import re
 import warnings
 from dataclasses import dataclass
@@ -8,8 +9,8 @@ from importlib.metadata import distribution
 from pathlib import Path
 from typing import Literal
 
-from seqgym.data.corpora.downloads import Download
-from seqgym.data.examples import Corpus, Example
+from seqgym.data.corpora.downloads import Download, pair_of
+from seqgym.data.examples import Corpus, Example, clean
 from seqgym.data.reading.parallel import read_parallel
 
 CMUDICT_SHA256 = "81917843c7f44ce2b094ac63873c2c7a4cf802040792c455ba3ca406891c3d22"
@@ -31,6 +32,26 @@ MULTI30K = Download(
     },
 )
 _MULTI30K_STEMS = {"train": "train", "valid": "val", "test": "test_2016_flickr"}
+COGS = Download(
+    "cogs",
+    "https://raw.githubusercontent.com/najoungkim/COGS/"
+    "165a7b669eade971fa47bf568a2e51925360fed8/data/",
+    {
+        "train.tsv": "220b3804b562c0156ee986eff1bdd15c27e52142549362a64f57baf86e304c78",
+        "dev.tsv": "ab66388a309c7ac1ad210c781a6a0ce12281a9ef24619a12422a752cef61bc21",
+        "test.tsv": "68f8e51e9f6d9cd22d64efe68dd21d7ea5ba327e9a2359481030161aea757035",
+    },
+)
+SCITLDR = Download(
+    "scitldr",
+    "https://raw.githubusercontent.com/allenai/scitldr/"
+    "5ccad9c00a60ad75c9e04abf7f27d0f53f983b20/SciTLDR-Data/SciTLDR-A/",
+    {
+        "train.jsonl": "b222771d387be585cfdf5ae957b36757138415a352e0a3e3b23f73f87c3b1119",
+        "dev.jsonl": "3191fa98ccc09521332b7a1cd63b1930be4e8df125a235ccd31e40329709525e",
+        "test.jsonl": "fb42dd6cd4f4a1928ae8a01a189456fbfe994a07e938bd49f68653933f6503c9",
+    },
+)
 
 
 @dataclass(frozen=True)
@@ -76,7 +97,7 @@ class Multi30k:
     target: Literal["de", "en"] = "en"
 
     def stamp(self) -> tuple[str, ...]:
-        return tuple(str(MULTI30K.path(file)) for file in MULTI30K.checksums)
+        return MULTI30K.paths()
 
     def read(self) -> Corpus:
         files = {}
@@ -84,3 +105,33 @@ class Multi30k:
             source, target = (MULTI30K.path(f"{stem}.{s}.gz") for s in (self.source, self.target))
             files[split] = read_parallel([source, target]).examples
         return Corpus.from_files(files)
+
+
+@dataclass(frozen=True)
+class Cogs:
+    """Sentences and their logical forms (Kim and Linzen 2020), tested in distribution."""
+
+    def stamp(self) -> tuple[str, ...]:
+        return COGS.paths()
+
+    def read(self) -> Corpus:
+        return COGS.corpus(pair_of)
+
+
+@dataclass(frozen=True)
+class SciTldr:
+    """Abstracts of papers and their one-line summaries (Cachola et al. 2020)."""
+
+    def stamp(self) -> tuple[str, ...]:
+        return SCITLDR.paths()
+
+    def read(self) -> Corpus:
+        return SCITLDR.corpus(self._example)
+
+    @staticmethod
+    def _example(line: str) -> Example:
+        paper = json.loads(line)
+        abstract, *summaries = (
+            clean(" ".join(text.split())) for text in (" ".join(paper["source"]), *paper["target"])
+        )
+        return Example(abstract, tuple(filter(None, summaries)))

@@ -20,6 +20,10 @@ _DECLARATION = re.compile(r'"?sep=(.)"?\1*', re.IGNORECASE)  # Excel's.
 _SAMPLE = 1000
 
 
+class NoSeparatorError(UsageError):
+    """The lines are not cut into columns."""
+
+
 class Cells(NamedTuple):
     rows: Rows
     separator: str
@@ -70,10 +74,11 @@ def _separator(text: Text, suffix: str) -> str:
             f"The columns of {text.name} could be separated by a {' or a '.join(best)}. "
             f"Say which, as in separator={best[0]} (--separator)."
         )
-    raise UsageError(
+    raise NoSeparatorError(
         f"Cannot tell what {text.name} is: no tab, comma or semicolon cuts its lines into columns. "
         "Name another with separator= (--separator). If it is one side of parallel text, such as "
-        "corpus.de beside corpus.en, give source=de and target=en (--source and --target)."
+        "corpus.de beside corpus.en, give source=de and target=en (--source and --target). "
+        "If it holds sources alone, give target=none."
     )
 
 

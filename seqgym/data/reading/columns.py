@@ -18,6 +18,7 @@ _Guess = tuple[list[int], bool]
 """The places of the source and the references, if any; and whether that needs no warning."""
 
 _NAME_THEM = "source= and target= (--source and --target)"
+_ALONE = "For sources with no references, give target=none."
 
 
 def warn_of_split_column(origin: str, names: Sequence[str]) -> None:
@@ -32,15 +33,36 @@ def warn_of_split_column(origin: str, names: Sequence[str]) -> None:
 class Columns:
     """Chooses the source and target columns in each file of one corpus."""
 
-    def __init__(self, source: str | None, targets: Sequence[str]) -> None:
-        if bool(source) != bool(targets):
-            raise UsageError(f"Give both {_NAME_THEM}, or neither.")
-        self.wanted = [source, *targets] if source else []
+    def __init__(
+        self, source: str | None, targets: Sequence[str] | None, keeps_rest: bool = False
+    ) -> None:
+        """`targets` is None for sources alone, and empty if they are to be guessed."""
+        if targets is not None and bool(source) != bool(targets):
+            raise UsageError(f"Give both {_NAME_THEM}, or neither. {_ALONE}")
+        self.wanted = [source, *(targets or ())] if source else []
         """The user's names: the source, then the targets."""
+        self.has_targets = targets is not None
+        self.keeps_rest = keeps_rest
+        """Whether each example keeps the other columns of its row, for a reward to read."""
         self._first: tuple[list[str], list[int]] | None = None
         """The names in the first file that had any, and the places that were chosen there."""
         self._found: set[str] = set()
         self._absent: dict[str, UsageError] = {}
+
+    def naming(self, source: str, targets: Sequence[str] | None) -> "Columns":
+        """The same choice, once the names are known."""
+        return Columns(source, targets, self.keeps_rest)
+
+    def guessed_source(self, origin: str, names: Sequence[str], kind: str) -> "Columns":
+        """For sources alone: the only column, or the only one with a usual name for them."""
+        usual = [name for name in names if role_of(name, loosely=True) == "source"]
+        prompts = [name for name in names if fold(name) == "prompt"]
+        if len(found := prompts or usual or names) != 1:
+            listed = f" It has {', '.join(name[:40] for name in names[:12])}." if names else ""
+            raise UsageError(
+                f"Say which {kind} of {origin} holds the sources, with source= (--source).{listed}"
+            )
+        return self.naming(found[0], None)
 
     def are_numbers(self, width: int) -> bool:
         numbers = [str(place + 1) for place in range(width)]
@@ -79,7 +101,7 @@ class Columns:
             raise UsageError(
                 f"{origin} has {len(names)} {kind}{'s' * (len(names) != 1)}{listed}. It needs one "
                 f"with the sources and one with the references. If it has both, name them with "
-                f"{_NAME_THEM}{'' if listed else ', as numbers from 1'}."
+                f"{_NAME_THEM}{'' if listed else ', as numbers from 1'}. {_ALONE}"
             )
         if not is_sure:
             source, *targets = (names[place].strip()[:40] or str(place + 1) for place in places)
@@ -109,6 +131,12 @@ class Columns:
         if set(others) <= {"source", "target"}:
             return own, is_sure
         return [] if shared else own, False  # With one name shared, as a test set with no answers.
+
+
+def passes_over(names: Sequence[str], name: str) -> bool:
+    """Whether the usual names find a source and references without that column."""
+    places, _ = _by_role(list(map(fold, names)))
+    return bool(places) and names.index(name) not in places
 
 
 def _by_role(names: list[str]) -> _Guess:

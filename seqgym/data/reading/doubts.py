@@ -14,9 +14,12 @@ _SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#ERROR!
 def doubts(examples: Sequence[Example]) -> Iterator[str]:
     errors = [e for e in examples if not _SPREADSHEET_ERRORS.isdisjoint((e.source, *e.references))]
     if errors:
+        shown = " -> ".join(
+            repr(text[:40]) for text in (errors[0].source, *errors[0].references[:1])
+        )
         yield (
             f"a spreadsheet's error value is read as text in {len(errors):,} of the examples, such "
-            f"as {errors[0].source[:40]!r} -> {errors[0].references[0][:40]!r}. Mend those rows."
+            f"as {shown}. Mend those rows."
         )
     sample = examples[:_SAMPLE]
     if len(sample) < _ENOUGH:
@@ -27,7 +30,7 @@ def doubts(examples: Sequence[Example]) -> Iterator[str]:
             "each example has several references of one word. If those are the tokens of one "
             "sentence, join them with spaces."
         )
-    if all(map(_LIST.fullmatch, references)):
+    if references and all(map(_LIST.fullmatch, references)):
         yield (
             "each reference looks like a list, and is read as text. For several references use a "
             "column each, or JSON Lines."

@@ -26,6 +26,11 @@ def suffix_of(path: Path) -> str:
     return Path(path.name.lower().removesuffix(".gz")).suffix
 
 
+def is_side(path: Path, side: str) -> bool:
+    """Whether it is named like one side of parallel text, as `train.de` is for `de`."""
+    return _ending(_label(path.name)) == side.lower()
+
+
 def find_files(path: Path, columns: Columns, warn: bool = False) -> dict[str, list[Path]]:
     """For each split found: one file of pairs, or a source file and its target files."""
     if path.is_dir():

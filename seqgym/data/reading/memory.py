@@ -1,4 +1,4 @@
-"""Pairs that a program holds: a list, a `datasets.Dataset`, or a dictionary of such splits."""
+"""Rows that a program holds: a list, a `datasets.Dataset`, or a dictionary of such splits."""
 
 import hashlib
 from collections.abc import Iterable, Iterator, Mapping
@@ -7,11 +7,14 @@ from typing import Any, Self
 from weakref import WeakValueDictionary
 
 from seqgym.core.errors import UsageError, unknown
+from seqgym.data.conversations import is_chat
 from seqgym.data.examples import SPLIT_NAMES, SPLITS, Reading
+from seqgym.data.reading.chats import MESSAGES
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.records import Record, read_records
 
 _MOST_VALUES = 50
+_PROMPT = "prompt"
 _KNOWN: WeakValueDictionary[str, "InMemory"] = WeakValueDictionary()
 
 
@@ -51,7 +54,8 @@ class InMemory(Mapping[str, tuple[Any, ...]]):
         for split, rows in self.items():
             origin = f"the {split} data" if len(self) > 1 else "the data"
             records = ((n, _record(row, n, rows[0])) for n, row in enumerate(rows, 1))
-            readings[split] = read_records(records, origin, "in memory", columns, "Row")
+            own = columns.naming(_PROMPT, None) if _are_prompts(rows, columns) else columns
+            readings[split] = read_records(records, origin, "in memory", own, "Row")
         return readings
 
 
@@ -71,7 +75,9 @@ def _by_split(data: Any) -> dict[str, Iterable[Any]]:
             )
         if SPLIT_NAMES[name] in splits:
             raise UsageError(f"The data has two {SPLIT_NAMES[name]} splits: keep one.")
-        if not isinstance(rows, Iterable) or isinstance(rows, str | bytes):
+        if hasattr(rows, "iloc") and rows.ndim == 2:  # Its rows would be read as its headings.
+            raise UsageError(f"The {name} data is a pandas table: give its to_dict('records').")
+        if not isinstance(rows, Iterable) or isinstance(rows, str | bytes | Mapping):
             raise UsageError(f"The {name} data must be a list of pairs, not {type(rows).__name__}.")
         splits[SPLIT_NAMES[name]] = rows
     if "train" not in splits:
@@ -81,10 +87,10 @@ def _by_split(data: Any) -> dict[str, Iterable[Any]]:
 
 def _row(row: Any, number: int) -> Any:
     row = _copied(row)
-    if not isinstance(row, tuple | dict):
+    if not isinstance(row, tuple | dict | str):
         raise UsageError(
-            f"Row {number} of the data is a {type(row).__name__}. Give (source, target) pairs or "
-            "dictionaries; for a pandas table, its to_dict('records')."
+            f"Row {number} of the data is a {type(row).__name__}. Give (source, target) pairs, "
+            "dictionaries or strings; for a pandas table, its to_dict('records')."
         )
     return row
 
@@ -104,7 +110,28 @@ def _copied(value: Any, depth: int = 3) -> Any:
     return value
 
 
+def _are_prompts(rows: tuple[Any, ...], columns: Columns) -> bool:
+    """Whether the rows are bare strings."""
+    if not (rows and isinstance(rows[0], str)):
+        return False
+    if columns.wanted[1:]:
+        raise UsageError(
+            "The rows of the data are strings, which have no column for target=. For a pandas "
+            "table, give its to_dict('records')."
+        )
+    return True
+
+
 def _record(row: Any, number: int, first: Any) -> Record:
+    if isinstance(row, str) != isinstance(first, str):
+        raise UsageError(
+            f"Row {number} of the data is a {type(row).__name__}, and the first is a "
+            f"{type(first).__name__}. Give strings in every row, or in none."
+        )
+    if isinstance(row, str):
+        return {_PROMPT: row}
+    if is_chat(row):
+        return {MESSAGES: row}
     if isinstance(row, dict):
         return row
     if len(first) > _MOST_VALUES:

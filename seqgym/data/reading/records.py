@@ -9,11 +9,13 @@ from numbers import Real
 from typing import Any
 
 from seqgym.core.errors import UsageError
+from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import Reading
+from seqgym.data.reading.chats import MESSAGES, REPLY, chat_columns, without_reply
 from seqgym.data.reading.columns import Columns, warn_of_split_column
 from seqgym.data.reading.lines import LONGEST_LINE, Text
 from seqgym.data.reading.names import fold, role_of, stem_of
-from seqgym.data.reading.rows import Row, to_reading
+from seqgym.data.reading.rows import Row, rest_of, to_reading
 
 Record = Mapping[str, Any]
 DEEPEST = 100
@@ -40,18 +42,27 @@ def read_jsonl(text: Text, columns: Columns) -> Reading:
 def read_records(
     records: Iterator[tuple[int, Record]], origin: str, form: str, columns: Columns, unit: str
 ) -> Reading:
-    """Each is flat, or has a `translation` object. A target is a string or a list of them."""
+    """Each is flat, or has a `translation` object or `messages`.
+
+    A source is a string or a list of messages. A target is that, or a list of strings.
+    """
     flat = ((number, _flattened(record, columns)) for number, record in records)
     if not (first := next(flat, None)):
         raise UsageError(f"{origin} holds no examples.")
-    warn_of_split_column(origin, list(first[1]))
-    guessed_from = [] if columns.wanted else list(first[1])
-    if not columns.wanted:
-        source, *targets = (guessed_from[p] for p in columns.guessed(origin, guessed_from, "key"))
-        columns = Columns(source, targets)
-    form += f", {columns.wanted[0]} -> {', '.join(columns.wanted[1:])}"
-    rows = _rows(chain([first], flat), origin, columns, unit, guessed_from)
-    return to_reading(rows, origin, form)
+    names, guessed_from = list(first[1]), []
+    warn_of_split_column(origin, names)
+    columns = chat_columns(first[1], columns) or columns
+    if not (columns.wanted or columns.has_targets):
+        columns = columns.guessed_source(origin, names, "key")
+    elif not columns.wanted:
+        source, *targets = (names[place] for place in columns.guessed(origin, names, "key"))
+        columns, guessed_from = columns.naming(source, targets), names
+    form += f", {columns.wanted[0]} -> {', '.join(columns.wanted[1:]) or 'none'}"
+    every: Iterable[tuple[int, Record]] = chain([first], flat)
+    if fold(columns.wanted[0]) == MESSAGES:
+        every = ((number, without_reply(record)) for number, record in every)
+    rows = _rows(every, origin, columns, unit, guessed_from)
+    return to_reading(rows, origin, form, has_references=columns.has_targets)
 
 
 def _rows(
@@ -69,12 +80,16 @@ def _rows(
             keys += _more_references(names, guessed_from, keys[1], where) if guessed_from else []
         key, references = keys[0], []
         try:
-            source = _text(record[key])
+            source = _source(record[key])
             for key in keys[1:]:
                 references += _texts(record[key])
         except UsageError as error:
             raise UsageError(f"{unit} {number} of {origin}: {key!r} {error}.") from None
-        yield number, source, references
+        if columns.keeps_rest:
+            cells = {name: _plain(value) for name, value in record.items() if name != REPLY}
+            yield number, source, references, rest_of(cells, keys, source)
+        else:
+            yield number, source, references
 
 
 def _more_references(names: list[str], first: list[str], target: str, where: str) -> list[str]:
@@ -113,7 +128,25 @@ def _json_object(line: str, where: str) -> Record:
     return record
 
 
+def _plain(value: Any) -> Any:
+    """As `json.loads` or a `datasets.Dataset` gives it: with numbers, and lists for tuples."""
+    if isinstance(value, _Number):
+        return json.loads(value)
+    if isinstance(value, dict):
+        return {key: _plain(item) for key, item in value.items()}
+    return list(map(_plain, value)) if isinstance(value, list | tuple) else value
+
+
+def _source(value: Any) -> str:
+    if not is_chat(value):
+        return _text(value)
+    _text(conversation := Conversation.of(_plain(value)))
+    return conversation
+
+
 def _texts(value: Any) -> list[str]:
+    if is_chat(value):
+        return [_text(Conversation.of(value[-1:]).messages[0]["content"])]
     if not isinstance(value, list | tuple):
         return [_text(value)]
     if any(isinstance(item, _Number | int) for item in value):

@@ -3,30 +3,46 @@
 import warnings
 from collections import defaultdict
 from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
 
 from seqgym.core.errors import UsageError
-from seqgym.data.examples import Example, Reading, clean
+from seqgym.data.examples import Example, Reading, clean, with_columns
 from seqgym.data.reading.doubts import doubts
 
-Row = tuple[int, str, Sequence[str]]
-"""A line number, a source and its references, before cleaning."""
+Row = tuple[int, str, Sequence[str]] | tuple[int, str, Sequence[str], Mapping[str, Any]]
+"""A line number, a source and its references, before cleaning; then any columns that are kept."""
+
+
+def rest_of(cells: Mapping[str, Any], read: Sequence[str], prompt: Any) -> dict[str, Any]:
+    """The columns that a reward function is given. `read` names the source and the references.
+
+    A column of references keeps its name, unless that is the one under which they are all given.
+    """
+    gone = {read[0], *({"references"} & {*read})}
+    return {name: cell for name, cell in cells.items() if name not in gone} | {"prompt": prompt}
 
 
 def to_reading(
-    rows: Iterable[Row], origin: str, form: str, dropped: Mapping[str, list[int]] | None = None
+    rows: Iterable[Row],
+    origin: str,
+    form: str,
+    dropped: Mapping[str, list[int]] | None = None,
+    has_references: bool = True,
 ) -> Reading:
     """Clean the rows, and warn of each drop. `dropped` has those that the reader made itself."""
     examples, drops = [], defaultdict(list, dropped or {})
-    for line, source, references in rows:
+    for row in rows:
+        line, source, references = row[:3]
         example = Example(clean(source), tuple(filter(None, map(clean, references))))
-        if example.source and example.references:
-            examples.append(example)
-        elif example.source or example.references:
+        if example.source and (example.references or not has_references):
+            examples.append(with_columns(example, row[3]) if len(row) == 4 else example)
+        elif example.source or example.references or not has_references:
             drops["a blank reference" if example.source else "a blank source"].append(line)
         else:
             drops["a blank source and reference"].append(line)
     if not examples:
-        raise UsageError(f"{origin} holds no examples: no row has both a source and a reference.")
+        wanted = "both a source and a reference" if has_references else "a source"
+        raise UsageError(f"{origin} holds no examples: no row has {wanted}.")
     reading = Reading(origin, form, tuple(examples), {k: v for k, v in drops.items() if v})
     for note in [*(f"dropped {drop}." for drop in reading.drops()), *doubts(examples)]:
         warnings.warn(f"In {origin}: {note}", stacklevel=2)

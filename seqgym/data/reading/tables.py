@@ -10,7 +10,7 @@ from seqgym.data.reading.cells import Cells, Rows
 from seqgym.data.reading.columns import Columns, warn_of_split_column
 from seqgym.data.reading.lines import Text
 from seqgym.data.reading.names import fold, is_name, role_of
-from seqgym.data.reading.rows import Row, to_reading
+from seqgym.data.reading.rows import Row, rest_of, to_reading
 
 _MOST_TITLES = 50
 _MOST_PAIRLIKE_TITLES = 3
@@ -51,13 +51,18 @@ def read_table(text: Text, cells: Cells, columns: Columns, header: int | None) -
     source, *targets = places = _places(origin, names, body, columns, width)
     chosen = [names[p].strip() if p < len(names) else f"column {p + 1}" for p in places]
     form = f"a table, {text.encoding}, {cells.form}, header={line}"
-    form += f", {chosen[0]} -> {', '.join(chosen[1:])}"
+    form += f", {chosen[0]} -> {', '.join(chosen[1:]) or 'none'}"
+    headings = {place: name.strip() for place, name in enumerate(names) if name.strip()}
 
     def pick(number: int, row: list[str]) -> Row:
         row += [""] * (width - len(row))
-        return number, row[source], [row[target] for target in targets]
+        references = [row[target] for target in targets]
+        if not columns.keeps_rest:
+            return number, row[source], references
+        cells = {name: row[place] for place, name in headings.items()}
+        return number, row[source], references, rest_of(cells, chosen, row[source])
 
-    return to_reading((pick(*row) for row in body), origin, form, dropped)
+    return to_reading((pick(*row) for row in body), origin, form, dropped, columns.has_targets)
 
 
 def _places(origin: str, names: list[str], body: Rows, columns: Columns, width: int) -> list[int]:

@@ -21,7 +21,7 @@ from seqgym.training.setup import TrainingSetup
 from seqgym.training.train import claimed
 
 Findings = dict[str, Any]
-_CURVES = ("update", "episodes", "training_seconds", "entropy", "length")
+_CURVES = ("update", "episodes", "scored", "training_seconds", "valid_reward", "entropy", "length")
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class Job(ABC):
     def _write(self, device: str) -> None:
         config = self.variant.for_seed(self.seed, device)
         setup = TrainingSetup(config, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
-        findings = self._find(setup, Display(config, setup.validate.criterion, quiet=True))
+        findings = self._find(setup, Display(config, setup.validate, quiet=True))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path, json.dumps({"format": FORMAT, "beam": self.beam, **findings}))
 

@@ -9,7 +9,6 @@ import cloudpickle
 import torch
 
 from seqgym.agents.registry import AGENTS
-from seqgym.agents.world import World
 from seqgym.config.config_diff import settings_in
 from seqgym.config.recipes import parse_agent, shipped_recipes
 from seqgym.config.run_config import Machine, RunConfig
@@ -92,13 +91,14 @@ class Lineup:
     @property
     def yardstick(self) -> Entry:
         """What the others are tested against."""
-        return next((each for each in self.entries if each.agent == CONTROLS[0]), self.entries[0])
+        has_references = self.setup.config.mdp.task.corpus.has_references
+        control = CONTROLS[0] if has_references else CONTROLS[1]
+        return next((each for each in self.entries if each.agent == control), self.entries[0])
 
     @property
     def digits(self) -> int:
         """How many decimals of a score are shown."""
-        is_reward = self.setup.validate.criterion == "reward"
-        return 4 if is_reward or self.setup.config.mdp.metric.corpus_scale == 1 else 2
+        return self.setup.validate.digits
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -120,7 +120,8 @@ def line_up(
     evaluations = options.evaluations or configs[0].agent.schedule.evaluations
     options = replace(options, agents=tuple(specs), evaluations=evaluations)
     named = [config.agent.agent for config in configs]
-    if controls := [name for name in CONTROLS if name not in named and not options.no_controls]:
+    usable = CONTROLS if configs[0].mdp.task.corpus.has_references else CONTROLS[1:]
+    if controls := [name for name in usable if name not in named and not options.no_controls]:
         specs, configs = [*controls, *specs], configs_for(options, controls, stored) + configs
     require_one_start(configs)
     setup = TrainingSetup(configs[0])
@@ -130,7 +131,7 @@ def line_up(
         if (label := label_of(spec)) in [entry.label for entry in entries]:
             raise UsageError(f"The agent {label} is named twice: keep one, or rename a function.")
         if config.agent.agent in AGENTS:  # It may not apply here, which is better known now.
-            setup.agent(config.agent, World(config.mdp, setup.world.labelled, config.device))
+            setup.agent(config.agent, setup.world_for(config))
         variants = _variants(options, spec, config, budget)
         entries.append(
             Entry(label, config.agent.agent, variants, learner_of(config.agent).has_agent)

@@ -12,7 +12,7 @@ from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import Policy
 from seqgym.experiments import gradients
 from seqgym.experiments.comparison.significance import resampling
-from seqgym.metrics.base import Metric
+from seqgym.rewards.reports import EVAL_MEAN, PAID
 from seqgym.runs.scoring import evaluate
 from seqgym.training.callbacks.probe import Probe
 from seqgym.training.setup import TrainingSetup
@@ -21,6 +21,7 @@ EPISODES, ESTIMATES = 64, 50
 """Gradient variance is that of an estimate from so many episodes, and is taken from so many."""
 _MOST_CRITIC_UPDATES = 100
 _SOURCES_SHOWN = 12
+_MEANS = {PAID: "the mean reward", EVAL_MEAN: "the mean of eval_metric over single outputs"}
 
 
 def of_policy(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, Any]:
@@ -34,23 +35,18 @@ def of_policy(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[st
 
 
 def _test(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, Any]:
-    task, metric = setup.config.mdp.task, setup.config.mdp.metric
-    examples, criterion = task.split("test")[: setup.config.eval_examples], setup.validate.criterion
-    outputs = evaluate(policy, task.source_tokenizer, examples, "test", metric, beam)
-    references, counts = [each.references for each in examples], resampling(len(examples))
-    if criterion == metric.name:
-        resampled = metric.resampled(outputs.hypotheses, references, counts)
-    else:  # The mean reward.
-        resampled = Metric.resampled(metric, outputs.hypotheses, references, counts)
-        resampled /= metric.corpus_scale
+    task, criterion = setup.config.mdp.task, setup.validate.criterion
+    examples = task.split("test")[: setup.config.eval_examples]
+    report = evaluate(policy, task.source_tokenizer, examples, "test", setup.validate.judge, beam)
     length = len if setup.config.env.keywords.unit == "char" else lambda text: len(text.split())
-    wanted = sum(length(texts[0]) for texts in references)
+    wanted = sum(length(text) for example in examples for text in example.references[:1])
     return {
         "search": search_name(policy, beam),
-        "score": outputs.scores[criterion],
-        "signature": outputs.scores.get(f"{criterion}_signature", "the mean reward"),
-        "resampled": resampled.round(6).tolist(),
-        "length_ratio": sum(map(length, outputs.hypotheses)) / max(1, wanted),
+        "score": report.scores[criterion],
+        "signature": report.scores.get(f"{criterion}_signature", _MEANS.get(criterion)),
+        "resampled": report.resampled(criterion, resampling(len(examples))).round(6).tolist(),
+        "reward": report.scores[PAID],
+        "length_ratio": sum(map(length, report.hypotheses)) / wanted if wanted else None,
     }
 
 
@@ -90,7 +86,7 @@ def _credited_samples(agent: Agent) -> list[dict[str, Any]]:
         samples.append(
             {
                 "source": example.source,
-                "reference": example.references[0],
+                "reference": "".join(example.references[:1]),
                 "tokens": [tokens[token] for token in rollout.tokens[row, 0][mask].tolist()],
                 "credit": advantages[row, 0][mask].tolist(),
                 "reward": rollout.rewards[row, 0].sum().item(),

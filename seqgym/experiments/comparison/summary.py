@@ -2,6 +2,7 @@
 
 import statistics
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,12 @@ from seqgym.experiments.comparison.lineup import Entry, Lineup
 
 Row = dict[str, Any]
 WARM_START = "warm start"
-_SPENT = {"updates": "update", "episodes": "episodes", "seconds": "training_seconds"}
+_SPENT = {
+    "updates": "update",
+    "episodes": "episodes",
+    "scored": "scored",
+    "seconds": "training_seconds",
+}
 
 
 @dataclass(frozen=True)
@@ -59,7 +65,7 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
             return Series(WARM_START, None, found, failed)
         return Series(entry.label, variant.learning_rate, found, failed, f"runs/{variant.name}")
 
-    sign = lineup.setup.validate.sign
+    sign, is_paid = lineup.setup.validate.sign, lineup.setup.validate.is_what_is_paid
     tried = [[series(WarmStartJob, lineup.entries[0])]]
     tried += [[series(RunJob, e, n) for n in range(len(e.variants))] for e in lineup.entries]
     chosen = [
@@ -71,18 +77,23 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]
     tables = []
     for search in range(2 if lineup.beam else 1):
-        rows = [_row(each, search, gradients.get(each.label, {})) for each in chosen]
+        rows = [_row(each, search, gradients.get(each.label, {}), is_paid) for each in chosen]
         _add_tests(rows[1:], chosen[1:], yardstick, search, sign)
         tables.append([row | {"beam": lineup.beam if search else None} for row in rows])
     runs = [_run(each, seed, lineup) for rates in tried for each in rates for seed in lineup.seeds]
+    if all(run["scored"] is None for run in runs):  # Their logs did not count it.
+        for row in chain(runs, *tables):
+            del row["scored"]
     return Summary(lineup, chosen, tables, runs, gradients, unmeasured)
 
 
-def _mean(values: list[float]) -> float | None:
-    return statistics.fmean(values) if values else None
+def _mean(values: list[Any]) -> float | None:
+    """None unless every seed has the figure."""
+    return statistics.fmean(values) if values and None not in values else None
 
 
-def _row(series: Series, search: int, gradients: Findings) -> Row:
+def _row(series: Series, search: int, gradients: Findings, is_paid: bool) -> Row:
+    """Unless the score `is_paid`, the row has the mean reward too."""
     tests = [each["tests"][search] for each in series.found.values()]
     ends = [each["log"][-1] for each in series.found.values() if "log" in each]
     scores, failed = [test["score"] for test in tests], len(series.errors)
@@ -94,9 +105,10 @@ def _row(series: Series, search: int, gradients: Findings) -> Row:
         "valid": None if search else series.mean("valid"),
         "test": _mean(scores),
         "test_margin": significance.margin(scores),
+        **({} if is_paid else {"reward": _mean([test["reward"] for test in tests])}),
         **dict.fromkeys(["difference", "difference_margin", "p"]),
         "verdict": f"failed on {failed} of {failed + len(tests)} seeds" if failed else None,
-        **{name: _mean([end[key] for end in ends]) for name, key in _SPENT.items()},
+        **{name: _mean([end.get(key) for end in ends]) for name, key in _SPENT.items()},
         "entropy": series.mean("entropy"),
         "length_ratio": _mean([test["length_ratio"] for test in tests]),
         "variance": gradients.get("variance"),
@@ -138,6 +150,7 @@ def _of_tests(series: Series, search: int, key: str) -> list:
 def _run(series: Series, seed: int, lineup: Lineup) -> Row:
     findings = series.found.get(seed, {})
     scores = [test["score"] for test in findings.get("tests", [])] or [None, None]
+    paid = findings.get("tests", [{}])[0].get("reward")
     end = findings.get("log", [{}])[-1]
     return {
         "agent": series.label,
@@ -146,6 +159,7 @@ def _run(series: Series, seed: int, lineup: Lineup) -> Row:
         "valid": findings.get("valid"),
         "test": scores[0],
         **({"test_with_beam": scores[1]} if lineup.beam else {}),
+        **({} if lineup.setup.validate.is_what_is_paid else {"reward": paid}),
         **{name: end.get(key) for name, key in _SPENT.items()},
         "folder": series.folder and f"{series.folder}/seed-{seed}",
         "error": series.errors.get(seed),

@@ -106,7 +106,7 @@ def export(model: PretrainedModel, max_length: int, folder: Path) -> None:
         decoder_start_token_id=opening[0] if opening else None,
         forced_bos_token_id=opening[1] if opening[1:] else None,
         bos_token_id=network.generation_config.bos_token_id,
-        eos_token_id=target.eos_id,
+        eos_token_id=[*target.stop_ids] if target.has_other_stops else target.eos_id,
         pad_token_id=target.pad_id,
         suppress_tokens=sorted(banned - {*opening[1:]}) or None,
         max_new_tokens=max_length + len(opening[1:]),

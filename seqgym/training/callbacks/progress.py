@@ -21,13 +21,13 @@ class ProgressBar(Callback):
         )
 
     def on_update(self, trainer: Progress, record: Record | None) -> None:
-        total, metric = trainer.learner.schedule.updates, self._display.criterion
+        total = trainer.learner.schedule.updates
         self._tick(total=total, completed=trainer.update)
-        if record and (score := record.get(f"valid_{metric}")) is not None:
+        if record and (scores := self._display.validation(record)):
             sampled = f"  sampled reward {record['reward']:.3f}" if "reward" in record else ""
             self._display.say(
                 f"{self._label} {record['update']:>{len(str(total))}}/{total} "
-                f"{record['seconds']:5.0f} s  valid {metric} {score:5.2f}{sampled}"
+                f"{record['seconds']:5.0f} s  {scores}{sampled}"
             )
 
     def on_phase_end(self) -> None:

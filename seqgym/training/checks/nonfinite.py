@@ -10,7 +10,7 @@ from seqgym.agents.rollouts import Batch
 from seqgym.agents.splitting import take
 from seqgym.core.errors import UsageError
 from seqgym.envs.mdp import MDP
-from seqgym.rewards.function import describe_example
+from seqgym.rewards.completions import describe_example
 
 
 def not_finite(update: int, culprit: str = "", agent: str = "") -> UsageError:

@@ -142,7 +142,8 @@ def test_a_missing_value_drops_its_row():
     ("data", "message"),
     [
         ([], "no examples"),
-        (["ab", "cd"], "Row 1 .* is a str"),
+        ([4, 5], "Row 1 .* is a int"),
+        (["ab", ("c", "d")], "Row 2 .* is a tuple, and the first is a str"),
         ([("a", "b", "c")], "3 keys"),
         ([("a", "b"), ("c",)], "row 2 "),
         ([("a", "b"), ("c", "d", "e")], "Row 2 .* 3 values"),
@@ -151,7 +152,7 @@ def test_a_missing_value_drops_its_row():
         ((["a"] * 60, ["b"] * 60), r"zip\(sources, targets\)"),
         ({"test": TUPLES}, "no train split"),
         ({"train": "train.tsv"}, "list of pairs, not str"),
-        (5, "data must be text or a path or a list of pairs"),
+        (5, "data must be text or a path or a list of rows"),
     ],
 )
 def test_what_is_not_pairs_is_refused(data, message):

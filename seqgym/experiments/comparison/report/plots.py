@@ -30,7 +30,10 @@ def figures(summary: Summary) -> Iterator[tuple[str, Figure]]:
         yield "differences", _differences(tested, label)
     if agents:
         label = f"validation {summary.criterion}"
-        yield "curves", _curves(agents, [(x, "valid", label) for x in _AXES])
+        curves = [(x, "valid", label) for x in _AXES]
+        if not summary.lineup.setup.validate.is_what_is_paid:
+            curves.append(("episodes", "valid_reward", "validation reward"))
+        yield "curves", _curves(agents, curves)
     logged = {key for each in agents for run in each.found.values() for key in run["log"][-1]}
     labels = {"entropy": "entropy, in nats for each token", "length": "tokens in a sampled episode"}
     if panels := [("episodes", key, label) for key, label in labels.items() if key in logged]:

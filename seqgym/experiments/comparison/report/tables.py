@@ -30,6 +30,7 @@ def score_tables(summary: Summary) -> list[Table]:
             "learning_rate": ("rate", lambda r: f"{r['learning_rate']:g}"),
             "valid": ("valid", lambda r: f"{r['valid']:.{digits}f}"),
             "test": ("test", lambda r: _interval(r, "test", "", digits)),
+            "reward": ("reward", lambda r: f"{r['reward']:.4f}"),
             "difference": ("difference", lambda r: _interval(r, "difference", "+z", digits)),
             "p": ("p", lambda r: f"{r['p']:.3f}" if r["p"] >= 0.001 else "<0.001"),
             "verdict": ("verdict", lambda r: r["verdict"]),
@@ -45,6 +46,7 @@ def cost_table(summary: Summary) -> Table:
         "agent": ("agent", lambda r: r["agent"]),
         "updates": ("updates", lambda r: f"{r['updates']:,.0f}"),
         "episodes": ("episodes", lambda r: f"{r['episodes']:,.0f}"),
+        "scored": ("scored", lambda r: f"{r['scored']:,.0f}"),
         "seconds": ("seconds", lambda r: f"{r['seconds']:.0f}"),
         "entropy": ("entropy", lambda r: f"{r['entropy']:.3f}"),
         "length_ratio": ("length", lambda r: f"{r['length_ratio']:.3f}"),
@@ -61,7 +63,7 @@ def _interval(row: Row, key: str, sign: str, digits: int) -> str:
 def _table(
     title: str, rows: list[Row], columns: dict[str, tuple[str, Callable[[Row], str]]]
 ) -> Table:
-    keys = [key for key in columns if any(row[key] is not None for row in rows)]
+    keys = [key for key in columns if any(row.get(key) is not None for row in rows)]
     cells = [["" if row[key] is None else columns[key][1](row) for key in keys] for row in rows]
     return Table(title, [columns[key][0] for key in keys], cells, [k not in _WORDS for k in keys])
 
@@ -84,12 +86,19 @@ def notes(summary: Summary) -> list[str]:
         f"count the noise of the seeds and of the test examples ({RESAMPLES:,} paired bootstrap "
         f"samples). p is corrected by Holm's method for {tested} comparison{'s' * (tested != 1)}, "
         f"and from {LEVEL} up the difference is within noise.",
-        "seconds: of training alone. entropy: nats for each sampled token. length: of the test "
+        "scored: the outputs and prefixes that training asked the reward to score. "
+        * ("scored" in summary.runs[0])
+        + "seconds: of training alone. entropy: nats for each sampled token. length: of the test "
         "outputs over that of their first references. variance: of a gradient estimate from "
         f"{EPISODES} episodes at the first seed's warm start; it grows with the scale of the loss.",
     ]
     if not tested:
         del lines[1]
+    if not lineup.setup.validate.is_what_is_paid:
+        lines.append(
+            "reward: the mean that the test outputs would be paid. If it rises while the score "
+            "does not, the agent is gaming it."
+        )
     if len(lineup.seeds) == 1:
         lines.append("With one seed, nothing here shows how much another seed would differ.")
     if rates := ", ".join(f"{v.learning_rate:g}" for v in lineup.entries[0].variants[1:]):

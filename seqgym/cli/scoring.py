@@ -1,0 +1,52 @@
+"""`seqgym score`: lining a file of outputs up with a split, and scoring it."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from seqgym.core.errors import UsageError
+from seqgym.core.plugins import explained
+from seqgym.core.settings import Count, checked
+from seqgym.data.examples import Corpus, clean
+from seqgym.data.task import load_corpus, load_task
+from seqgym.envs.config import parse_keywords
+from seqgym.rewards.completions import Completion, Completions
+
+
+@explained()
+def score_lines(
+    lines: Sequence[str], values: Mapping[str, Any], split: str | None, limit: int | None
+) -> tuple[str, dict[str, Any]]:
+    """The split that was scored, and the scores. `values` are an environment's keywords."""
+    keywords, source = parse_keywords(values)
+    corpus, judge = load_corpus(source), keywords.judge()
+    judge.require_references(corpus.has_references)
+    limit = checked("eval_examples", limit, Count | None)
+    split = _split_of(lines, corpus, [split] if split else ["test", "all"], limit)
+    examples = corpus.splits[split][:limit]
+    texts = [clean(line) for line in lines[: len(examples)]]
+    ids: list[list[int]] = [[] for _ in texts]
+    if any(part.reads_columns for part in judge.parts):  # Such a function is given ids too.
+        tokenizer = load_task(
+            source, *keywords.vocabularies(), keywords.max_length
+        ).target_tokenizer
+        ids = [tokenizer.encode(text) + tokenizer.ending for text in texts]
+    rows = [Completion(each, n, ids[n], True, texts[n]) for n, each in enumerate(examples)]
+    return split, judge(Completions(rows, split, None)).scores
+
+
+def _split_of(lines: Sequence[str], corpus: Corpus, names: list[str], limit: int | None) -> str:
+    """A blank line is an empty output, but any more of them at the end are passed over."""
+    counts = {name: len(corpus.splits[name][:limit]) for name in names}
+    fitting = [
+        name
+        for name, count in counts.items()
+        if 0 < count <= len(lines) and not "".join(lines[count:]).strip()
+    ]
+    if not fitting:
+        wanted = " and ".join(f"{count:,} in {name}" for name, count in counts.items())
+        raise UsageError(
+            f"There are {len(lines):,} lines of outputs, but the examples number {wanted}. Give "
+            "one line for each, in the order of `seqgym data --jsonl`, or choose them with --split "
+            "and --eval-examples."
+        )
+    return max(fitting, key=counts.__getitem__)

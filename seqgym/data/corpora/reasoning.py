@@ -1,0 +1,65 @@
+"""Questions from a generator of the `reasoning-gym` package, each with its checker."""
+
+import io
+import json
+import re
+from contextlib import redirect_stdout, suppress
+from dataclasses import dataclass
+from functools import partial
+from typing import Annotated, Any
+
+from seqgym.core.errors import UsageError, import_extra, unknown
+from seqgym.core.settings import Bounds, choose, key_names, parse_spec
+from seqgym.data.examples import Corpus, Example, clean, with_columns
+
+
+@dataclass(frozen=True)
+class Reasoning:
+    task: str = "spell_backward"
+    """A generator's name, then any of its keys, as in `chain_sum:max_terms=3 max_digits=2`."""
+    size: Annotated[int, Bounds(3)] = 2500
+    """How many questions are generated, for all three splits. Repeats are left out."""
+
+    def stamp(self) -> tuple[str, ...]:
+        return ()
+
+    def read(self) -> Corpus:
+        with redirect_stdout(io.StringIO()):  # Some generators print their progress.
+            dataset = self._dataset()
+            entries = {clean(entry["question"]): entry for entry in dataset}
+        # A few tasks have many right answers, and give none.
+        answers = [
+            clean(str(entry["answer"])) for entry in entries.values() if entry["answer"] is not None
+        ]
+        has_answers = len(answers) == len(entries)
+        examples = [
+            with_columns(
+                Example(question, (answers[place],) if has_answers else ()),
+                {
+                    "answer": entry["answer"],
+                    "metadata": entry["metadata"],
+                    "checker": partial(dataset.score_answer, entry=entry),
+                },
+            )
+            for place, (question, entry) in enumerate(entries.items())
+        ]
+        return Corpus.from_files({"train": examples})
+
+    def _dataset(self) -> Any:
+        factory = import_extra(
+            "reasoning_gym.factory", "reasoning", "Reasoning-v0 needs reasoning-gym"
+        )
+        name, texts = parse_spec(re.sub(r"\s+(?=\w+=)", ",", self.task))
+        _, config = choose("task", name, factory.DATASETS)
+        known = [key for key in key_names(config) if key != "size"]
+        keys: dict[str, Any] = {"seed": 0, "size": self.size}
+        for key, text in texts.items():
+            if key not in known:
+                raise unknown(f"{name} key", key, known)
+            keys[key] = text
+            with suppress(ValueError):
+                keys[key] = json.loads(text.replace("True", "true").replace("False", "false"))
+        try:
+            return factory.create_dataset(name, **keys)
+        except (AssertionError, TypeError, ValueError) as error:
+            raise UsageError(f"reasoning-gym cannot make the task {self.task}: {error}") from error

@@ -1,0 +1,27 @@
+"""What passes between a training run and its reward, besides the rewards."""
+
+from collections import defaultdict
+from types import SimpleNamespace
+
+
+class Ledger:
+    def __init__(self) -> None:
+        self.scored = 0
+        """How many outputs and prefixes the reward has been asked to score."""
+        self.set_progress(0, 1)
+        self._sums: dict[str, float] = defaultdict(float)
+        self._counts: dict[str, int] = defaultdict(int)
+
+    def set_progress(self, done: int, planned: int) -> None:
+        """In updates, which a function reads under TRL's names."""
+        self.trainer_state = SimpleNamespace(global_step=done, max_steps=planned)
+
+    def log(self, name: str, total: float, count: int = 1) -> None:
+        """Add `count` values with that sum to a figure of the log."""
+        if count:
+            self._sums[str(name)] += float(total)
+            self._counts[str(name)] += count
+
+    def take(self) -> dict[str, float]:
+        """The mean of each figure since the last call."""
+        return {name: self._sums.pop(name) / self._counts.pop(name) for name in list(self._sums)}
