@@ -10,6 +10,7 @@ SMALLER = {
     "mdp": "warm_start_updates, updates = 5, 2",
     "credit": "estimates, seeds, episodes = 5, 1, 256",
     "sb3": "warm_start_updates, steps = 5, 1024",
+    "sentiment": "updates, max_length, eval_examples, samples = 1, 2, 2, 1",
     "t5": "updates, eval_examples = 1, 2",
 }
 QUICKER = """
@@ -41,7 +42,11 @@ def test_it_was_run_from_top_to_bottom(name):
 
 @pytest.mark.slow
 @pytest.mark.parametrize(
-    "name", [pytest.param(name, marks=[pytest.mark.download] * (name == "t5")) for name in NAMES]
+    "name",
+    [
+        pytest.param(name, marks=[pytest.mark.download] * (name in ("sentiment", "t5")))
+        for name in NAMES
+    ],
 )
 def test_it_runs(name, tmp_path, monkeypatch):
     if name == "t5":
