@@ -35,9 +35,15 @@ def is_chat(value: Any) -> TypeGuard[Sequence[Any]]:
     return is_list and isinstance(value[0], Mapping) and "role" in value[0]
 
 
+def speaker(message: Any) -> str:
+    """Its role as templates spell it, or "" if it has none."""
+    role = message.get("role") if isinstance(message, Mapping) else None
+    return role.strip().lower() if isinstance(role, str) else ""
+
+
 def _checked(message: Any) -> Message:
-    if not (isinstance(message, Mapping) and isinstance(message.get("role"), str)):
+    if not speaker(message):
         raise UsageError("must hold only messages, each with a role and a content")
     if not isinstance(content := message.get("content"), str):
         raise UsageError(f"has a message whose content is {type(content).__name__}, and not text")
-    return dict(message)
+    return {**message, "role": speaker(message)}

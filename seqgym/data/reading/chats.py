@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Any
 
-from seqgym.data.conversations import is_chat
+from seqgym.data.conversations import is_chat, speaker
 from seqgym.data.reading.columns import Columns, passes_over
 from seqgym.data.reading.names import role_of
 
@@ -14,7 +14,7 @@ def without_reply(record: Mapping[str, Any]) -> Mapping[str, Any]:
     """The record with the assistant's last message moved from the source to a key of its own."""
     if not is_chat(messages := record.get(MESSAGES)):
         return record
-    has_reply = isinstance(messages[-1], Mapping) and messages[-1].get("role") == "assistant"
+    has_reply = speaker(messages[-1]) == "assistant"
     kept = messages[: len(messages) - has_reply]
     return {**record, MESSAGES: kept or None, REPLY: messages[len(kept) :] or None}
 

@@ -1,10 +1,10 @@
 """Sources with no references, from plain lines or from a table."""
 
+from contextlib import suppress
 from pathlib import Path
 
-from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
-from seqgym.data.reading.cells import Cells, NoSeparatorError, Quotes, split_cells
+from seqgym.data.reading.cells import SEPARATORS, Cells, NoSeparatorError, Quotes, split_cells
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.layout import SUFFIXES, is_side, suffix_of
 from seqgym.data.reading.lines import Text
@@ -13,7 +13,7 @@ from seqgym.data.reading.rows import to_reading
 from seqgym.data.reading.tables import read_table
 
 _NO_SEPARATOR = "\x1f"
-_MOST_TITLES = 4
+_MOST_TITLES = 6
 
 
 def read_prompts(
@@ -28,26 +28,30 @@ def read_prompts(
     suffix = suffix_of(path)
     names_a_column = bool(columns.wanted) and not is_side(path, columns.wanted[0])
     if not (suffix in SUFFIXES["table"] or separator or names_a_column):
-        lines = [(n, [line]) for n, line in enumerate(text.lines, 1) if line.strip()]
-        return _one_column(
-            text, Cells(lines, "", "one to a line"), Columns(None, None), header or 0
-        )
-    first = next(filter(str.strip, text.lines), "")
-    if separator or not _is_heading(first.strip('" '), columns):
-        try:
+        lines = [(number, line) for number, line in enumerate(text.lines, 1) if line.strip()]
+        return _below(header or 0, lines, text, "one to a line")
+    top = [line for line in text.lines if line.strip()][:_MOST_TITLES]
+    heading = next((line for line in top if _is_heading(line.strip('" ,;\t'), columns)), None)
+    if separator or heading is None:
+        with suppress(NoSeparatorError):
             cells = split_cells(text, suffix, separator, quotes)
-        except NoSeparatorError:
-            pass
-        else:
             return read_table(text, cells, _named(text, cells, columns, header), header)
-    cells = split_cells(
-        text, suffix, _NO_SEPARATOR, quotes or ("csv" if suffix == ".csv" else None)
-    )
-    return _one_column(text, cells._replace(form="one column"), columns, header)
+    # A spreadsheet may end each row with a separator.
+    separator = next((mark for mark in ",;\t" if mark in (heading or "")), _NO_SEPARATOR)
+    cells = split_cells(text, suffix, separator, quotes or ("csv" if suffix == ".csv" else None))
+    mark = SEPARATORS.get(cells.separator, separator)
+    rows = [(number, mark.join(filter(None, row))) for number, row in cells.rows]
+    if header is None:
+        header = next((n for n, cell in rows[:_MOST_TITLES] if _is_heading(cell, columns)), 0)
+    if columns.wanted and not columns.are_numbers(1):
+        columns.named(text.name, [cell for number, cell in rows if number >= header][:1])
+    return _below(header, rows, text, "one column")
 
 
 def _is_heading(cell: str, columns: Columns) -> bool:
-    return role_of(cell) == "source" or fold(cell) in map(fold, columns.wanted)
+    if columns.wanted and not columns.are_numbers(1):
+        return fold(cell) == fold(columns.wanted[0])
+    return role_of(cell) == "source"
 
 
 def _named(text: Text, cells: Cells, columns: Columns, header: int | None) -> Columns:
@@ -59,15 +63,8 @@ def _named(text: Text, cells: Cells, columns: Columns, header: int | None) -> Co
     return columns.guessed_source(text.name, names if header != 0 else [], "column")
 
 
-def _one_column(text: Text, cells: Cells, columns: Columns, header: int | None) -> Reading:
-    rows = [(number, _NO_SEPARATOR.join(row)) for number, row in cells.rows]
-    if not rows:
-        raise UsageError(f"{text.name} holds no examples.")
-    is_by_name = bool(columns.wanted) and not columns.are_numbers(1)
-    if header is None:
-        header = rows[0][0] if is_by_name or _is_heading(rows[0][1], Columns(None, None)) else 0
-    if is_by_name:
-        columns.named(text.name, [cell for number, cell in rows if number == header])
+def _below(header: int, rows: list[tuple[int, str]], text: Text, form: str) -> Reading:
     body = ((number, cell, ()) for number, cell in rows if number > header)
-    form = f"sources alone, {text.encoding}, {cells.form}, header={int(header)}"
-    return to_reading(body, text.name, form, has_references=False)
+    above = {"standing above the header (see header=)": [n for n, _ in rows if n < header]}
+    form = f"sources alone, {text.encoding}, {form}, header={int(header)}"
+    return to_reading(body, text.name, form, above, has_references=False)

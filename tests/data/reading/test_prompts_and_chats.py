@@ -31,6 +31,8 @@ def rows(data, kind=UserData, **options):
         ("train.de", 'Well, hello\nShe said "no"\nGo on', {"source": "de"}),
         ("p.csv", '\ufeffPrompt\n"Well, hello"\n"She said ""no"""\nGo on\n', {}),
         ("p.csv", '"Well, hello"\n"She said ""no"""\nGo on\n', {}),
+        ("p.csv", 'prompt,\n"Well, hello",\n"She said ""no""",\nGo on,\n', {}),
+        ("p.csv", 'sep=;\nprompt\nWell, hello\n"She said ""no"""\nGo on\n', {}),
         ("p.csv", 'start\nWell, hello\nShe said "no"\nGo on\n', {"source": "start"}),
         ("p.csv", 'My list\nid;prompt\n1;Well, hello\n2;"She said ""no"""\n3;Go on\n', {}),
         ("p.tsv", 'a\tWell, hello\nb\tShe said "no"\nc\tGo on\n', {"source": 2}),
@@ -41,6 +43,11 @@ def rows(data, kind=UserData, **options):
 )
 def test_each_form_of_file_gives_the_same_sources(read, name, content, options):
     assert read({name: content}, target="none", **options) == [(text, ()) for text in PROMPTS]
+
+
+def test_titles_above_a_single_column_are_dropped_with_a_warning(read):
+    with pytest.warns(UserWarning, match="1 row for standing above the header"):
+        assert read({"p.csv": "My list\n\nprompt\nGo on\n"}, target="none") == [("Go on", ())]
 
 
 def test_strings_and_datasets_in_memory():
@@ -80,6 +87,11 @@ def test_splits_must_agree_on_having_references():
     [
         ({"id": 1, "messages": [SYSTEM, USER, REPLY]}, {}, ("Yes.",)),
         ({"prompt": "Hi?", "messages": [SYSTEM, USER, REPLY]}, {}, ("Yes.",)),
+        (
+            {"messages": [SYSTEM, USER | {"role": "User"}, REPLY | {"role": "ASSISTANT "}]},
+            {},
+            ("Yes.",),
+        ),
         ([SYSTEM, USER, REPLY], {}, ("Yes.",)),
         ({"messages": [SYSTEM, USER, REPLY]}, {"target": "none"}, ()),
         ({"messages": [SYSTEM, USER, REPLY]}, {"source": "messages"}, ("Yes.",)),
