@@ -20,6 +20,7 @@ def score_lines(
     keywords, source = parse_keywords(values)
     corpus, judge = load_corpus(source), keywords.judge()
     judge.require_references(corpus.has_references)
+    judge.prepare()
     limit = checked("eval_examples", limit, Count | None)
     split = _split_of(lines, corpus, [split] if split else ["test", "all"], limit)
     examples = corpus.splits[split][:limit]

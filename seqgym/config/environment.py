@@ -62,7 +62,7 @@ def choose_environment(
     if own := _users_own(options.env, given):
         # A stored run's tokenizers and cap are its own, whatever the defaults now are.
         kept = environment_in(stored.config)[1] if stored else {}
-        choice = own._replace(values=kept | own.values | given)
+        choice = own._replace(values=kept | own.values)
     else:
         env_id, values = (
             _of_folder(options, stored, given) if stored else _of_card(options, init, given)
@@ -86,13 +86,14 @@ def _users_own(env: Any, given: Mapping[str, Any]) -> Choice | None:
         import_from_here()
         try:
             env = gym.make(env, **{k: v for k, v in given.items() if k not in _OF_THE_RUN})
+            given = {key: value for key, value in given.items() if key in _OF_THE_RUN}
         except (gym.error.Error, ModuleNotFoundError, TypeError) as error:
             raise UsageError(f"Gymnasium cannot make {env}: {error}") from error
     elif not isinstance(env, gym.Env | gym.vector.VectorEnv):
         return None
     inner = inner_of(env)
     values = {key: value for key, value in inner._keywords.items() if key != "render_mode"}
-    return Choice(inner.spec.id if inner.spec else _alike(values), values, env)
+    return Choice(inner.spec.id if inner.spec else _alike(values), values | dict(given), env)
 
 
 def _alike(values: Mapping[str, Any]) -> str:
@@ -158,14 +159,28 @@ def make_environment(
     env = Environment(choice.id, *parse_keywords(values), tokenizers, choice.wrapper)
     if choice.wrapper:
         _require_as_made(choice.wrapper, env, options)
-    elif init and not tokenizers and not load_corpus(env.source).has_references:
-        # Nothing says how the outputs are spelt or how long they are, but the run that wrote them.
-        given, before = {*as_keys(options.env_options)}, init.environment[1]
-        if not (options.tokenizer or options.prompt or given & {*_OF_THE_TOKENIZERS}):
-            values |= {key: before.get(key) for key in _OF_THE_TOKENIZERS}
-            values["max_length"] = values.get("max_length") or init.max_length
-            env = replace(env, keywords=parse_keywords(values)[0], tokenizers=init.tokenizers)
+    elif init and not tokenizers:
+        env = _with_tokenizers_of(init, env, values, options)
     return env
+
+
+def _with_tokenizers_of(
+    init: SavedRun, env: Environment, values: dict[str, Any], options: StartOptions
+) -> Environment:
+    """Where this run or that has no references, their tokenizers would not come out the same."""
+    has_references = load_corpus(env.source).has_references
+    had_references = not getattr(init.tokenizers[0], "is_verbatim", False)
+    is_asked = (
+        options.tokenizer
+        or options.prompt
+        or as_keys(options.env_options).keys() & _OF_THE_TOKENIZERS
+    )
+    if is_asked or (has_references and had_references):
+        return env
+    values = values | {key: init.environment[1].get(key) for key in _OF_THE_TOKENIZERS}
+    cap = env.mdp.task.max_length if has_references else values.get("max_length") or init.max_length
+    keywords, _ = parse_keywords(values | {"max_length": cap})
+    return replace(env, keywords=keywords, tokenizers=init.tokenizers)
 
 
 def _require_as_made(wrapper: gym.Env, env: Environment, options: StartOptions) -> None:

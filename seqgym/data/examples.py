@@ -25,7 +25,7 @@ SPLIT_NAMES = {
 class Example(NamedTuple):
     """A source and its references as read: NFC, trimmed, none of them empty.
 
-    In a corpus of sources alone, every example has no references.
+    In a corpus of sources alone, no example has references, and a source may be untrimmed.
     """
 
     source: str

@@ -40,13 +40,16 @@ class PretrainedTokenizer(Tokenizer):
         spaced: bool = False,
         is_chat: bool = False,
         stop_ids: Sequence[int] = (),
+        is_verbatim: bool = False,
     ) -> None:
         """`spaced` outputs begin with a space, as they would after a prompt that ends in none.
 
-        If it `is_chat`, the prompt is the user's message within the chat template.
+        If it `is_chat`, the prompt is the user's message within the chat template. If it
+        `is_verbatim`, a source is not trimmed, since the output goes on from its last character.
         """
         self.inner, self.prompt, self._is_causal, self._spaced = inner, prompt, is_causal, spaced
         self.is_chat, self._stop_ids = is_chat, tuple(stop_ids) or (inner.eos_token_id,)
+        self.is_verbatim = is_verbatim
         self.eos_id = inner.eos_token_id
         self.pad_id = _first_given(inner.pad_token_id, self.eos_id)
         self.start_id = _first_given(inner.bos_token_id, self.pad_id)
@@ -109,6 +112,9 @@ class PretrainedTokenizer(Tokenizer):
     def _decode_plain(self, ids: list[int]) -> str:
         return self.inner.decode(ids, clean_up_tokenization_spaces=False)
 
+    def encode(self, text: str) -> list[int]:
+        return self._encode(text) if self.is_verbatim else super().encode(text)
+
     def _encode(self, text: str) -> list[int]:
         if self.prompt is None:
             return self._literal(f" {text}" if self._spaced and text else text)
@@ -161,6 +167,7 @@ class PretrainedTokenizer(Tokenizer):
     def _state(self) -> dict[str, Any]:
         flags: dict[str, Any] = {"is_causal": self._is_causal, "spaced": self._spaced}
         flags |= {"is_chat": True} if self.is_chat else {}
+        flags |= {"is_verbatim": True} if self.is_verbatim else {}
         flags |= {"stop_ids": self.stop_ids} if self.has_other_stops else {}
         return {"files": self._files, "prompt": self.prompt, **flags}
 
@@ -201,7 +208,7 @@ class Pretrained:
     stop_ids: tuple[int, ...] | None = ()
     """By default the tokenizer's end-of-sequence. None takes all of the model's end ids."""
     continues: bool = False
-    """Whether a causal model writes on from the source, with no line break between."""
+    """Whether a causal model writes on from the source, as it is, with no line break between."""
     stamp: tuple = field(init=False)
     """Changes when a folder's files do, so that what is cached of it is read again."""
 
@@ -226,7 +233,15 @@ class Pretrained:
             return PretrainedTokenizer(
                 inner, None, is_causal, spaced, stop_ids=self._stops(inner, is_chat)
             )
-        tokenizer = PretrainedTokenizer(inner, prompt, is_causal, is_chat=is_chat)
+        tokenizer = PretrainedTokenizer(
+            inner, prompt, is_causal, is_chat=is_chat, is_verbatim=self.continues
+        )
+        if inner.chat_template and not is_chat and texts and isinstance(texts[0], Conversation):
+            warnings.warn(
+                f"The messages are read as plain text, outside the chat template of {self.name}. "
+                "To put a prompt of yours inside the template, add the keyword chat_template=true.",
+                stacklevel=2,
+            )
         plain = PretrainedTokenizer(inner, self.prompt, is_causal) if is_open else tokenizer
         if is_open and tokenizer.encode(plain.sample) == plain.encode(plain.sample):
             warnings.warn(

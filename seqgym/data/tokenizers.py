@@ -5,7 +5,7 @@ import json
 import re
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
-from functools import cached_property, partial
+from functools import cached_property
 from typing import Any, ClassVar, Self
 
 import numpy as np
@@ -43,7 +43,7 @@ class Tokenizer(ABC):
 
     def __reduce__(self) -> tuple[Any, ...]:
         """A pickle holds what a run folder does, and no object of another library."""
-        return partial(self.from_state, **self._state()), ()
+        return _unpickled, (type(self), self._state())
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -128,6 +128,11 @@ class Tokenizer(ABC):
     @abstractmethod
     def _state(self) -> dict[str, Any]:
         """What `from_state` needs to make this tokenizer again."""
+
+
+def _unpickled(kind: type[Tokenizer], state: dict[str, Any]) -> Tokenizer:
+    """cloudpickle stores a function by its name, where it would store a classmethod's code."""
+    return kind.from_state(**state)
 
 
 class _LearntTokenizer(Tokenizer):

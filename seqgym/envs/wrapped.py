@@ -26,6 +26,7 @@ from seqgym.rewards.batched import finite
 from seqgym.rewards.completions import Completions, describe_example
 
 _NEUTRAL = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
+_REPEATS = 32
 
 
 def inner_of(env: Any) -> SequenceEnv:
@@ -106,21 +107,24 @@ class Followed(gym.Wrapper):
 class WrappedEnv:
     """Pays episodes of every split through the user's one environment.
 
-    While it plays, the environment's training split goes on with the validation and test examples.
-    So a wrapper that looks its example up finds the right one, and a wrapper with a table of the
-    training examples fails on the others, and does not quietly pay for the wrong one.
+    While it plays, the environment's training split goes on with the validation and test examples,
+    so a wrapper that looks its example up finds the right one. Last come some training examples
+    again, by which a wrapper that keeps a table of its own is found out.
     """
 
     def __init__(self, env: gym.Env, mdp: MDP) -> None:
         """`mdp` is the run's. It has the environment's task, and may pay at other times."""
         self._env, self._mdp, self.name = Followed(env), mdp, wrapper_name(env)
-        sizes = [len(mdp.task.split(name)) for name in SPLITS]
-        self._starts = dict(zip(SPLITS, np.cumsum([0, *sizes]).tolist(), strict=False))
+        self._parts = {name: mdp.task.split(name) for name in SPLITS}
+        self._stride = -(-len(self._parts["train"]) // _REPEATS)
+        self._parts["repeated"] = self._parts["train"][:: self._stride]
+        starts = np.cumsum([0, *map(len, self._parts.values())]).tolist()
+        self._starts = dict(zip(self._parts, starts, strict=False))
 
     @cached_property
     def _episodes(self) -> ObservedEpisodes:
         task = self._mdp.task
-        examples = [example for name in SPLITS for example in task.split(name)]
+        examples = [example for part in self._parts.values() for example in part]
         return ObservedEpisodes(
             replace(self._mdp, task=task.training_on(examples, task.max_length)), 1
         )
@@ -153,7 +157,7 @@ class WrappedEnv:
                     )
                     paid.append([cast(float, self._env.step(token)[1]) for token in ids])
                 except Exception as error:
-                    example = describe_example(self._mdp.task.split(split)[index], index, split)
+                    example = describe_example(self._parts[split][index], index, split)
                     blame(error, f"The environment {self.name}", f" on {example}")
                     raise
         return paid
@@ -163,19 +167,18 @@ class WrappedEnv:
         return np.array([*map(sum, self.rewards(indices, ids, outputs.split))])
 
     def plays_held_out(self) -> bool:
-        """Try a training example, which must work, and then one of the validation split."""
-        task = self._mdp.task
-
-        def play(split: str) -> None:
-            ids = [int(task.target_tokenizer.ordinary[0])] * int(task.limits(split)[0])
-            self.rewards([0], [ids], split)
-
-        play("train")
+        """Whether an example is paid the same under another number. Any refusal comes from here."""
+        task, count = self._mdp.task, len(self._parts["repeated"])
+        indices = range(0, count * self._stride, self._stride)
+        filler, limits = [int(task.target_tokenizer.ordinary[0])], task.limits("train")
+        # A reference earns a reward. The other output runs to the cap, where a TimeLimit shows.
+        self.rewards([0], [filler * limits[0]])
+        outputs = [task.targets("train")[index].tolist()[: limits[index]] for index in indices]
+        first, second = (self.rewards(indices, outputs) for _ in range(2))
         try:
-            play("valid")
+            return self.rewards(range(count), outputs, "repeated") == first or first != second
         except LookupError:
             return False
-        return True
 
     def copy(self) -> gym.Env:
         """One with episodes of its own, for a library that steps many at a time."""

@@ -110,7 +110,11 @@ class BatchedFunction(Function, BatchedMetric):
         return {
             "references": [[*texts] for texts in batch.references],
             "finished": [row.finished for row in batch.rows],
-            **{name: [columns[name] for columns in rows] for name in rows[0] if name != "prompt"},
+            **{
+                name: [_copied(columns[name]) for columns in rows]
+                for name in rows[0]
+                if name != "prompt"
+            },
             "prompts": prompts,
             "completions": completions,
             "completion_ids": [[*row.ids] for row in batch.rows],
@@ -118,6 +122,13 @@ class BatchedFunction(Function, BatchedMetric):
             "log_metric": lambda name, value: batch.ledger.log(name, value),
             "log_extra": lambda column, values: None,  # There is no table of completions.
         }
+
+
+def _copied(value: Any) -> Any:
+    """So that a function which changes a list or a dictionary does not change the data."""
+    if type(value) is dict:
+        return {key: _copied(item) for key, item in value.items()}
+    return [*map(_copied, value)] if type(value) is list else value
 
 
 def as_metric(function: MetricFunction) -> Function:

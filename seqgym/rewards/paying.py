@@ -46,6 +46,8 @@ class _BatchedTerm:
     def __init__(self, metric: BatchedMetric, setting: Setting, count: int) -> None:
         self._metric, self._setting = metric, setting
         self.totals = np.zeros((count, setting.task.max_length + 1))
+        self._was_listed = np.ones(self.totals.shape, bool)
+        """Whether a stepped episode's token was paid from a list."""
 
     def step(
         self, rows: NDArray, ends: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
@@ -64,8 +66,10 @@ class _BatchedTerm:
             values, count = self._ask(last, examples, prefixes)
         for (row, length), is_end in zip(cells, ends, strict=True):
             value, before = values.get((row, length)), self.totals[row, length - 1]
-            if isinstance(value, list):
-                self.totals[row, length] = before + value[-1] if sees_all else sum(value)
+            self._was_listed[row, length] = isinstance(value, list)
+            if isinstance(value, list):  # It makes up for any steps at which it gave no list.
+                is_next = self._was_listed[row, length - 1]
+                self.totals[row, length] = before + value[-1] if is_next else sum(value)
             else:
                 self._settle(row, length, value, is_end)
         return count

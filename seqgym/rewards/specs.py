@@ -90,6 +90,8 @@ def _parsed(spec: str) -> list[tuple[str, str, dict[str, str]]]:
     """Each term's weight, name and options."""
     if "++" in spec:
         raise UsageError(f"Cannot read the metric {spec!r}. For chrF++, write chrf:word_order=2.")
+    if re.search(r"\w\s+-\s*[\d.]+\s*\*", spec):
+        raise UsageError(f"Cannot read the metric {spec!r}. To subtract, write bleu + -0.1*exact.")
     terms = []
     for term in re.split(r"(?<![\d.][eE])\+", spec):
         weight, times, rest = term.rpartition("*")
@@ -108,6 +110,8 @@ def _terms(spec: str, unit: str) -> list[tuple[float, Metric]]:
 
 
 def _term(name: str, options: dict[str, str], unit: str) -> Metric:
+    if re.fullmatch(r"[\w.-]+/[\w.-]+", name):
+        raise UsageError(f"For a reward model, write the metric classifier:model={name}.")
     name, code = find("metric", name, BUILT_IN)
     if not is_path(name):
         return build(code, ({"unit": unit} if issubclass(code, Distance) else {}) | options, name)

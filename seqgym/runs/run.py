@@ -210,6 +210,12 @@ class Run(SavedRun):
         if metric is not None:  # It is what is asked for, so no other metric may take its name.
             given.setdefault("eval_metric", None)
         keywords, source = parse_keywords(self.keywords_under(given) | given)
+        if wrapper := self.config["env"].get("wrapper"):
+            warnings.warn(
+                f"The run was paid by the environment {wrapper}. The reward here is that of its "
+                "metric alone, unlike the one in result.json.",
+                stacklevel=2,
+            )
         corpus = source.read()
         for name in SPLITS if split == "all" else [split]:
             if corpus.hashes[name] != self._hashes[name]:

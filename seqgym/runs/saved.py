@@ -153,7 +153,7 @@ class SavedRun:
 
     def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:
         if self.tokenizers != (source, target):
-            prompt = getattr(self.tokenizers[0], "prompt", None) and self.config["env"]["prompt"]
+            prompt = getattr(self.tokenizers[0], "prompt", None)
             chat = " and ".join(f"{k}={v}" for k, v in keywords_of(*self.tokenizers).items())
             raise UsageError(
                 f"The tokenizers of {self.folder} ({self.environment[0]}) are not this "

@@ -85,7 +85,7 @@ class _Sb3Learner(Learner):
         "critic_learning_rate": "SB3 trains the value head at learning_rate",
     }
     library = "stable-baselines3"
-    imitates = False
+    imitates = reads_references = False
     algorithm: ClassVar[type[BaseAlgorithm]]
 
     def __init__(self, settings: Any, policy: Policy, world: World, schedule: Schedule) -> None:

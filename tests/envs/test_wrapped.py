@@ -1,6 +1,7 @@
 """Training on a user's wrapper or subclass of an environment."""
 
 import statistics
+from collections import defaultdict
 
 import gymnasium as gym
 import numpy as np
@@ -27,9 +28,13 @@ def train(env, out, **options):
 
 
 class Doubled(SequenceEnv):
+    def __init__(self, factor=2, **keywords):
+        super().__init__(**keywords)
+        self.factor = float(factor)
+
     def step(self, action):
         observation, reward, *rest = super().step(action)
-        return observation, 2 * reward, *rest
+        return observation, self.factor * reward, *rest
 
 
 class SourceLength(gym.Wrapper):
@@ -77,6 +82,13 @@ def test_a_wrapper_and_a_subclass_teach_what_the_same_metric_does(tmp_path, regi
     assert (run.result["env"], run.result["selected_by"]) == ("mine/Sub-v0", "reward")
 
 
+def test_a_registered_subclass_takes_keywords_of_its_own(tmp_path, registered):
+    run = train("mine/Sub-v0", tmp_path, env_options="factor=-1,length=2", warm_start_updates=30)
+    with pytest.warns(UserWarning, match="paid by the environment Doubled"):
+        assert run.evaluate()["reward"] == pytest.approx(-run.result["final"]["test"]["reward"])
+    assert run.result["final"]["test"]["reward"] < 0
+
+
 def test_held_out_examples_are_paid_as_themselves(tmp_path):
     env = SourceLength(copy_env())
     task = env.unwrapped.task
@@ -88,9 +100,12 @@ def test_held_out_examples_are_paid_as_themselves(tmp_path):
     assert run.config["env"]["reward"] == "terminal"  # Its own, although ppo's recipe has delta.
 
 
-def test_a_table_of_the_training_examples_is_not_used_for_others(tmp_path):
+@pytest.mark.parametrize(
+    "table", [list, lambda rows: defaultdict(lambda: rows[0], enumerate(rows))]
+)
+def test_a_table_of_the_training_examples_is_not_used_for_others(tmp_path, table):
     env = SourceLength(copy_env())
-    env.examples = [*env.examples()].copy
+    env.examples = table(env.examples()).copy
     with pytest.warns(UserWarning, match="cannot pay for validation examples"):
         run = train(env, tmp_path, updates=1)
     assert run.result["final"]["test"]["reward"] < 1 <= log_of(run)[-1]["reward"]

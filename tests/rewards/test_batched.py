@@ -153,6 +153,25 @@ def test_a_function_may_pay_tokens_for_some_examples_and_outputs_for_others():
         assert paid == [pytest.approx([1, -0.1]), [1, 2, 0]]
 
 
+@pytest.mark.parametrize("meanwhile", [0.0, None])
+def test_a_list_at_the_end_alone_is_paid_whole(meanwhile):
+    def at_the_end(completion_ids, finished, **_):
+        return [
+            [1] * len(ids) if done else meanwhile
+            for ids, done in zip(completion_ids, finished, strict=True)
+        ]
+
+    env = gym.make("seqgym/Text-v0", **DATA, metric=at_the_end)
+    assert [play(env, "a b") for _ in range(2)] == [[0, 0, 3]] * 2
+
+
+def test_a_function_cannot_change_the_data():
+    env = gym.make(
+        "seqgym/Text-v0", **DATA, metric=lambda completions, tests, **_: [tests[0][0].pop()]
+    )
+    assert [sum(play(env, "a")) for _ in range(2)] == [2, 2]
+
+
 def test_a_stepped_environment_shows_a_terminal_reward_one_prefix_and_then_only_ends():
     calls = []
     env = gym.make("seqgym/Text-v0", **DATA, metric=recorded(share, calls))
@@ -245,6 +264,8 @@ def test_a_step_that_fails_can_be_taken_again():
         (lambda completions, **_: 1.0, "must return a list"),
         (lambda prompts, completions: [1], r"must take completions and \*\*kwargs"),
         ([], "is empty"),
+        ("bleu - 0.1*exact", "To subtract"),
+        ("org/reward-model", "classifier:model=org/reward-model"),
         ([(share, 0.5)], "each weight first"),
         ("checker", "needs the environment seqgym/Reasoning-v0"),
     ],

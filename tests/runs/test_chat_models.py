@@ -3,16 +3,18 @@
 import json
 import pickle
 
+import cloudpickle
 import gymnasium as gym
 import pytest
+from stable_baselines3 import A2C
 
 import seqgym
-from seqgym import UsageError
+from seqgym import UsageError, sb3
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import decode_texts
 from seqgym.envs.config import parse_keywords
 from seqgym.models.registry import Architecture
-from tests.support import interrupting, play, same_weights, world_of
+from tests.support import ROOT, interrupting, play, same_weights, world_of
 from tests.tiny_models import CHAT_WORDS, from_pretrained
 
 EOS, DONE = 0, 1
@@ -44,6 +46,7 @@ def read(spec, data=PAIRS, **keywords):
     return " ".join(CHAT_WORDS[token] for token in env.unwrapped.task.sources("all")[0])
 
 
+@pytest.mark.filterwarnings("error::UserWarning:seqgym")
 def test_a_run_and_its_export_write_what_generate_does(pretrained, tmp_path):
     run = seqgym.train(**SHORT, model=f"{pretrained('chat')}:lora=2", out=tmp_path / "run")
     chats = [*map(user, SOURCES), [{"role": "system", "content": "f"}, *user("a")]]
@@ -86,6 +89,27 @@ def test_smollm_writes_what_generate_does(pretrained):
 )
 def test_the_template_is_used_unless_a_prompt_is_given(pretrained, keywords, expected):
     assert read(pretrained("chat"), **keywords) == expected
+
+
+def test_messages_outside_the_template_get_a_warning(pretrained):
+    with pytest.warns(UserWarning, match="chat_template=true"):
+        assert read(pretrained("chat"), [(user("a b"), "c")], prompt="{source} f") == "a b f"
+
+
+def test_a_released_zip_keeps_its_prompt_and_its_end(pretrained, tmp_path):
+    path = ROOT / "tests" / "fixtures" / "format-1" / "chat.zip"
+    keywords = {
+        "data": PAIRS,
+        "tokenizer": pretrained("chat"),
+        "prompt": "{source} f",
+        "metric": "edit",
+    }
+    assert A2C.load(path).observation_space.tokenizers[1].stop_ids == (EOS,)
+    with pytest.raises(ValueError, match=r"chat_template=False, stop_ids=\[0\]"):
+        A2C.load(path, sb3.make_vec_env("Text-v0", 2, **keywords))
+    model = A2C.load(path, sb3.make_vec_env("Text-v0", 2, **keywords | AS_RELEASED)).learn(4)
+    assert sb3.export(model, tmp_path).tokenizers == model.observation_space.tokenizers
+    assert b"huggingface" not in cloudpickle.dumps(model.observation_space)  # It holds no code.
 
 
 def test_a_built_in_cards_prompt_goes_into_the_template():

@@ -6,10 +6,12 @@ import pytest
 
 import seqgym
 from seqgym import UsageError
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
 from tests import own_parts
 from tests.every_agent import SPECS, learn
 from tests.experiments.comparing import SMALL, compare
-from tests.support import QUICK, SMALL_SPEC, agent_of, log_of, same_weights, world_of
+from tests.support import QUICK, SMALL_SPEC, agent_of, log_of, mdp_of, same_weights, world_of
 
 PROMPTS = [f"{x} {y}" for x in "abcdef" for y in "abcde"]
 ALONE = {"data": PROMPTS, "metric": own_parts.lengths, "tokenizer": "word", "max_length": 4}
@@ -67,6 +69,43 @@ def test_what_needs_references_says_so_before_a_folder_is_made(tmp_path, options
     with pytest.raises(UsageError, match=f"{who} needs references, and the data has none"):
         seqgym.train(**ALONE | options, out=tmp_path / "run")
     assert not (tmp_path / "run").exists()
+
+
+def test_sb3_trains_on_prompts_alone(tmp_path):
+    run = seqgym.train(**ALONE, agent="sb3-a2c:n_envs=2,n_steps=8,evaluations=1", out=tmp_path)
+    assert log_of(run)[-1]["reward"] > 0
+
+
+def test_a_causal_model_continues_a_prompt_as_it_is_and_may_then_learn_pairs(pretrained, tmp_path):
+    options = {
+        "model": pretrained("gpt2"),
+        "tokenizer": None,
+        "agent": "grpo:evaluations=1",
+        "updates": 1,
+    }
+    prompts = [f" {text}:\n  " for text in PROMPTS[:5]]
+    run = seqgym.train(**ALONE | options | {"data": prompts}, out=tmp_path / "first")
+    source = seqgym.load(run).tokenizers[0]
+    assert source.inner.decode(source.encode(prompts[0])) == prompts[0]
+    assert {
+        e.source
+        for e in mdp_of("Text-v0", data=prompts, metric=own_parts.lengths, split="all").examples
+    } == {*prompts}
+    pairs = [{"prompt": text, "answer": "a"} for text in PROMPTS[:5]]
+    options |= {"data": pairs, "init": run, "model": None, "max_length": None}
+    assert seqgym.train(**ALONE | options, out=tmp_path / "second").tokenizers == run.tokenizers
+    with pytest.warns(UserWarning, match="limit outputs to 17 tokens.*target=none"):
+        resolve(TrainOptions(data=pairs, model=pretrained("gpt2"), metric=own_parts.lengths))
+
+
+@pytest.mark.filterwarnings("error")
+def test_immediate_credit_does_not_warn_of_a_reward_for_each_token(tmp_path):
+    def each(completion_ids, **_):
+        return [[1] * len(ids) for ids in completion_ids]
+
+    options = {"metric": each, "agent": "reinforce:credit=immediate,evaluations=1"}
+    line = log_of(seqgym.train(**ALONE | options, out=tmp_path))[-1]
+    assert line["reward"] == pytest.approx(line["length"])
 
 
 def test_a_trained_model_goes_on_from_prompts_alone_in_its_own_tokens(finished_run, tmp_path):

@@ -57,7 +57,9 @@ class Immediate(LinearCredit):
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
-        if world.mdp.reward == "terminal":
+        terms = (getattr(part, "is_per_token", False) for part in world.mdp.metric.parts)
+        may_pay_tokens = world.wrapped or any(each is not False for each in terms)
+        if world.mdp.reward == "terminal" and not may_pay_tokens:
             warnings.warn(
                 "With reward=terminal, credit=immediate credits only the last token of an "
                 "episode. Add reward=delta to pay every token.",

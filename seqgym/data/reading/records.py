@@ -62,7 +62,8 @@ def read_records(
     if fold(columns.wanted[0]) == MESSAGES:
         every = ((number, without_reply(record)) for number, record in every)
     rows = _rows(every, origin, columns, unit, guessed_from)
-    return to_reading(rows, origin, form, has_references=columns.has_targets)
+    has_references = columns.has_targets
+    return to_reading(rows, origin, form, None, has_references, is_verbatim=not has_references)
 
 
 def _rows(

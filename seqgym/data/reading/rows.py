@@ -28,13 +28,18 @@ def to_reading(
     form: str,
     dropped: Mapping[str, list[int]] | None = None,
     has_references: bool = True,
+    is_verbatim: bool = False,
 ) -> Reading:
-    """Clean the rows, and warn of each drop. `dropped` has those that the reader made itself."""
+    """Clean the rows, and warn of each drop. `dropped` has those that the reader made itself.
+
+    A source that `is_verbatim` stays as it is, unless it is blank.
+    """
     examples, drops = [], defaultdict(list, dropped or {})
     for row in rows:
         line, source, references = row[:3]
         example = Example(clean(source), tuple(filter(None, map(clean, references))))
         if example.source and (example.references or not has_references):
+            example = example._replace(source=source) if is_verbatim else example
             examples.append(with_columns(example, row[3]) if len(row) == 4 else example)
         elif example.source or example.references or not has_references:
             drops["a blank reference" if example.source else "a blank source"].append(line)
@@ -42,7 +47,8 @@ def to_reading(
             drops["a blank source and reference"].append(line)
     if not examples:
         wanted = "both a source and a reference" if has_references else "a source"
-        raise UsageError(f"{origin} holds no examples: no row has {wanted}.")
+        advice = " For sources alone, give target=none." * ("a blank reference" in drops)
+        raise UsageError(f"{origin} holds no examples: no row has {wanted}.{advice}")
     reading = Reading(origin, form, tuple(examples), {k: v for k, v in drops.items() if v})
     for note in [*(f"dropped {drop}." for drop in reading.drops()), *doubts(examples)]:
         warnings.warn(f"In {origin}: {note}", stacklevel=2)

@@ -5,7 +5,7 @@ from collections import Counter
 from collections.abc import Sequence
 
 from seqgym.core.errors import UsageError
-from seqgym.data.examples import Reading
+from seqgym.data.examples import Reading, clean
 from seqgym.data.reading.cells import Cells, Rows
 from seqgym.data.reading.columns import Columns, warn_of_split_column
 from seqgym.data.reading.lines import Text
@@ -60,7 +60,12 @@ def read_table(text: Text, cells: Cells, columns: Columns, header: int | None) -
         if not columns.keeps_rest:
             return number, row[source], references
         cells = {name: row[place] for place, name in headings.items()}
-        return number, row[source], references, rest_of(cells, chosen, row[source])
+        return (
+            number,
+            row[source],
+            references,
+            rest_of(cells, chosen, row[source] if targets else clean(row[source])),
+        )
 
     return to_reading((pick(*row) for row in body), origin, form, dropped, columns.has_targets)
 

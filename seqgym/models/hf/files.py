@@ -34,7 +34,7 @@ class PretrainedSettings:
 
 
 def require_own_tokenizers(name: str, source: Tokenizer, target: Tokenizer) -> None:
-    own = Pretrained(name, SLOT, is_source=True).learn()
+    own = Pretrained(name, SLOT, is_source=True, continues=True).learn()
     for tokenizer in (source, target):
         if not (isinstance(tokenizer, PretrainedTokenizer) and tokenizer.tokens == own.tokens):
             raise UsageError(
