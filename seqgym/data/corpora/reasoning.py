@@ -2,8 +2,12 @@
 
 import io
 import json
+import os
+import random
 import re
-from contextlib import redirect_stdout, suppress
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
 from functools import partial
 from typing import Annotated, Any
@@ -11,6 +15,12 @@ from typing import Annotated, Any
 from seqgym.core.errors import UsageError, import_extra, unknown
 from seqgym.core.settings import Bounds, choose, key_names, parse_spec
 from seqgym.data.examples import Corpus, Example, clean, with_columns
+
+# These iterate over sets of strings, as of reasoning-gym 0.1.25.
+_ORDERED_BY_HASH = (
+    *("isomorphic_strings", "knight_swap", "polynomial_multiplication"),
+    *("ransom_note", "word_ladder"),
+)
 
 
 @dataclass(frozen=True)
@@ -24,7 +34,7 @@ class Reasoning:
         return ()
 
     def read(self) -> Corpus:
-        with redirect_stdout(io.StringIO()):  # Some generators print their progress.
+        with redirect_stdout(io.StringIO()), _global_generator_seeded():  # Some print progress.
             dataset = self._dataset()
             entries = {clean(entry["question"]): entry for entry in dataset}
         # A few tasks have many right answers, and give none.
@@ -38,7 +48,7 @@ class Reasoning:
                 {
                     "answer": entry["answer"],
                     "metadata": entry["metadata"],
-                    "checker": partial(dataset.score_answer, entry=entry),
+                    "checker": partial(_score, dataset, entry),
                 },
             )
             for place, (question, entry) in enumerate(entries.items())
@@ -51,6 +61,12 @@ class Reasoning:
         )
         name, texts = parse_spec(re.sub(r"\s+(?=\w+=)", ",", self.task))
         _, config = choose("task", name, factory.DATASETS)
+        if name in _ORDERED_BY_HASH and os.environ.get("PYTHONHASHSEED", "random") == "random":
+            warnings.warn(
+                f"reasoning-gym's {name} gives other questions in each process. To resume, "
+                "evaluate or compare runs on it, set the variable PYTHONHASHSEED=0 first.",
+                stacklevel=2,
+            )
         known = [key for key in key_names(config) if key != "size"]
         keys: dict[str, Any] = {"seed": 0, "size": self.size}
         for key, text in texts.items():
@@ -63,3 +79,22 @@ class Reasoning:
             return factory.create_dataset(name, **keys)
         except (AssertionError, TypeError, ValueError) as error:
             raise UsageError(f"reasoning-gym cannot make the task {self.task}: {error}") from error
+
+
+def _score(dataset: Any, entry: dict[str, Any], answer: str) -> float:
+    """A few checkers raise on an answer that they cannot parse, which is a wrong one."""
+    try:
+        return dataset.score_answer(answer, entry)
+    except (AttributeError, LookupError, TypeError, ValueError):
+        return 0.0
+
+
+@contextmanager
+def _global_generator_seeded() -> Iterator[None]:
+    """A generator may draw from it, whatever seed it was given."""
+    state = random.getstate()
+    random.seed(0)
+    try:
+        yield
+    finally:
+        random.setstate(state)

@@ -8,6 +8,7 @@ import reasoning_gym
 import seqgym
 from seqgym import UsageError
 from seqgym.data.corpora import g2p
+from seqgym.data.corpora.reasoning import Reasoning
 from seqgym.envs.episodes import compute_rewards
 from tests.support import QUICK, mdp_of, play, shared_data
 
@@ -81,6 +82,19 @@ def test_the_last_answer_tag_is_what_is_checked(pretrained):
     )
     right = env.unwrapped.task.split("train")[0].references[0]
     assert sum(play(env, f"<answer>0</answer> no, <answer> {right} </answer>")) == 1
+
+
+def test_an_answer_that_the_checker_cannot_parse_earns_nothing():
+    env = gym.make("seqgym/Reasoning-v0", task="prime_factorization", size=9)
+    assert sum(play(env, "2 2")) == 0
+
+
+def test_questions_are_the_same_each_time_or_there_is_a_warning(monkeypatch):
+    first, second = (Reasoning("list_functions", 20).read().hashes for _ in range(2))
+    assert first == second
+    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
+    with pytest.warns(UserWarning, match="PYTHONHASHSEED=0"):
+        Reasoning("ransom_note", 5).read()
 
 
 def test_a_task_with_no_answers_has_no_references():
