@@ -10,7 +10,6 @@ from numpy.typing import ArrayLike, NDArray
 from seqgym.core.compiling import helper, kernel
 from seqgym.core.errors import UsageError
 from seqgym.envs.mdp import MDP
-from seqgym.rewards.paying import TermScorer
 
 _DONE, _NO_SUCH_ACTION, _WAS_OVER = range(3)
 
@@ -33,9 +32,9 @@ class Episodes:
         """The last score taken: at the end of an episode, that of its output."""
         self.over = np.ones(count, bool)
         self._is_stop = mdp.task.is_stop
-        self._has_terms = isinstance(self._scorer, TermScorer)  # It times and counts for itself.
+        self._counts = not self._scorer.sees_every_step
         self._actions = len(self._tokenizer)
-        self._pays_each = self._has_terms or mdp.reward == "delta"
+        self._pays_each = self._scorer.sees_every_step or mdp.reward == "delta"
         caps = np.zeros(count, np.int64)
         self._arrays = (caps, self.prefixes, self.lengths, self.over)
 
@@ -64,7 +63,7 @@ class Episodes:
             self.over[rows] = False
             self._scorer.restart(rows)
             raise
-        if not self._has_terms:
+        if self._counts:
             self.mdp.ledger.scored += len(paid)
         rewards = np.empty(len(rows))
         _assign_rewards(rows, paid, scores, rewards, self.lengths, self.rewards, self.scores)

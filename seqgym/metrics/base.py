@@ -90,6 +90,9 @@ class PrefixScorer:
     A subclass may keep state for each row to do so faster, but must give the same values.
     """
 
+    sees_every_step = False
+    """Whether it must be asked after each token, whenever the reward is paid."""
+
     def __init__(self, metric: Metric, references: References, tokenizer: Detokenizer) -> None:
         self._metric = metric
         self._references = references

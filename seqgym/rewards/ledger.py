@@ -8,6 +8,8 @@ class Ledger:
     def __init__(self) -> None:
         self.scored = 0
         """How many outputs and prefixes the reward has been asked to score."""
+        self.is_read = False
+        """Whether anyone takes the figures. Until then a fast sum need not log its terms."""
         self.set_progress(0, 1)
         self._sums: dict[str, float] = defaultdict(float)
         self._counts: dict[str, int] = defaultdict(int)
@@ -24,4 +26,5 @@ class Ledger:
 
     def take(self) -> dict[str, float]:
         """The mean of each figure since the last call."""
+        self.is_read = True
         return {name: self._sums.pop(name) / self._counts.pop(name) for name in list(self._sums)}

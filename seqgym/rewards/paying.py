@@ -131,7 +131,7 @@ class _BatchedTerm:
 class TermScorer(PrefixScorer):
     """The running total of a weighted sum, whose terms each keep their own way of scoring.
 
-    It must be shown every step. It counts what is scored, and logs each term of a sum.
+    It logs each term of a sum. With a batched term, it times the reward and counts for itself.
     """
 
     def __init__(
@@ -146,6 +146,7 @@ class TermScorer(PrefixScorer):
             for place, part in enumerate(metric.parts)
             if not isinstance(part, BatchedMetric)
         }
+        self.sees_every_step = len(self._plain) < len(metric.parts)
         self._batched: dict[int, _BatchedTerm] = {}
         self._has_foreseen = False
 
@@ -171,28 +172,54 @@ class TermScorer(PrefixScorer):
     def scores(
         self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
     ) -> NDArray[np.float64]:
-        task, split, pays_changes, ledger = self._setting
-        batch, written = (examples, prefixes, lengths), lengths[rows]
-        limits = task.limits(split)[examples[rows]]
-        ends = task.stopping.has_ended(prefixes[rows, written - 1], written, limits)
-        due = slice(None) if pays_changes else ends
+        batch = (examples, prefixes, lengths)
+        if self.sees_every_step:
+            values = self._with_batched(rows, *batch)
+        else:
+            values = [scorer.scores(rows, *batch) for scorer in self._plain.values()]
+            if self._setting.ledger.is_read:
+                self._end(np.array(values), self._ends(rows, *batch), rows, *batch)
+        total = np.zeros(len(rows))
+        for weight, term_values in zip(self._weights, values, strict=True):
+            total += weight * term_values
+        return total
+
+    def _ends(
+        self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
+    ) -> NDArray[np.bool_]:
+        task, written = self._setting.task, lengths[rows]
+        limits = task.limits(self._setting.split)[examples[rows]]
+        return task.stopping.has_ended(prefixes[rows, written - 1], written, limits)
+
+    def _with_batched(
+        self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
+    ) -> list[NDArray]:
+        batch = (examples, prefixes, lengths)
+        ends = self._ends(rows, *batch)
+        due = slice(None) if self._setting.pays_changes else ends
         values, counts = np.zeros((len(self._weights), len(rows))), []
         for place, scorer in self._plain.items():
             values[place, due] = scorer.scores(rows[due], *batch)
         for place, term in self._batched.items():
             counts.append(0 if self._has_foreseen else term.step(rows, ends, *batch))
-            values[place] = term.totals[rows, written]
-        ledger.scored += max(counts, default=len(rows[due]))
-        if ends.any():
-            self._end(values[:, ends], rows[ends], *batch)
-        total = np.zeros(len(rows))
-        for weight, term_values in zip(self._weights, values, strict=True):
-            total += weight * np.where(np.isnan(term_values), 0, term_values)
-        return total
+            values[place] = term.totals[rows, lengths[rows]]
+        self._setting.ledger.scored += max(counts)
+        self._end(values, ends, rows, *batch)
+        return [*np.where(np.isnan(values), 0, values)]
 
     def _end(
-        self, values: NDArray, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
+        self,
+        values: NDArray,
+        ends: NDArray,
+        rows: NDArray,
+        examples: NDArray,
+        prefixes: NDArray,
+        lengths: NDArray,
     ) -> None:
+        """Check and log `values [terms, rows]` where an episode `ends`."""
+        if not ends.any():
+            return
+        values, rows = values[:, ends], rows[ends]
         applies = ~np.isnan(values)
         for row in rows[~applies.any(axis=0)]:
             batch = self._setting.completions([(row, lengths[row])], examples, prefixes)

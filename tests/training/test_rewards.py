@@ -137,6 +137,15 @@ def test_the_log_has_each_term_and_what_a_function_logs(tmp_path, agent):
 
 
 @pytest.mark.parametrize("reward", ["terminal", "delta"])
+def test_a_sum_of_built_in_metrics_has_its_terms_logged_too(reward):
+    world = world_of(
+        "Copy-v0", length=3, max_length=4, reward=reward, metric="edit+2*edit:unit=char"
+    )
+    line = learn(agent_of("reinforce", world), [1])[0][0][0]
+    assert 0 < line["reward"] == pytest.approx(line["reward_edit"] + 2 * line["reward_edit_2"])
+
+
+@pytest.mark.parametrize("reward", ["terminal", "delta"])
 def test_a_run_counts_the_outputs_that_its_updates_had_scored(tmp_path, monkeypatch, reward):
     monkeypatch.setattr("seqgym.training.callbacks.probe.ProbeCallback.measure", lambda _: {})
     sizes = []
