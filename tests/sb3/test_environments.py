@@ -30,6 +30,7 @@ def test_check_env_has_no_warning(env_and_keywords):
 def test_the_native_vec_env_equals_a_dummy_one(env_and_keywords):
     env_id, keywords = env_and_keywords
     keywords = keywords | {"reward": "delta", "max_length": 4}
+    keywords |= {"metric": "edit"} if "G2p" in env_id else {}  # Random play is never exact.
     with warnings.catch_warnings(action="error"):
         theirs = make_vec_env(env_id, 3, seed=5, env_kwargs=keywords)
     ours = sb3.make_vec_env(env_id, 3, seed=5, render_mode="rgb_array", **keywords)

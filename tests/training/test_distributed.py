@@ -147,7 +147,7 @@ def test_faults_of_one_process_are_told_by_both(found):
 def test_decoding_is_shared_out_and_gives_the_same_texts(found):
     for together, alone in (each["texts"] for each in found):
         assert together == alone
-        assert len(set(alone)) > 1
+        assert len(set(map(tuple, alone))) > 1
 
 
 @pytest.mark.slow

@@ -135,7 +135,7 @@ def test_each_agent_logs_what_applies_to_it_and_the_docs_explain_it(tmp_path, sp
     seqgym.train(**QUICK | {"agent": f"{spec},batch_size=4,evaluations=1"}, out=tmp_path)
     line = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     names = f"loss gradient_norm reward length capped greedy_reward entropy kl valid_bleu {more}"
-    spent = ("episodes", "seconds", "training_seconds")
+    spent = ("episodes", "scored", "seconds", "training_seconds")
     assert line.keys() == {"phase", "update", "valid_reward", *spent, *names.split()}
     assert all(np.isfinite(line[name]) for name in names.split())
     manual = (ROOT / "docs" / "training.md").read_text()

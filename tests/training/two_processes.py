@@ -104,5 +104,5 @@ def main():
         [e.source for e in agent.world.mdp.examples[:9]],
     )
     with mock.patch.object(text, "_MOST_ROWS", 2):
-        found["texts"] = text.decode_texts(*given, ranks=ranks), text.decode_texts(*given)
+        found["texts"] = text.decode_ids(*given, ranks=ranks), text.decode_ids(*given)
     torch.save(found, "found.pt")
