@@ -25,7 +25,9 @@ def batch_mean(returns: Tensor) -> Tensor:
 
 def leave_one_out(returns: Tensor) -> Tensor:
     """At each position, the mean over the source's other samples (Kool et al. 2019)."""
-    return (returns.sum(dim=1, keepdim=True) - returns) / (returns.shape[1] - 1)
+    first = returns[:, :1]  # Taken out and put back, so that equal returns leave exactly nothing.
+    gaps = returns - first
+    return first + (gaps.sum(dim=1, keepdim=True) - gaps) / (returns.shape[1] - 1)
 
 
 def greedy(returns: Tensor, greedy_returns: Tensor) -> Tensor:

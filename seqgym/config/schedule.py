@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from itertools import count
+from typing import Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -37,7 +38,9 @@ class Schedule:
     accumulate: Count = 1
     """Take each step's gradient in this many pieces, to save memory. It stays the same."""
     learning_rate: NonNegative = 1e-4
-    """The peak rate of AdamW."""
+    """The optimizer's peak rate."""
+    optimizer: Literal["adamw", "muon"] | None = None
+    """`muon` is for the model's hidden matrices, and leaves the rest to AdamW, the default."""
     critic_learning_rate: NonNegative = 1e-3
     """The peak rate for the agent's own parameters."""
     warmup: Share = 0.05

@@ -103,6 +103,10 @@ class Graphs:
 _IN_USE: ContextVar[Graphs | None] = ContextVar("graphs", default=None)
 
 
+def are_in_use() -> bool:
+    return _IN_USE.get() is not None
+
+
 def static_step(model: Model, cache: Any, max_length: int) -> StaticStep | None:
     """One that goes on from `cache`, if graphs are in use and the model has such a step."""
     graphs = _IN_USE.get()

@@ -20,6 +20,11 @@ def log_likelihood(logits: Tensor, tokens: Tensor, spread: Tensor | None = None)
     return _LogLikelihood.apply(logits, tokens[:, None], spread)
 
 
+def shared_log_likelihood(logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+    """`log_softmax(logits)[rows[i], tokens[i]]` for each i, where several may share a row."""
+    return _Shared.apply(logits, rows, tokens)
+
+
 def log_likelihood_and_entropy(logits: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
     """Also each row's entropy, whose gradient costs nothing where its weight in the loss is 0."""
     return _WithEntropy.apply(logits, tokens[:, None])
@@ -44,6 +49,23 @@ class _LogLikelihood(torch.autograd.Function):
             excess -= spread
             rest -= spread.sum()
         return excess.scatter_add_(1, tokens, -rest).mul_(-upstream[:, None]), None, None
+
+
+class _Shared(torch.autograd.Function):
+    @staticmethod
+    def forward(ctx: Any, logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
+        log_probs = logits.log_softmax(dim=-1)
+        ctx.save_for_backward(log_probs, rows, tokens)
+        return log_probs[rows, tokens]
+
+    @staticmethod
+    @once_differentiable
+    def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
+        log_probs, rows, tokens = ctx.saved_tensors
+        totals = upstream.new_zeros(len(log_probs)).index_add_(0, rows, upstream)
+        gradient = log_probs.softmax(dim=-1).mul_(-totals[:, None])
+        gradient.view(-1).index_add_(0, rows * gradient.shape[1] + tokens, upstream)
+        return gradient, None, None
 
 
 class _WithEntropy(torch.autograd.Function):

@@ -5,7 +5,7 @@ from collections.abc import Callable
 from contextlib import nullcontext
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import torch
 from numpy.typing import NDArray
@@ -16,9 +16,11 @@ from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.chunks import chunk_count, in_chunks
-from seqgym.decoding.likelihood import log_likelihood
+from seqgym.decoding.likelihood import log_likelihood, shared_log_likelihood
+from seqgym.decoding.sync import shares_prefixes
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
+from seqgym.models.prefix_tree import PrefixTree
 
 # Added to the logits of banned tokens. Their probability is exactly 0, and unlike with -inf,
 # products such as p * log p stay finite.
@@ -52,6 +54,13 @@ class Outputs(NamedTuple):
         return Outputs(tokens.where(mask, pad_id), self.lengths, log_probs.where(mask, 0))
 
 
+class Nodes(NamedTuple):
+    """The distinct states among those of some tokens."""
+
+    hidden: Tensor  # [nodes, width]
+    of_token: Tensor  # [tokens]
+
+
 @dataclass(frozen=True)
 class Scored:
     """What the policy makes of given sequences. Its tensors hold the real tokens only."""
@@ -60,10 +69,27 @@ class Scored:
     hidden: Tensor  # [tokens, width]
     mask: Tensor  # [sources, samples, time]
     policy: "Policy"
+    nodes: Nodes | None = None
+    """If given, whatever depends on the state alone is computed once for each."""
+
+    @cached_property
+    def _by_node(self) -> "Scored | None":
+        """The nodes, as if each were one token."""
+        if (
+            self.nodes is None
+            or chunk_count(len(self.nodes.hidden), len(self.policy.tokenizer)) > 1
+        ):
+            return None
+        return Scored(self.tokens[:0], self.nodes.hidden, self.mask, self.policy)
+
+    def _for_tokens(self, by_node: Tensor) -> Tensor:
+        return by_node.index_select(0, cast(Nodes, self.nodes).of_token)
 
     @cached_property
     def logits(self) -> Tensor:
         """The policy's: `[tokens, vocabulary]`. Not computed if only `hidden` is read."""
+        if self._by_node:
+            return self._for_tokens(self._by_node.logits)
         return self.policy.logits(self.hidden)
 
     @cached_property
@@ -89,7 +115,8 @@ class Scored:
     def detached(self) -> "Scored":
         """The same, but no gradient passes from it into the model."""
         policy = replace(self.policy, is_detached=True)
-        return Scored(self.tokens, self.hidden.detach(), self.mask, policy)
+        nodes = self.nodes and self.nodes._replace(hidden=self.nodes.hidden.detach())
+        return Scored(self.tokens, self.hidden.detach(), self.mask, policy, nodes)
 
     def padded(self, values: Tensor) -> Tensor:
         """`[tokens]` to `[sources, samples, time]`, with 0 after the end."""
@@ -98,6 +125,9 @@ class Scored:
     @cached_property
     def log_probs(self) -> Tensor:
         """Of the given tokens: `[sources, samples, time]`."""
+        if self.nodes and self._by_node:
+            logits, rows = self._by_node.logits, self.nodes.of_token
+            return self.padded(shared_log_likelihood(logits, rows, self.tokens))
         return self.padded(self.reduced(log_likelihood, self.tokens))
 
     @cached_property
@@ -107,6 +137,8 @@ class Scored:
 
     def entropy(self) -> Tensor:
         """`[tokens]`, in nats."""
+        if self._by_node:
+            return self._for_tokens(self._by_node.entropy())
 
         def of(logits: Tensor) -> Tensor:
             log_probs = logits.log_softmax(dim=-1)
@@ -116,6 +148,8 @@ class Scored:
 
     def divergence_from(self, other: "Scored") -> Tensor:
         """KL(this || other) at each token, in nats. Both are of the same sequences."""
+        if self._by_node and other._by_node:
+            return self._for_tokens(self._by_node.divergence_from(other._by_node))
         reference = other.policy
 
         def of(logits: Tensor, hidden: Tensor) -> Tensor:
@@ -147,6 +181,8 @@ class Policy:
     """With these, search ranks outputs by the sum of their logits and not by probability."""
     is_detached: bool = False
     """Whether its logits pass no gradient to the model."""
+    shares_prefixes: bool = True
+    """Whether a prefix that several samples have is computed once, where the device gains by it."""
 
     @property
     def device(self) -> torch.device:
@@ -211,8 +247,12 @@ class Policy:
         Without dropout the log-probabilities are those that sampling saw.
         """
         self.use_dropout(dropout)
-        hidden = self.model.states(self.model.encode(*sources), tokens, mask)
-        return Scored(tokens[mask], hidden, mask, self)
+        encoded, has_samples = self.model.encode(*sources), tokens.shape[1] > 1
+        if dropout or not (has_samples and self.shares_prefixes and shares_prefixes(tokens.device)):
+            return Scored(tokens[mask], self.model.states(encoded, tokens, mask), mask, self)
+        tree = PrefixTree.of(tokens, mask)
+        nodes = Nodes(self.model.tree_states(encoded, tokens, mask, tree), tree.nodes[mask])
+        return Scored(tokens[mask], nodes.hidden.index_select(0, nodes.of_token), mask, self, nodes)
 
 
 def of_tokens(scores: Tensor, tokens: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""The one loop that writes sequences token by token."""
+"""Writing sequences token by token."""
 
 from collections.abc import Callable
 from typing import NamedTuple
@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch import Tensor
 
-from seqgym.decoding.graphs import static_step
+from seqgym.decoding.graphs import are_in_use, static_step
 from seqgym.decoding.policy import Outputs, Policy, Sources, of_tokens
-from seqgym.decoding.sync import should_sync
+from seqgym.decoding.sync import shares_prefixes, should_sync
+from seqgym.decoding.tree import generate_tree
 from seqgym.models.precision import without_autocast
 
 Chooser = Callable[[Tensor, Tensor, int], Tensor]
@@ -24,15 +25,48 @@ class Prefixes(NamedTuple):
 
 
 def sample(
-    policy: Policy, sources: Sources, samples: int = 1, prefixes: Prefixes | None = None
+    policy: Policy,
+    sources: Sources,
+    samples: int = 1,
+    prefixes: Prefixes | None = None,
+    owners: Tensor | None = None,
 ) -> Outputs:
-    """Independent draws from the policy, using torch's global generator."""
+    """Independent draws from the policy, using torch's global generator.
+
+    With `owners`, there are `samples` for each of `prefixes`, and those are their sources' numbers.
+    """
+    if _takes_tree(policy, sources):
+        return _from_tree(policy, sources, samples, prefixes, owners, is_greedy=False)
+    if owners is not None:
+        sources = Sources(*(each[owners] for each in sources))
     return generate(policy, sources, samples, lambda log_probs, *_: draw(log_probs), prefixes)
 
 
 def greedy(policy: Policy, sources: Sources, prefixes: Prefixes | None = None) -> Outputs:
     """The likeliest token at each step."""
+    if _takes_tree(policy, sources):
+        return _from_tree(policy, sources, 1, prefixes, None, is_greedy=True)
     return generate(policy, sources, 1, lambda log_probs, *_: log_probs.argmax(dim=-1), prefixes)
+
+
+def _takes_tree(policy: Policy, sources: Sources) -> bool:
+    return policy.shares_prefixes and shares_prefixes(sources.tokens.device) and not are_in_use()
+
+
+def _from_tree(
+    policy: Policy,
+    sources: Sources,
+    samples: int,
+    prefixes: Prefixes | None,
+    owners: Tensor | None,
+    is_greedy: bool,
+) -> Outputs:
+    owners = torch.arange(len(sources.lengths), device="cpu") if owners is None else owners
+    if prefixes is None:
+        prefixes = Prefixes(owners.new_zeros(len(owners), 0), torch.zeros_like(owners))
+    rows, given, lengths = (each.repeat_interleave(samples, dim=0) for each in (owners, *prefixes))
+    flat = generate_tree(policy, sources, rows, given, lengths, is_greedy)
+    return Outputs(*(each.unflatten(0, (-1, samples)) for each in flat))
 
 
 @torch.no_grad()
@@ -43,7 +77,7 @@ def generate(
     choose: Chooser,
     prefixes: Prefixes | None = None,
 ) -> Outputs:
-    """Write `samples` outputs for each source.
+    """Write `samples` outputs for each source, each in a row of its own.
 
     Finished rows leave the batch when the loop next synchronizes. Until then `choose` is still
     asked for their tokens, which are dropped. Those of `prefixes` are written for certain, so their

@@ -81,6 +81,7 @@ class Enumeration:
 class _Weighted(Policy):
     """Scales the gradient that comes back through each token's logits, whatever the loss."""
 
+    shares_prefixes: bool = False
     weights: Tensor = field(kw_only=True)
 
     def logits(self, hidden: Tensor) -> Tensor:

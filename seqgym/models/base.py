@@ -7,6 +7,7 @@ from typing import Annotated, Generic, TypeVar
 from torch import Tensor, nn
 
 from seqgym.core.settings import Bounds
+from seqgym.models.prefix_tree import PrefixTree
 
 DropoutRate = Annotated[float, Bounds(0, 0.9)]
 Encoded = TypeVar("Encoded")
@@ -39,6 +40,13 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     def start(self, encoded: Encoded) -> tuple[Tensor, Cache]:
         """The hidden state `[sources, width]` of the empty prefix, and a cache of a row each."""
 
+    def start_shared(self, encoded: Encoded) -> tuple[Tensor, Cache]:
+        """The same on the CPU and without gradients, for a cache that only steps and selects.
+
+        A model may then use one whose rows share what they have in common.
+        """
+        return self.start(encoded)
+
     @abstractmethod
     def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
         """Append `tokens [rows]`; return the hidden states `[rows, width]` and the new cache."""
@@ -57,6 +65,13 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
 
         `tokens` and `mask` are `[sources, samples, time]`, and each row of the mask is a prefix.
         """
+
+    def tree_states(
+        self, encoded: Encoded, tokens: Tensor, mask: Tensor, tree: PrefixTree
+    ) -> Tensor:
+        """The hidden state of each node. By default repeated samples are left out, and no more."""
+        mask = mask & tree.is_distinct[..., None]
+        return self.states(encoded, tokens, mask)[tree.is_own[mask]]
 
     @abstractmethod
     def logits(self, hidden: Tensor) -> Tensor:

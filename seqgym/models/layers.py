@@ -7,6 +7,8 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
+from seqgym.models.prefix_tree import PrefixTree
+
 # On short sequences torch's fused CPU attention gets slower with more threads, and plain matrix
 # products beat it. On long ones it saves their memory.
 _SHORT = 128
@@ -61,6 +63,19 @@ class Packing:
             blank = packed.new_zeros(self._shape.numel(), packed.shape[1])
             packed = blank.index_copy_(0, self._cells, packed)
         return packed.view(*self._shape, -1)
+
+
+class TreePacking(Packing):
+    """The same between the distinct samples `[rows, time, ...]` and the nodes of their tree."""
+
+    def __init__(self, tree: PrefixTree) -> None:
+        is_distinct = tree.is_distinct
+        super().__init__(tree.is_own[is_distinct])
+        self._nodes = tree.nodes[is_distinct].flatten()
+
+    def pad(self, packed: Tensor) -> Tensor:
+        """What follows a row's end is some other node, which causal attention never sees."""
+        return packed.index_select(0, self._nodes).view(*self._shape, -1)
 
 
 def attend(

@@ -1,9 +1,11 @@
 """An encoder-decoder transformer: layer norm first, sinusoidal positions, tied embeddings."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import lru_cache, partial
 from typing import Any, NamedTuple, cast
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
@@ -14,14 +16,20 @@ from seqgym.models.base import DropoutRate, Model
 from seqgym.models.layers import (
     Dropout,
     Packing,
+    TreePacking,
     concatenate,
     length_mask,
     sinusoids,
     small_embedding,
     with_end_mark,
 )
-from seqgym.models.precision import autocast
-from seqgym.models.transformer_layers import Append, DecoderLayer, EncoderLayer
+from seqgym.models.precision import autocast, is_low
+from seqgym.models.prefix_tree import PrefixTree
+from seqgym.models.shared_cache import Keys, SharedCache
+from seqgym.models.transformer_layers import DecoderLayer, EncoderLayer
+
+Append = Callable[[Tensor, Tensor], Tensor]
+"""From a layer's past keys and values, and those of one more position, to all of them."""
 
 
 class Memory(NamedTuple):
@@ -37,7 +45,7 @@ class Cache(NamedTuple):
     lengths: Tensor | None = None  # [rows], if they differ: `past` is then padded on the left
 
 
-class Transformer(Model[Memory, Cache]):
+class Transformer(Model[Memory, Any]):
     @dataclass(frozen=True)
     class Settings:
         width: Count = 128
@@ -92,7 +100,33 @@ class Transformer(Model[Memory, Cache]):
         sources, device = len(encoded.mask), encoded.mask.device
         return self.step(cache, torch.full((sources,), self._start, device=device))
 
-    def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
+    def start_shared(self, encoded: Memory) -> tuple[Tensor, Cache | SharedCache]:
+        if self._writes_tags or is_low() or self.embedding.weight.dtype != torch.float32:
+            return self.start(encoded)
+        starts = torch.full((len(encoded.mask),), self._start, device=encoded.mask.device)
+        return self._step_shared(SharedCache.of(*encoded), starts)
+
+    def _step_shared(self, cache: SharedCache, tokens: Tensor) -> tuple[Tensor, SharedCache]:
+        (cache, new), width = cache.extended(), self.width
+        rows, time = cache.places.shape
+        own_keys = Keys(cache.places, np.full(rows, time))
+
+        def to_self(projected: Tensor, entries: Any, heads: int) -> Tensor:
+            entries[new] = projected.numpy()[:, width:]
+            return own_keys.attend(projected[:, :width], entries, heads)
+
+        position = _positions_on_cpu(1 << time.bit_length(), width)[time - 1]
+        x = torch.add(position, self.embedding(tokens), alpha=width**0.5)
+        for layer, past, memory in zip(
+            self.decoder, cache.store.entries, cache.memory, strict=True
+        ):
+            to_source = partial(cache.source_keys.attend, entries=memory, heads=layer.heads)
+            x = layer.step(x, partial(to_self, entries=past, heads=layer.heads), to_source)
+        return self.decoder_norm(x), cache
+
+    def step(self, cache: Cache | SharedCache, tokens: Tensor) -> tuple[Tensor, Any]:
+        if isinstance(cache, SharedCache):
+            return self._step_shared(cache, tokens)
         time, lengths, seen = cache.past[0].shape[1] + 1, cache.lengths, None
         if lengths is not None:
             lengths = lengths + 1
@@ -115,7 +149,9 @@ class Transformer(Model[Memory, Cache]):
         written += 1
         return hidden
 
-    def select(self, cache: Cache, rows: Tensor) -> Cache:
+    def select(self, cache: Cache | SharedCache, rows: Tensor) -> Any:
+        if isinstance(cache, SharedCache):
+            return cache.select(rows.numpy())
         keys_values = [tensor.index_select(0, rows) for tensor in cache.memory.keys_values]
         past = [tensor.index_select(0, rows) for tensor in cache.past]
         lengths = None if cache.lengths is None else cache.lengths.index_select(0, rows)
@@ -134,14 +170,27 @@ class Transformer(Model[Memory, Cache]):
         return Cache(memory, [concatenate(parts, time, left=True) for parts in pasts], lengths)
 
     def states(self, encoded: Memory, tokens: Tensor, mask: Tensor) -> Tensor:
-        inputs = nn.functional.pad(tokens.flatten(0, 1)[:, :-1], (1, 0), value=self._start)
-        packing = Packing(mask.flatten(0, 1))
-        x = self._embed(self.embedding, inputs, packing)
+        packings = Packing(mask.flatten(0, 1)), Packing(mask.flatten(1))
+        return self._decode(encoded, tokens.flatten(0, 1), mask, *packings)
+
+    def tree_states(
+        self, encoded: Memory, tokens: Tensor, mask: Tensor, tree: PrefixTree
+    ) -> Tensor:
+        counts = tree.is_own.sum(dim=(1, 2))
+        packings = TreePacking(tree), Packing(length_mask(counts, int(counts.max())))
+        return self._decode(encoded, tokens[tree.is_distinct], tree.is_own, *packings)
+
+    def _decode(
+        self, memory: Memory, tokens: Tensor, wanted: Tensor, by_sample: Packing, by_source: Packing
+    ) -> Tensor:
+        """The `wanted` states `[sources, samples, time]`. `tokens` has the rows of `by_sample`."""
+        inputs = nn.functional.pad(tokens[:, :-1], (1, 0), value=self._start)
+        x = self._embed(self.embedding, inputs, by_sample)
         if self._writes_tags:
-            x = x + self._words(encoded, mask.nonzero()[:, 0], packing.positions)
+            x = x + self._words(memory, wanted.nonzero()[:, 0], by_sample.positions)
         with autocast(x.device):
-            for layer, keys_values in zip(self.decoder, encoded.keys_values, strict=True):
-                x = layer(x, packing, keys_values, encoded.mask)
+            for layer, keys_values in zip(self.decoder, memory.keys_values, strict=True):
+                x = layer(x, by_sample, by_source, keys_values, memory.mask)
         return self.decoder_norm(x)
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -159,12 +208,22 @@ class Transformer(Model[Memory, Cache]):
         self, x: Tensor, cache: Cache, seen: Tensor | None, append: Append
     ) -> tuple[Tensor, list[Tensor]]:
         memory, pasts = cache.memory, []
+
+        def to_self(layer: DecoderLayer, past: Tensor, projected: Tensor) -> Tensor:
+            query, key_value = projected[:, None].tensor_split([self.width], dim=-1)
+            pasts.append(append(past, key_value))
+            return layer.attend_to(pasts[-1], query, seen)[:, 0]
+
+        def to_source(layer: DecoderLayer, keys_values: Tensor, query: Tensor) -> Tensor:
+            return layer.attend_to(keys_values, query[:, None], memory.mask)[:, 0]
+
         with autocast(x.device):
             for layer, keys_values, past in zip(
                 self.decoder, memory.keys_values, cache.past, strict=True
             ):
-                x, past = layer.step(x, past, append, seen, keys_values, memory.mask)
-                pasts.append(past)
+                x = layer.step(
+                    x, partial(to_self, layer, past), partial(to_source, layer, keys_values)
+                )
         return self.decoder_norm(x), pasts
 
     def _words(self, memory: Memory, sources: Tensor, positions: Tensor) -> Tensor:
@@ -175,6 +234,11 @@ class Transformer(Model[Memory, Cache]):
     def _embed(self, embedding: nn.Embedding, tokens: Tensor, packing: Packing) -> Tensor:
         positions = sinusoids(tokens.shape[1], self.width, tokens.device)[packing.positions]
         return self.dropout(embedding(packing.pack(tokens)) * self.width**0.5 + positions)
+
+
+@lru_cache(maxsize=32)
+def _positions_on_cpu(time: int, width: int) -> Tensor:
+    return sinusoids(time, width, torch.device("cpu"))
 
 
 def _lengths(cache: Cache) -> Tensor:

@@ -6,8 +6,8 @@ from torch import Tensor, nn
 
 from seqgym.models.layers import Dropout, Packing, attend
 
-Append = Callable[[Tensor, Tensor], Tensor]
-"""From a layer's past keys and values, and those of one more position, to all of them."""
+Attention = Callable[[Tensor], Tensor]
+"""Attends from one position of each row. It is given the queries, then any keys and values."""
 
 
 class Layer(nn.Module):
@@ -47,31 +47,19 @@ class DecoderLayer(Layer):
         self.source_in = nn.Sequential(nn.LayerNorm(width), nn.Linear(width, width))
         self.source_out = nn.Linear(width, width)
 
-    def forward(self, x: Tensor, packing: Packing, memory: Tensor, mask: Tensor) -> Tensor:
-        x = self._attend_to_self(x, packing, None)
-        query = packing.pad(self.source_in(x))  # [sources * samples, time, width]
-        # All the samples of a source query its one copy of the memory together.
-        grouped = query.view(len(memory), -1, x.shape[1])
-        mixed = self._attend_to(memory, grouped, mask).reshape_as(query)
-        return self._feed_forward(x + self.dropout(self.source_out(packing.pack(mixed))))
+    def forward(
+        self, x: Tensor, by_sample: Packing, by_source: Packing, memory: Tensor, mask: Tensor
+    ) -> Tensor:
+        """All the samples of a source query its one copy of the memory together."""
+        x = self._attend_to_self(x, by_sample, None)
+        mixed = by_source.pack(self.attend_to(memory, by_source.pad(self.source_in(x)), mask))
+        return self._feed_forward(x + self.dropout(self.source_out(mixed)))
 
-    def step(
-        self,
-        x: Tensor,
-        past: Tensor,
-        append: Append,
-        seen: Tensor | None,
-        memory: Tensor,
-        mask: Tensor,
-    ) -> tuple[Tensor, Tensor]:
-        """One position `x [rows, width]`; also returns `past` with its keys and values."""
-        query, key_value = self.self_in(x)[:, None].tensor_split([x.shape[1]], dim=-1)
-        past = append(past, key_value)
-        mixed = self._attend_to(past, query, seen)
-        x = x + self.dropout(self.self_out(mixed[:, 0]))
-        mixed = self._attend_to(memory, self.source_in(x)[:, None], mask)
-        return self._feed_forward(x + self.dropout(self.source_out(mixed[:, 0]))), past
+    def step(self, x: Tensor, to_self: Attention, to_source: Attention) -> Tensor:
+        """One position `x [rows, width]`."""
+        x = x + self.dropout(self.self_out(to_self(self.self_in(x))))
+        return self._feed_forward(x + self.dropout(self.source_out(to_source(self.source_in(x)))))
 
-    def _attend_to(self, keys_values: Tensor, query: Tensor, mask: Tensor | None) -> Tensor:
+    def attend_to(self, keys_values: Tensor, query: Tensor, mask: Tensor | None) -> Tensor:
         key, value = keys_values.chunk(2, dim=-1)
         return attend(query, key, value, self.heads, mask)

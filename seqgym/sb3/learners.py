@@ -81,6 +81,7 @@ class _Sb3Learner(Learner):
     lacks: ClassVar = {
         "samples": "each of its n_envs environments draws its own examples",
         "max_epochs": "it counts steps, not passes over the examples. Set updates",
+        "optimizer": "SB3 is given AdamW",
         "accumulate": "SB3 takes each gradient in one piece",
         "critic_learning_rate": "SB3 trains the value head at learning_rate",
     }

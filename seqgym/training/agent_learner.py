@@ -24,6 +24,7 @@ from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, wi
 from seqgym.training.checks.agreement import check_agreement
 from seqgym.training.checks.nonfinite import describe_nonfinite, not_finite
 from seqgym.training.learner import Learner, Log, own_name
+from seqgym.training.optimizers import make_optimizer
 from seqgym.training.pooling import all_reduce_gradients, pooled_log, share_of
 
 
@@ -46,7 +47,7 @@ class AgentLearner(Learner):
             )
         self._parameters = [*self._groups[0], *self._groups[1]]
         self._ranks.broadcast_tensors(self._parameters)  # Another processor may round differently.
-        self._optimizer = _optimizer(*self._groups, schedule)
+        self._optimizer = make_optimizer(self._model, *self._groups, schedule)
 
     @classmethod
     def of(cls, phase: Phase, policy: Policy, world: World, seed: list[int]) -> "AgentLearner":
@@ -217,16 +218,3 @@ def _checked(loss: object) -> Loss:
     if not (isinstance(loss, Loss) and isinstance(loss.value, Tensor) and loss.value.numel() == 1):
         raise UsageError("An agent's `loss` must return a scalar tensor, or Loss(scalar, logs).")
     return loss
-
-
-def _optimizer(
-    model: list[nn.Parameter], agent: list[nn.Parameter], schedule: Schedule
-) -> torch.optim.Optimizer:
-    """AdamW, with weight decay on the model's matrices only."""
-    matrices, vectors = [p for p in model if p.dim() > 1], [p for p in model if p.dim() <= 1]
-    groups = [
-        {"params": matrices, "peak": schedule.learning_rate, "weight_decay": schedule.weight_decay},
-        {"params": vectors, "peak": schedule.learning_rate},
-        {"params": agent, "peak": schedule.critic_learning_rate},
-    ]
-    return torch.optim.AdamW(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)

@@ -20,8 +20,13 @@ def branch_values(
     for cells in rollout.mask.nonzero().split(max(1, _ROWS // branches)):
         source, episode, time = cells.unbind(dim=1)
         batch = world.batch(rollout.batch.indices[source.cpu().numpy()])
+        # The prefixes of an episode lie on one path of the tree, so the model steps along it once.
+        distinct, owners = source.unique_consecutive(return_inverse=True)
+        sources = world.batch(rollout.batch.indices[distinct.cpu().numpy()]).sources
         prefixes = Prefixes(rollout.tokens[source, episode], time)
-        continued = world.compute_rewards(batch, sample(policy, batch.sources, branches, prefixes))
+        continued = world.compute_rewards(
+            batch, sample(policy, sources, branches, prefixes, owners)
+        )
         returns = rewards_to_go(continued.rewards, gamma).mean(dim=1)
         values[source, episode, time] = returns.gather(1, time[:, None])[:, 0]
     return values

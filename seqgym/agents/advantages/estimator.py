@@ -79,6 +79,11 @@ class AdvantageEstimator(nn.Module):
         self._has_critic = any(weight.requires_grad for weight in self.baseline.parameters())
         self.register_load_state_dict_pre_hook(_rename_format_1)
 
+    @property
+    def has_loss(self) -> bool:
+        """Whether either part may learn from an episode, whatever its advantages."""
+        return self._has_critic or type(self.scheme).loss is not CreditScheme.loss
+
     @torch.no_grad()
     def estimate(self, rollout: Rollout) -> Estimated:
         """The credit of a whole batch, and its advantages unless the baseline is learned."""

@@ -99,7 +99,7 @@ def test_a_learned_baseline_shares_the_agents_pass_and_sends_it_no_gradient(monk
     world, passes = world_of("Tiny-v0"), []
     agent = agent_of("reinforce", world, baseline=ReadsLogits)
     model, rollout = agent.policy.model, agent.collect(world.batch(np.arange(5)))
-    monkeypatch.setattr(model, "states", lambda *a, f=model.states: passes.append(1) or f(*a))
+    monkeypatch.setattr(model, "encode", lambda *a, f=model.encode: passes.append(1) or f(*a))
     agent.loss(rollout).logs["critic_loss"].backward()
     assert len(passes) == 1
     assert all(weight.grad is None for weight in model.parameters())

@@ -9,23 +9,24 @@ from seqgym.models.transformer import Transformer
 from seqgym.training.checks.agreement import check_agreement
 from tests.support import QUICK, agent_of, world_of
 
-STEP, STATES = Transformer.step, Transformer.states
+STEP, STATES = Transformer.step, Transformer.tree_states
 
 
 def forgetful_step(model, cache, tokens):
-    return STEP(model, cache._replace(past=[past[:, :0] for past in cache.past]), tokens)
+    return STEP(model, cache._replace(places=cache.places[:, :0]), tokens)
+
+
+def sharper_start(model, encoded, start=Transformer.start_shared):
+    hidden, cache = start(model, encoded)
+    return 2 * hidden, cache
 
 
 FAULTS = {
     "dropout or other noise": (Policy, "use_dropout", lambda policy, _: policy.model.train()),
-    "its own temperature": (
-        Policy,
-        "distributions",
-        lambda policy, hidden: (policy.logits(hidden) / 0.5).log_softmax(dim=-1),
-    ),
+    "its own temperature": (Transformer, "start_shared", sharper_start),
     "cache, positions or causal mask": (Transformer, "step", forgetful_step),
-    "low precision": (Transformer, "states", lambda *given: STATES(*given).bfloat16().float()),
-    "not finite": (Transformer, "states", lambda *given: STATES(*given) * float("nan")),
+    "low precision": (Transformer, "tree_states", lambda *given: STATES(*given).bfloat16().float()),
+    "not finite": (Transformer, "tree_states", lambda *given: STATES(*given) * float("nan")),
 }
 
 

@@ -1,0 +1,165 @@
+"""Shared prefixes against the plain path, in which every sample has a row of its own."""
+
+import math
+from collections import Counter
+from dataclasses import replace
+from unittest import mock
+
+import numpy as np
+import pytest
+import torch
+from scipy.stats import chi2
+
+from seqgym.agents.advantages.branches import branch_values
+from seqgym.decoding.sampling import Prefixes, greedy, sample
+from seqgym.models.prefix_tree import PrefixTree
+from tests.every_agent import SPECS, TAGGERS, learn, make_agent, pretrained_agent
+from tests.support import agent_of, every_output, policy_for, world_of
+from tests.tiny_models import FAMILIES
+
+SAMPLERS = ("constant-reward", "reinforce", "mixer", "a2c", "actor-critic", "ppo", "grpo", "mrt")
+MODELS = [*(("text", name) for name in ("transformer", "lstm", "conv"))]
+MODELS += [*(("tags", name) for name in ("transformer", "lstm", "conv", "crf"))]
+MODELS += [*(("hf", family) for family in (*FAMILIES, "mistral", "chat"))]
+
+
+@pytest.fixture(params=MODELS, ids=" ".join)
+def setting(request, pretrained):
+    """A policy whose samples often agree, and three sources."""
+    kind, name = request.param
+    if kind == "hf":
+        agent = pretrained_agent(pretrained(name), 6)
+    elif kind == "tags":
+        agent = make_agent("reinforce", name)
+    else:
+        world = world_of("Copy-v0", length=4, vocabulary=6, max_length=5)
+        agent = agent_of("reinforce", world, policy_for(world, name=name))
+    return replace(agent.policy, temperature=0.3), agent.world.batch(np.arange(3)).sources
+
+
+def both_ways(policy, function):
+    results = []
+    for shares in (True, False):
+        torch.manual_seed(0)
+        results.append(function(replace(policy, shares_prefixes=shares)))
+    return results
+
+
+def test_both_paths_write_the_same_outputs(setting):
+    policy, sources = setting
+    prefixes = Prefixes(torch.tensor([[6], [7], [6], [7]]), torch.tensor([0, 0, 1, 0]))
+    longest = int(policy.limits(sources).argmax())
+    owners = torch.tensor([2, 0, longest, longest])
+
+    def written(policy):
+        return (
+            sample(policy, sources, 7),
+            greedy(policy, sources),
+            sample(policy, sources, 3, prefixes, owners),
+        )
+
+    torch.testing.assert_close(*both_ways(policy, written), atol=2e-4, rtol=0)
+
+
+def test_both_paths_give_the_same_scores_and_gradients(setting):
+    policy, sources = setting
+    torch.manual_seed(0)
+    outputs, start = sample(policy, sources, 7), replace(policy, temperature=1.0)
+    mask, weights = outputs.mask.clone(), torch.randn(outputs.tokens.shape)
+    mask[0, 0], mask[1, 1, 1:] = False, False
+    assert PrefixTree.of(outputs.tokens, mask).is_own.sum() < mask.sum()
+
+    def scores(policy):
+        scored = policy.score(sources, outputs.tokens, mask)
+        other = replace(start, shares_prefixes=policy.shares_prefixes).score(
+            sources, outputs.tokens, mask
+        )
+        terms = [
+            scored.entropy(),
+            scored.divergence_from(other),
+            scored.hidden[:, 0],
+            scored.logits[:, 6],
+        ]
+        values = torch.stack([scored.log_probs, scored.raw_scores, *map(scored.padded, terms)])
+        trained = [each for each in policy.model.parameters() if each.requires_grad]
+        slopes = torch.autograd.grad((values * weights).sum(), trained, materialize_grads=True)
+        return values, torch.cat([each.flatten() for each in slopes])
+
+    for shared, plain in zip(*both_ways(policy, scores), strict=True):
+        torch.testing.assert_close(shared, plain, atol=1e-4 * plain.abs().max().item(), rtol=0)
+
+
+@pytest.mark.parametrize(
+    ("spec", "tagger"),
+    [
+        ("reinforce:samples=2", None),
+        *((s, None) for s in SPECS if s.startswith(SAMPLERS)),
+        TAGGERS[3],
+    ],
+)
+def test_every_sampling_agent_takes_the_same_step(spec, tagger):
+    def gradient(shares):
+        with mock.patch("seqgym.decoding.sync.always_syncs", return_value=shares):
+            steps = learn(make_agent(spec, tagger), [3])[1]
+        return torch.cat([each.flatten() for step in steps for each in step if each is not None])
+
+    torch.testing.assert_close(gradient(True), gradient(False), atol=1e-5, rtol=1e-3)
+
+
+def test_a_source_with_no_advantage_is_not_scored():
+    agent = make_agent("reinforce:samples=3")
+    rollout = agent.sample(agent.world.batch(np.arange(4)), 3)
+    rewards = torch.zeros_like(rollout.rewards)
+    rewards[..., 0] = torch.tensor([[0.35] * 3, [0, 1, 0], [0.1] * 3, [1, 0, 0]])
+    rollout, model = agent.estimator.estimate(replace(rollout, rewards=rewards)), agent.policy.model
+    with mock.patch.object(model, "encode", wraps=model.encode) as encode:
+        loss = agent.loss(rollout).value
+    assert len(encode.call_args.args[0]) == 2
+    whole = agent.policy_gradient(rollout, agent.score(rollout)).value
+    torch.testing.assert_close(
+        *(torch.autograd.grad(each, model.parameters()) for each in (loss, whole))
+    )
+
+
+def test_a_node_is_a_distinct_prefix_of_a_source():
+    torch.manual_seed(0)
+    tokens = torch.randint(2, (4, 9, 5))
+    mask = torch.arange(5) < torch.randint(6, (4, 9, 1))
+    tree, numbers = PrefixTree.of(tokens, mask), {}
+    for source, row, time in mask.nonzero().tolist():
+        prefix = (source, *tokens[source, row, :time].tolist())
+        assert tree.is_own[source, row, time] == (prefix not in numbers)
+        assert tree.nodes[source, row, time] == numbers.setdefault(prefix, len(numbers))
+
+
+def test_samples_come_as_often_as_enumeration_says():
+    world = world_of("Tiny-v0")
+    policy, sources = policy_for(world, temperature=2.0), world.batch(np.array([9])).sources
+    every, count = every_output(policy), 200_000
+    plain = replace(policy, shares_prefixes=False)
+    totals = plain.score(sources, every.tokens, every.mask).log_probs.sum(dim=-1)[0].tolist()
+    torch.manual_seed(0)
+    seen = Counter(map(tuple, sample(policy, sources, count).tokens[0].tolist()))
+    expected = {
+        tuple(ids): count * math.exp(t)
+        for ids, t in zip(every.tokens[0].tolist(), totals, strict=True)
+    }
+    assert seen.keys() <= expected.keys()
+    assert (
+        chi2.sf(sum((seen[ids] - n) ** 2 / n for ids, n in expected.items()), len(expected) - 1)
+        > 0.001
+    )
+
+
+def test_branches_step_along_each_episode_once():
+    agent = make_agent("reinforce", length=12)
+    policy, steps = replace(agent.policy, temperature=1e-4), []
+    rollout = agent.world.compute_rewards(
+        batch := agent.world.batch(np.arange(2)), greedy(policy, batch.sources)
+    )
+    step = policy.model.step
+    with mock.patch.object(policy.model, "step", lambda c, t: steps.append(len(t)) or step(c, t)):
+        branch_values(policy, agent.world, rollout, 3, 1.0)
+    assert (
+        2 < sum(steps) == rollout.mask.sum() - 2
+    )  # At this temperature no branch leaves the path.
