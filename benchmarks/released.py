@@ -62,7 +62,7 @@ def branches(codes, args):
     keys = ["--warm-start-updates", 60, "--warm-start", "batch_size=8,label_smoothing=0"]
     trained = start(codes, args.work / "copy", *task, *keys, "--updates", 1, "--eval-examples", 2)
     agent = "reinforce:credit=monte-carlo,baseline=none,batch_size=1,samples=1,evaluations=1"
-    flags = ["--init", trained, "--weights", "warm_start", "--agent", agent, "--updates", 2]
+    flags = ["--init", trained, "--agent", agent, "--updates", 2]
     compare_updates("monte-carlo at 200 tokens", codes, args.repeats, *flags)
 
 

@@ -7,6 +7,7 @@ import gymnasium as gym
 
 from seqgym.config.options import TrainOptions
 from seqgym.core.settings import build, choose
+from seqgym.core.threads import let_threads_sleep
 from seqgym.envs.cards import descriptions
 from seqgym.experiments.options import VarianceOptions
 
@@ -29,6 +30,7 @@ def train(env: _Env = None, **options: Any) -> "Run":
     Under torchrun, only the process of rank 0 gets the run; the others get None.
     """
     checked = build(TrainOptions, {"env": env, **options}, "train")
+    let_threads_sleep()
     from seqgym.training.train import run_training
 
     return cast("Run", run_training(checked))
@@ -56,6 +58,7 @@ def variance(env: _Env = None, **options: Any) -> "VarianceReport":
     `variance("seqgym/Tiny-v0", agents=["reinforce:baseline=none", "grpo"], episodes=32)`.
     """
     checked = build(VarianceOptions, {"env": env, **options}, "variance")
+    let_threads_sleep()
     from seqgym.experiments.variance import measure_variance
 
     return measure_variance(checked)
@@ -69,6 +72,7 @@ def load(
     `weights` are final, last or warm_start; a run that has not finished has only the last two.
     A run of your own model needs that as `model`, since a folder imports no code.
     """
+    let_threads_sleep()
     from seqgym.runs.run import Run
 
     return Run(folder, weights, device, model)

@@ -40,6 +40,19 @@ def test_what_is_not_imported(code, absent):
     assert not set(modules) & set(absent.split())
 
 
+def test_threads_are_told_to_sleep_before_torch_is_imported():
+    code = """
+import os, sys, seqgym
+os.environ.pop("OMP_WAIT_POLICY", None)
+sys.modules["seqgym.training.train"] = None  # So the call ends where torch would be imported.
+try:
+    seqgym.train(data=[("a", "b")], metric="chrf")
+except ImportError:
+    print(os.environ["OMP_WAIT_POLICY"])
+"""
+    assert python(code) == "PASSIVE"
+
+
 @pytest.mark.parametrize(
     ("module", "names"),
     [

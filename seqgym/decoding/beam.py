@@ -43,7 +43,8 @@ def beam_search(
     """
     policy.use_dropout(False)
     model, device = policy.model, sources.tokens.device
-    hidden, cache = model.start(model.encode(*sources))
+    start = model.start_shared if policy.takes_tree(device) else model.start
+    hidden, cache = start(model.encode(*sources))
     shape = (len(hidden), beam)
     totals = torch.zeros(shape, device=device)
     lengths = torch.zeros(shape, dtype=torch.int64, device=device)

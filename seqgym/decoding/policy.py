@@ -235,6 +235,9 @@ class Policy:
         fixed = {id(each): each for each in self.model.parameters() if not each.requires_grad}
         return replace(self, model=copy.deepcopy(self.model, fixed).requires_grad_(False))
 
+    def takes_tree(self, device: torch.device) -> bool:
+        return self.shares_prefixes and shares_prefixes(device)
+
     def use_dropout(self, dropout: bool) -> None:
         if self.model.training != dropout:
             self.model.train(dropout)
@@ -248,7 +251,7 @@ class Policy:
         """
         self.use_dropout(dropout)
         encoded, has_samples = self.model.encode(*sources), tokens.shape[1] > 1
-        if dropout or not (has_samples and self.shares_prefixes and shares_prefixes(tokens.device)):
+        if dropout or not (has_samples and self.takes_tree(tokens.device)):
             return Scored(tokens[mask], self.model.states(encoded, tokens, mask), mask, self)
         tree = PrefixTree.of(tokens, mask)
         nodes = Nodes(self.model.tree_states(encoded, tokens, mask, tree), tree.nodes[mask])

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from seqgym.decoding.graphs import are_in_use, static_step
 from seqgym.decoding.policy import Outputs, Policy, Sources, of_tokens
-from seqgym.decoding.sync import shares_prefixes, should_sync
+from seqgym.decoding.sync import should_sync
 from seqgym.decoding.tree import generate_tree
 from seqgym.models.precision import without_autocast
 
@@ -50,7 +50,7 @@ def greedy(policy: Policy, sources: Sources, prefixes: Prefixes | None = None) -
 
 
 def _takes_tree(policy: Policy, sources: Sources) -> bool:
-    return policy.shares_prefixes and shares_prefixes(sources.tokens.device) and not are_in_use()
+    return policy.takes_tree(sources.tokens.device) and not are_in_use()
 
 
 def _from_tree(

@@ -17,10 +17,13 @@ _IS_LOW: ContextVar[bool] = ContextVar("is_low", default=False)
 @contextmanager
 def bfloat16(is_on: bool = True) -> Iterator[None]:
     """For every model that is called in the block, an agent's frozen copies included."""
-    before = _IS_LOW.set(is_on)
+    before, had_cudnn = _IS_LOW.set(is_on), torch.backends.cuda.cudnn_sdp_enabled()
+    # In half precision torch may prefer cuDNN's attention, which plans anew for every shape.
+    torch.backends.cuda.enable_cudnn_sdp(had_cudnn and not is_on)
     try:
         yield
     finally:
+        torch.backends.cuda.enable_cudnn_sdp(had_cudnn)
         _IS_LOW.reset(before)
 
 

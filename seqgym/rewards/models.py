@@ -159,7 +159,7 @@ def _load(auto_class: str, name: str, device: str) -> tuple[Any, Any]:
     torch, tokenizer = huggingface.library("torch"), huggingface.load("AutoTokenizer", name)
     with torch.random.fork_rng([]):  # Loading may draw numbers, which would change a run.
         network, report = huggingface.load(
-            auto_class, name, dtype="float32", output_loading_info=True
+            auto_class, name, dtype="float32", output_loading_info=True, use_kernels=False
         )
     is_encoder = auto_class == "AutoModel"
     if is_encoder and network.config.is_encoder_decoder:

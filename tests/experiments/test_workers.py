@@ -4,7 +4,7 @@ import csv
 import signal
 import time
 import warnings
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
 import gymnasium as gym
@@ -120,7 +120,7 @@ def is_alive(process):
     return False
 
 
-def test_each_job_gets_a_gpu_of_its_own(tmp_path, monkeypatch):
+def test_each_job_gets_a_gpu_of_its_own_unless_more_are_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
     job = SimpleNamespace(root=tmp_path, variant=SimpleNamespace(device="cuda"))
     with workers._a_device(job) as first:
@@ -128,6 +128,9 @@ def test_each_job_gets_a_gpu_of_its_own(tmp_path, monkeypatch):
             assert (first, second) == ("cuda:0", "cuda:1")
         with workers._a_device(job) as third:
             assert third == "cuda:1"
+    with ExitStack() as held:
+        devices = [held.enter_context(workers._a_device(job, jobs=3)) for _ in range(3)]
+    assert devices == ["cuda:0", "cuda:1", "cuda:0"]
 
 
 @pytest.mark.gpu

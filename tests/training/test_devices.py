@@ -168,3 +168,9 @@ def test_each_process_takes_the_gpu_of_its_number(monkeypatch):
         choose_device("cuda", Ranks(rank=2, world_size=4, local_rank=2))
     with pytest.raises(UsageError, match="CUDA_VISIBLE_DEVICES"):
         choose_device("cuda:0", Ranks(rank=1, world_size=2, local_rank=1))
+
+
+def test_half_precision_leaves_cudnns_attention_out():
+    with bfloat16():
+        assert not torch.backends.cuda.cudnn_sdp_enabled()
+    assert torch.backends.cuda.cudnn_sdp_enabled()

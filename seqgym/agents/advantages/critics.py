@@ -7,12 +7,14 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, relu
 
 from seqgym.agents.rollouts import Rollout
+from seqgym.decoding.chunks import in_chunks
 from seqgym.decoding.policy import Policy, Scored, Sources
 from seqgym.models.layers import length_mask
 
 # Pairs (a, b): is the token a places back in the output the one b places back in the reference?
 _MATCHES = [(1, 1), (2, 2), (3, 3), (1, 2), (2, 1), (1, 0)]
 _OFFSETS = 3  # Places in the output and the reference are told apart up to this distance.
+_COPIES = 4  # About so many tensors of a chunk's size are held at once.
 
 
 def value_head(width: int, inner: int | None = None) -> nn.Module:
@@ -50,13 +52,34 @@ class ReferenceCritic(nn.Module):
 
     def forward(self, rollout: Rollout, references: Sources, actor: Scored) -> Reading:
         """A row depends on nothing at or after its own token."""
-        source, _, time = rollout.mask.nonzero().unbind(dim=1)
-        lengths = references.lengths[source, None]
-        is_real = length_mask(lengths[:, 0], references.tokens.shape[1])[..., None]
-        places = relu(self.read(_compare(rollout, references, source, time))) * is_real
+        cells = rollout.mask.nonzero()
+        source, _, time = cells.unbind(dim=1)
+        lengths, comparison = references.lengths[source, None], _Comparison(rollout, references)
+        size = references.tokens.shape[1] * self.read.out_features * _COPIES
+        kept: list[Tensor] = []
+
+        def places_of(some: Tensor) -> tuple[Tensor, Tensor]:
+            """`[tokens, places, width]`, which for long outputs is made again for each use."""
+            is_real = length_mask(references.lengths[some[:, 0]], references.tokens.shape[1])[
+                ..., None
+            ]
+            if len(some) < len(cells) or not kept:
+                places = relu(self.read(comparison.features(some))) * is_real
+                kept[:] = [places] * (len(some) == len(cells))
+            return kept[0] if kept else places, is_real
+
+        def pool(some: Tensor) -> Tensor:
+            places, _ = places_of(some)
+            return torch.stack([places.amax(dim=1), places.sum(dim=1)], dim=1)
+
+        def gains_of(some: Tensor, states: Tensor) -> Tensor:
+            places, is_real = places_of(some)
+            gains = self.gain(relu(self.from_place(places) + self.from_state(states)[:, None]))
+            return (gains * is_real)[..., 0]
 
         paid = (rollout.rewards.cumsum(dim=-1) - rollout.rewards)[rollout.mask][:, None]
-        pooled = [places.amax(dim=1), places.sum(dim=1) / lengths]
+        largest, total = in_chunks(pool, size, cells).unbind(dim=1)
+        pooled = [largest, total / lengths]
         clock = [time[:, None] / lengths, lengths.log(), 1 / (self._cap - time[:, None])]
         summary = relu(
             self.summarize(torch.cat([*pooled, *clock, paid, actor.hidden.detach()], dim=1))
@@ -64,42 +87,51 @@ class ReferenceCritic(nn.Module):
         steps = summary.new_zeros(*rollout.mask.shape, summary.shape[1])
         steps[rollout.mask] = summary
         states = summary + self.memory(steps.flatten(0, 1))[0].view_as(steps)[rollout.mask]
-
-        gains = self.gain(relu(self.from_place(places) + self.from_state(states)[:, None]))
-        return Reading(states, references.tokens[source], (gains * is_real)[..., 0])
+        return Reading(states, references.tokens[source], in_chunks(gains_of, size, cells, states))
 
     def q_values(self, states: Tensor, references: Tensor, gains: Tensor) -> Tensor:
         """`[tokens, vocabulary]`, from any rows of a reading."""
         return (self.tokens(states) + self.value(states)).scatter_add(1, references, gains)
 
 
-def _compare(rollout: Rollout, references: Sources, source: Tensor, time: Tensor) -> Tensor:
-    """How each prefix stands to each place of its reference: `[tokens, places, features]`."""
-    mask, reference = rollout.mask, references.tokens  # [sources, places]
-    steps, places, back = mask.shape[-1], reference.shape[1], max(map(max, _MATCHES))
-    # Both begin with marks, so that the start of an output matches the start of the reference.
-    output, marked = pad(rollout.tokens, (back, 0), value=-1), pad(reference, (back, 0), value=-1)
-    equal = output[..., None] == marked[:, None, None]
-    matches = [equal[:, :, back - a :, back - b :][:, :, :steps, :places] for a, b in _MATCHES]
+class _Comparison:
+    """How each prefix of a rollout stands to each place of its reference."""
 
-    same = equal[:, :, back:, back:]
-    written = (same.cumsum(dim=2) - same.long())[mask]  # How often the prefix has this token.
-    twins = reference[:, :, None] == reference[:, None]
-    rank, total = twins.tril().sum(dim=-1)[source], twins.sum(dim=-1)[source]
-    place = torch.arange(places, device=reference.device)
-    offset = (place - time[:, None]).clamp(-_OFFSETS, _OFFSETS)
-    lengths = references.lengths[source, None]
-    features = [
-        *(match[mask] for match in matches),
-        *(offset == distance for distance in range(-_OFFSETS, _OFFSETS + 1)),
-        written >= rank,
-        written == rank - 1,
-        written >= total,
-        1 / total,
-        place == lengths - 1,
-        (place - time[:, None]) / lengths,
-    ]
-    return torch.stack([feature.float() for feature in features], dim=-1)
+    def __init__(self, rollout: Rollout, references: Sources) -> None:
+        reference, self._lengths = references  # [sources, places]
+        steps, places, back = rollout.mask.shape[-1], reference.shape[1], max(map(max, _MATCHES))
+        # Both begin with marks, so that the start of an output matches the start of the reference.
+        output, marked = (pad(each, (back, 0), value=-1) for each in (rollout.tokens, reference))
+        equal = output[..., None] == marked[:, None, None]
+        self._matches = [
+            equal[:, :, back - a :, back - b :][:, :, :steps, :places] for a, b in _MATCHES
+        ]
+        same = equal[:, :, back:, back:].int()
+        self._written = same.cumsum(dim=2, dtype=torch.int32) - same
+        """How often the prefix has the token of each place."""
+        twins = reference[:, :, None] == reference[:, None]
+        self._rank, self._total = twins.tril().sum(dim=-1), twins.sum(dim=-1)
+
+    def features(self, cells: Tensor) -> Tensor:
+        """`[tokens, places, features]`, for rows of a source, a sample and a time."""
+        source, _, time = index = cells.unbind(dim=1)
+        written, rank, total = self._written[index], self._rank[source], self._total[source]
+        place, lengths = (
+            torch.arange(rank.shape[1], device=rank.device),
+            self._lengths[source, None],
+        )
+        offset = (place - time[:, None]).clamp(-_OFFSETS, _OFFSETS)
+        features = [
+            *(match[index] for match in self._matches),
+            *(offset == distance for distance in range(-_OFFSETS, _OFFSETS + 1)),
+            written >= rank,
+            written == rank - 1,
+            written >= total,
+            1 / total,
+            place == lengths - 1,
+            (place - time[:, None]) / lengths,
+        ]
+        return torch.stack([feature.float() for feature in features], dim=-1)
 
 
 def _zeroed(layer: nn.Linear) -> nn.Linear:

@@ -19,7 +19,6 @@ from seqgym.agents.splitting import take
 from seqgym.agents.world import World
 from seqgym.core.settings import Positive
 from seqgym.decoding.policy import Policy, Scored
-from seqgym.decoding.sync import shares_prefixes
 
 _OF_THE_LOSS = ("advantages", "policy_gradient", "regularizers", "score")
 
@@ -110,7 +109,7 @@ class Reinforce(PolicyGradient):
         is_ours = all(
             getattr(type(self), name) is getattr(Reinforce, name) for name in _OF_THE_LOSS
         )
-        may_skip = is_ours and self.policy.shares_prefixes and shares_prefixes(device)
+        may_skip = is_ours and self.policy.takes_tree(device)
         if has_other_terms or rollout.age or not may_skip:
             return None
         is_used = ((rollout.advantages != 0) & rollout.mask).flatten(1).any(dim=1).numpy()

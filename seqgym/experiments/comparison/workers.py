@@ -1,6 +1,7 @@
 """Running jobs through joblib, so that no job's failure stops another."""
 
 import itertools
+import math
 import os
 import socket
 import threading
@@ -42,6 +43,8 @@ class Ending(NamedTuple):
 class _Caller:
     """What a worker takes over from the process that compares."""
 
+    jobs: int | None = None
+    """How many runs at a time the user asked for."""
     host: str = field(default_factory=socket.gethostname)
     pid: int = field(default_factory=os.getpid)
     folder: Path = field(default_factory=Path.cwd)
@@ -54,7 +57,7 @@ def carry_out(jobs: Sequence[Job], count: int | None) -> Iterator[Ending]:
     """Each job's ending, as they come. `count` is how many run at a time."""
     if not jobs:
         return
-    caller = _Caller()
+    caller = _Caller(count)
     backend, configured = get_active_backend()
     count = count or configured or _most_at_a_time(jobs[0].variant.device, backend)
     waiting, suspects = dict(enumerate(jobs)), 0
@@ -93,7 +96,7 @@ def _most_at_a_time(device: str, backend: object) -> int:
 def _attempt(place: int, job: Job, caller: _Caller) -> Ending:
     with _ONE_AT_A_TIME, warnings.catch_warnings(record=True) as caught:
         try:
-            with _as_in(caller), explained(), _a_device(job) as device:
+            with _as_in(caller), explained(), _a_device(job, caller.jobs) as device:
                 job.carry_out(device)
             _error_file(job).unlink(missing_ok=True)
             message = None
@@ -144,8 +147,8 @@ def _end_with(parent: int) -> None:
 
 
 @contextmanager
-def _a_device(job: Job) -> Iterator[str]:
-    """The CPU, or a GPU of this machine that no other job of the comparison is using."""
+def _a_device(job: Job, jobs: int | None = None) -> Iterator[str]:
+    """The CPU, or a GPU of this machine with a free place. `jobs` are spread evenly over them."""
     if not job.root.is_dir():
         raise UsageError(f"{socket.gethostname()} cannot see {job.root}: workers must share --out.")
     device = choose_device(job.variant.device)
@@ -154,9 +157,10 @@ def _a_device(job: Job) -> Iterator[str]:
         return
     indices = range(torch.cuda.device_count()) if device.index is None else [device.index]
     machine = digest(socket.gethostname(), os.environ.get("CUDA_VISIBLE_DEVICES"))[:8]
-    for index in itertools.cycle(indices):
+    places = range(math.ceil((jobs or 1) / len(indices)))
+    for place, index in itertools.cycle(itertools.product(places, indices)):
         try:
-            held = FileLock(job.root / f".gpu-{machine}-{index}.lock").acquire(timeout=0.1)
+            held = FileLock(job.root / f".gpu-{machine}-{index}-{place}.lock").acquire(timeout=0.1)
         except Timeout:
             continue
         with held:

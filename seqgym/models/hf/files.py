@@ -56,6 +56,7 @@ def load_network(name: str, only_safetensors: bool = False) -> Any:
         dtype="float32",
         use_safetensors=only_safetensors or None,
         output_loading_info=True,
+        use_kernels=False,  # On CUDA it would fetch layers from the Hub, after our checks.
     )
     if missing := sorted(report["missing_keys"]):
         raise UsageError(

@@ -10,6 +10,7 @@ from seqgym.config.schedule import Schedule
 from seqgym.runs.tensors import snapshot
 from seqgym.training.agent_learner import AgentLearner
 from tests.agents.tiny import Tiny, cosine
+from tests.every_agent import learn, make_agent
 from tests.support import agent_of, policy_for, world_of
 
 ALL = np.arange(14)
@@ -100,3 +101,9 @@ def test_the_target_discounts_the_next_value_and_has_none_after_the_end():
     rollout = agent.collect(world.batch(ALL))
     later_steps = (rollout.mask.sum(dim=-1) - 1).float().mean()
     assert agent.loss(rollout).logs["critic_loss"].item() == pytest.approx(2**2 * later_steps)
+
+
+def test_the_critic_gives_the_same_gradient_in_chunks(monkeypatch):
+    whole = learn(make_agent("actor-critic"), [3])[1]
+    monkeypatch.setattr("seqgym.agents.advantages.critics._COPIES", 2**16)
+    torch.testing.assert_close(learn(make_agent("actor-critic"), [3])[1], whole)
