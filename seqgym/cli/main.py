@@ -28,6 +28,7 @@ from seqgym.core.allocator import tune_allocator
 from seqgym.core.errors import PeerLostError, UsageError
 from seqgym.core.printing import visible
 from seqgym.core.storage import DISK_FAULTS
+from seqgym.core.threads import let_threads_sleep
 
 _RULES = ConstructorRegistry()
 
@@ -56,6 +57,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
         registry=_RULES,
     )
     tune_allocator()
+    let_threads_sleep()
     if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some of a user's letters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:

@@ -106,15 +106,16 @@ def test_every_sampling_agent_takes_the_same_step(spec, tagger):
     torch.testing.assert_close(gradient(True), gradient(False), atol=1e-5, rtol=1e-3)
 
 
-def test_a_source_with_no_advantage_is_not_scored():
-    agent = make_agent("reinforce:samples=3")
+@pytest.mark.parametrize(("keys", "scored"), [("", 2), (",entropy=0.1", 4), (",kl=0.1", 4)])
+def test_a_source_with_no_advantage_is_scored_only_for_another_term(keys, scored):
+    agent = make_agent(f"reinforce:samples=3{keys}")
     rollout = agent.sample(agent.world.batch(np.arange(4)), 3)
     rewards = torch.zeros_like(rollout.rewards)
     rewards[..., 0] = torch.tensor([[0.35] * 3, [0, 1, 0], [0.1] * 3, [1, 0, 0]])
     rollout, model = agent.estimator.estimate(replace(rollout, rewards=rewards)), agent.policy.model
     with mock.patch.object(model, "encode", wraps=model.encode) as encode:
         loss = agent.loss(rollout).value
-    assert len(encode.call_args.args[0]) == 2
+    assert len(encode.call_args.args[0]) == scored
     whole = agent.policy_gradient(rollout, agent.score(rollout)).value
     torch.testing.assert_close(
         *(torch.autograd.grad(each, model.parameters()) for each in (loss, whole))
