@@ -117,7 +117,10 @@ class Agent(nn.Module, ABC):
 
     def score(self, rollout: Rollout) -> Scored:
         """The rollout under the policy as it is now, with gradients and without dropout."""
-        return self.policy.score(rollout.batch.sources, rollout.tokens, rollout.mask)
+        # A user's agent may ask for the gradient at each token's `hidden` or `logits`.
+        is_ours = type(self).__module__.startswith("seqgym.")
+        sources = rollout.batch.sources
+        return self.policy.score(sources, rollout.tokens, rollout.mask, by_node=is_ours)
 
     @torch.no_grad()
     def _global_scores(self, policy: Policy) -> GlobalScores | None:

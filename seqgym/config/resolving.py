@@ -37,7 +37,7 @@ from seqgym.core.plugins import find, is_path, is_same_part, not_given
 from seqgym.core.settings import Count, checked, key_names
 from seqgym.data.vocabularies import writes_tags
 from seqgym.envs.config import EnvConfig
-from seqgym.models.registry import MODELS, Architecture, overlay_model, parse_model
+from seqgym.models.registry import Architecture, overlay_model, parse_model
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
 from seqgym.runs.saved import SavedRun
@@ -89,7 +89,7 @@ def resolve(options: TrainOptions, stored: Stored | None = None, ranks: Ranks = 
     if limit and "batch_size" not in [*given, *key_names(agent.kind.Settings)]:
         # The recipes' sizes are for sentences, and would not fit in memory with long texts.
         agent = agent.scheduled(batch_size=min(agent.schedule.batch_size, limit))
-    table = _model([layer.model for layer in lowest], users, chosen, options.cuda_graph)
+    table = _model([layer.model for layer in lowest], users, chosen)
     architecture = Architecture.from_table(table, _original(options, init, stored))
     warm_start = _warm_start(options, lowest, users, bool(init), saved)
     if has_references:
@@ -145,25 +145,10 @@ def _init(options: TrainOptions, stored: Stored | None) -> Init | None:
     return Init(run, table)
 
 
-def _model(
-    lowest: Sequence[Table],
-    users: Sequence[Layer],
-    chosen: Sequence[Table],
-    cuda_graph: bool = False,
-) -> Table:
-    """Keys that name no model are for the recipe's. Where they cannot be, they are for the one
-    that its general table names, as is a CUDA graph."""
-    own = [*(parse_model(each.model) for each in users), *chosen]
-    usual: Table = reduce(overlay_model, lowest, {})
-    if (
-        len(lowest) > 1
-        and usual.get("name", "") in MODELS
-        and not any("name" in each for each in own)
-    ):
-        known = key_names(MODELS[usual["name"]].Settings)
-        if cuda_graph or any(key not in known for each in own for key in each):
-            usual = overlay_model(lowest[0], {k: v for k, v in usual.items() if k != "name"})
-    return reduce(overlay_model, own, usual)
+def _model(lowest: Sequence[Table], users: Sequence[Layer], chosen: Sequence[Table]) -> Table:
+    return reduce(
+        overlay_model, [*lowest, *(parse_model(each.model) for each in users), *chosen], {}
+    )
 
 
 def _original(options: TrainOptions, init: Init | None, stored: Stored | None) -> Path | None:

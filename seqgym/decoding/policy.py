@@ -243,11 +243,17 @@ class Policy:
             self.model.train(dropout)
 
     def score(
-        self, sources: Sources, tokens: Tensor, mask: Tensor, dropout: bool = False
+        self,
+        sources: Sources,
+        tokens: Tensor,
+        mask: Tensor,
+        dropout: bool = False,
+        by_node: bool = False,
     ) -> Scored:
         """Score `tokens [sources, samples, time]` in parallel.
 
-        Without dropout the log-probabilities are those that sampling saw.
+        Without dropout the log-probabilities are those that sampling saw. With `by_node` the output
+        layer is shared too, so the gradient of `log_probs` goes round `hidden` and `logits`.
         """
         self.use_dropout(dropout)
         encoded, has_samples = self.model.encode(*sources), tokens.shape[1] > 1
@@ -255,7 +261,8 @@ class Policy:
             return Scored(tokens[mask], self.model.states(encoded, tokens, mask), mask, self)
         tree = PrefixTree.of(tokens, mask)
         nodes = Nodes(self.model.tree_states(encoded, tokens, mask, tree), tree.nodes[mask])
-        return Scored(tokens[mask], nodes.hidden.index_select(0, nodes.of_token), mask, self, nodes)
+        hidden = nodes.hidden.index_select(0, nodes.of_token)
+        return Scored(tokens[mask], hidden, mask, self, nodes if by_node else None)
 
 
 def of_tokens(scores: Tensor, tokens: Tensor) -> Tensor:

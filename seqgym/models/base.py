@@ -69,8 +69,11 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     def tree_states(
         self, encoded: Encoded, tokens: Tensor, mask: Tensor, tree: PrefixTree
     ) -> Tensor:
-        """The hidden state of each node. By default repeated samples are left out, and no more."""
-        mask = mask & tree.is_distinct[..., None]
+        """The hidden state of each node. By default a repeated sample is cut to its first token,
+        since a user's model may not take an empty one."""
+        is_kept = tree.is_distinct[..., None].repeat(1, 1, mask.shape[-1])
+        is_kept[..., :1] = True
+        mask = mask & is_kept
         return self.states(encoded, tokens, mask)[tree.is_own[mask]]
 
     @abstractmethod

@@ -101,7 +101,8 @@ class Transformer(Model[Memory, Any]):
         return self.step(cache, torch.full((sources,), self._start, device=device))
 
     def start_shared(self, encoded: Memory) -> tuple[Tensor, Cache | SharedCache]:
-        if self._writes_tags or is_low() or self.embedding.weight.dtype != torch.float32:
+        is_cast = is_low() or torch.is_autocast_enabled("cpu")
+        if self._writes_tags or is_cast or self.embedding.weight.dtype != torch.float32:
             return self.start(encoded)
         starts = torch.full((len(encoded.mask),), self._start, device=encoded.mask.device)
         return self._step_shared(SharedCache.of(*encoded), starts)

@@ -33,16 +33,17 @@ def make_optimizer(
     return kind(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
 
 
-def _hidden_matrices(model: nn.Module) -> set[Tensor]:
+def _hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
     """All but the embeddings, and whatever else has a row for each of their tokens."""
     tables = [each.weight for each in model.modules() if isinstance(each, nn.Embedding)]
-    vocabularies = {len(table) for table in tables}
+    # A table as long as it is wide, such as one of positions, says nothing of the other matrices.
+    vocabularies = {len(table) for table in tables} - {table.shape[1] for table in tables}
     return {
         weight
         for weight in model.parameters()
         if weight.dim() > 1 and min(weight.flatten(1).shape) >= _LEAST_SIDE
         if len(weight) not in vocabularies
-    }
+    } - set(tables)
 
 
 class Muon(torch.optim.AdamW):

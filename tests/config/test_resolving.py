@@ -139,9 +139,3 @@ def test_mistakes_are_caught_before_anything_is_written(tmp_path, monkeypatch, o
     with pytest.raises(seqgym.UsageError, match=message):
         seqgym.train(**QUICK | options)
     assert not list(tmp_path.iterdir())
-
-
-def test_a_transformers_keys_still_serve_where_the_recipe_has_another_model():
-    assert resolve(TrainOptions(model={"width": 32})).architecture.name == "lstm"
-    chosen = resolve(TrainOptions(model={"heads": 2})).architecture
-    assert (chosen.name, chosen.keys["heads"], chosen.keys["width"]) == ("transformer", 2, 64)

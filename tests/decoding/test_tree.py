@@ -70,9 +70,9 @@ def test_both_paths_give_the_same_scores_and_gradients(setting):
     assert PrefixTree.of(outputs.tokens, mask).is_own.sum() < mask.sum()
 
     def scores(policy):
-        scored = policy.score(sources, outputs.tokens, mask)
+        scored = policy.score(sources, outputs.tokens, mask, by_node=True)
         other = replace(start, shares_prefixes=policy.shares_prefixes).score(
-            sources, outputs.tokens, mask
+            sources, outputs.tokens, mask, by_node=True
         )
         terms = [
             scored.entropy(),
@@ -120,6 +120,35 @@ def test_a_source_with_no_advantage_is_scored_only_for_another_term(keys, scored
     torch.testing.assert_close(
         *(torch.autograd.grad(each, model.parameters()) for each in (loss, whole))
     )
+
+
+def test_a_users_agent_has_the_gradient_at_each_tokens_state():
+    def slopes(shares):
+        torch.manual_seed(0)
+        agent = make_agent("reinforce:samples=3")
+        agent.__class__ = type("Mine", (type(agent),), {"__module__": "mine"})
+        with mock.patch("seqgym.decoding.sync.always_syncs", return_value=shares):
+            scored = agent.score(agent.sample(agent.world.batch(np.arange(4)), 3))
+        return torch.autograd.grad(scored.log_probs.sum(), scored.hidden)
+
+    torch.testing.assert_close(slopes(True), slopes(False), atol=1e-5, rtol=1e-3)
+
+
+def test_a_model_is_given_no_empty_sample():
+    world = world_of("Tiny-v0")
+    policy, sources = policy_for(world, name="lstm"), world.batch(np.arange(2)).sources
+    outputs = sample(replace(policy, temperature=1e-3), sources, 4)
+    with mock.patch.object(policy.model, "states", wraps=policy.model.states) as states:
+        policy.score(sources, outputs.tokens, outputs.mask)
+    assert states.call_args.args[2].any(dim=-1).all()
+
+
+def test_a_caller_may_decode_under_autocast():
+    world = world_of("Tiny-v0")
+    policy, sources = policy_for(world), world.batch(np.arange(4)).sources
+    with torch.autocast("cpu"):
+        shared, plain = both_ways(policy, lambda each: greedy(each, sources).tokens)
+    assert torch.equal(shared, plain)
 
 
 def test_a_node_is_a_distinct_prefix_of_a_source():

@@ -179,7 +179,7 @@ def lineup(**options):
 def test_the_default_lineup():
     made = lineup()
     assert made.setup.config.env.id == "seqgym/Pronounce-v0"
-    assert (made.budget, made.seeds) == (("episodes", 102_400), range(3))
+    assert (made.budget, made.seeds) == (("episodes", 153_600), range(3))
     assert [entry.agent for entry in made.entries] == ["mle", "constant-reward", *["reinforce"] * 4]
 
 

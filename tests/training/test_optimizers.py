@@ -12,6 +12,12 @@ from seqgym.training.optimizers import make_optimizer
 from tests.support import QUICK, interrupting, same_weights
 
 
+def test_a_square_embedding_hides_no_matrix_from_muon():
+    model = nn.Sequential(nn.Embedding(8, 8), nn.Linear(8, 8))
+    optimizer = make_optimizer(model, [*model.parameters()], [], Schedule(optimizer="muon"))
+    assert set(optimizer.param_groups[-1]["params"]) == {model[1].weight}
+
+
 def test_hidden_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw():
     torch.manual_seed(0)
     ours = nn.Sequential(nn.Embedding(7, 8), nn.Linear(8, 24), nn.Linear(24, 8), nn.Linear(8, 7))

@@ -53,7 +53,9 @@ class SamplingAgent(Agent):
         if settings.entropy:
             penalties.append(-settings.entropy * scored.entropy())
         if self.reference_policy:
-            start = self.reference_policy.score(rollout.batch.sources, rollout.tokens, rollout.mask)
+            start = self.reference_policy.score(
+                rollout.batch.sources, rollout.tokens, rollout.mask, by_node=True
+            )
             penalties.append(settings.kl * scored.divergence_from(start))
         for penalty in penalties:
             loss = loss.plus(

@@ -66,7 +66,9 @@ class Mrt(Agent):
 
     def _log_probs(self, rollout: Candidates) -> Tensor:
         mask = rollout.mask & rollout.unique[..., None]
-        return self.policy.score(rollout.batch.sources, rollout.tokens, mask).log_probs
+        return self.policy.score(
+            rollout.batch.sources, rollout.tokens, mask, by_node=True
+        ).log_probs
 
     def _risk(self, rollout: Candidates, log_probs: Tensor) -> Tensor:
         log_probs = log_probs.sum(dim=-1)
