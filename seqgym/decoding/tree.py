@@ -32,13 +32,9 @@ def generate_tree(
     policy.use_dropout(False)
     model, count = policy.model, len(owners)
     hidden, cache = model.start_shared(model.encode(*sources))
-    rules = (
-        *(given.contiguous().numpy(), given_lengths.contiguous().numpy()),
-        *(
-            policy.stopping.is_stop(np.arange(len(policy.tokenizer))),
-            policy.limits(sources)[owners].numpy(),
-        ),
-    )
+    is_stop = policy.stopping.is_stop(np.arange(len(policy.tokenizer)))
+    limits = policy.limits(sources)[owners].numpy()
+    rules = given.contiguous().numpy(), given_lengths.contiguous().numpy(), is_stop, limits
     live, nodes, lengths = np.arange(count), owners.numpy().copy(), np.zeros(count, np.int64)
     tokens, log_probs = [], []
     with without_autocast(policy.device):  # So trainable weights are cast once, not for each token.
@@ -123,12 +119,8 @@ def _advance(
             child = siblings[child]
         if child < 0:
             child, branches = branches, branches + 1
-            parents[child], written[child], siblings[child] = (
-                parent,
-                tokens[row],
-                last_child[parent],
-            )
-            last_child[parent] = child
+            parents[child], written[child] = parent, tokens[row]
+            siblings[child], last_child[parent] = last_child[parent], child
         nodes[row], live[running] = child, row
         running += 1
     return running, branches

@@ -27,6 +27,7 @@ from seqgym.rewards.completions import Completions, describe_example
 
 _NEUTRAL = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 _REPEATS = 32
+_OTHER_OBSERVATIONS = "changes the observations, but the model reads the source and prefix"
 
 
 def inner_of(env: Any) -> SequenceEnv:
@@ -57,9 +58,7 @@ class Followed(gym.Wrapper):
         self._inner, self._name = inner_of(env), wrapper_name(env)
         episodes = self._inner._episodes
         if env.observation_space != episodes.observation_space():
-            raise self._refusal(
-                "changes the observations, but the model reads the source and prefix"
-            )
+            raise self._refusal(_OTHER_OBSERVATIONS)
         if env.action_space != episodes.action_space():
             raise self._refusal("changes the actions, but the model writes the tokenizer's ids")
 
@@ -93,9 +92,7 @@ class Followed(gym.Wrapper):
         own = self._inner._episodes.observe(0)
         has_keys = isinstance(observation, dict) and observation.keys() == own.keys()
         if not (has_keys and all(np.array_equal(observation[key], own[key]) for key in own)):
-            raise self._refusal(
-                "changes the observations, but the model reads the source and prefix"
-            )
+            raise self._refusal(_OTHER_OBSERVATIONS)
 
     def _refusal(self, reason: str) -> UsageError:
         return UsageError(

@@ -16,16 +16,8 @@ from seqgym.runs.tensors import Tensors
 Log = dict[str, Tensor]
 _COMMON_LOGS = {
     *("phase", "update", "episodes", "scored", "seconds", "training_seconds", "loss"),
-    *(
-        "gradient_norm",
-        "reward",
-        "length",
-        "capped",
-        "replay_age",
-        "greedy_reward",
-        "entropy",
-        "kl",
-    ),
+    *("gradient_norm", "reward", "length", "capped", "replay_age", "greedy_reward"),
+    *("entropy", "kl"),
 }
 
 

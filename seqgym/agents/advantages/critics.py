@@ -7,7 +7,7 @@ from torch import Tensor, nn
 from torch.nn.functional import pad, relu
 
 from seqgym.agents.rollouts import Rollout
-from seqgym.decoding.chunks import in_chunks
+from seqgym.decoding.chunks import chunk_count, in_chunks
 from seqgym.decoding.policy import Policy, Scored, Sources
 from seqgym.models.layers import length_mask
 
@@ -56,24 +56,22 @@ class ReferenceCritic(nn.Module):
         source, _, time = cells.unbind(dim=1)
         lengths, comparison = references.lengths[source, None], _Comparison(rollout, references)
         size = references.tokens.shape[1] * self.read.out_features * _COPIES
-        kept: list[Tensor] = []
 
-        def places_of(some: Tensor) -> tuple[Tensor, Tensor]:
-            """`[tokens, places, width]`, which for long outputs is made again for each use."""
-            is_real = length_mask(references.lengths[some[:, 0]], references.tokens.shape[1])[
-                ..., None
-            ]
-            if len(some) < len(cells) or not kept:
-                places = relu(self.read(comparison.features(some))) * is_real
-                kept[:] = [places] * (len(some) == len(cells))
-            return kept[0] if kept else places, is_real
+        def read(some: Tensor) -> tuple[Tensor, Tensor]:
+            """`[tokens, places, width]`, and which places are real."""
+            own_lengths = references.lengths[some[:, 0]]
+            is_real = length_mask(own_lengths, references.tokens.shape[1])[..., None]
+            return relu(self.read(comparison.features(some))) * is_real, is_real
+
+        # For long outputs it is made again, chunk by chunk, for each use.
+        whole = read(cells) if chunk_count(len(cells), size) <= 1 else None
 
         def pool(some: Tensor) -> Tensor:
-            places, _ = places_of(some)
+            places, _ = whole or read(some)
             return torch.stack([places.amax(dim=1), places.sum(dim=1)], dim=1)
 
         def gains_of(some: Tensor, states: Tensor) -> Tensor:
-            places, is_real = places_of(some)
+            places, is_real = whole or read(some)
             gains = self.gain(relu(self.from_place(places) + self.from_state(states)[:, None]))
             return (gains * is_real)[..., 0]
 
@@ -116,10 +114,8 @@ class _Comparison:
         """`[tokens, places, features]`, for rows of a source, a sample and a time."""
         source, _, time = index = cells.unbind(dim=1)
         written, rank, total = self._written[index], self._rank[source], self._total[source]
-        place, lengths = (
-            torch.arange(rank.shape[1], device=rank.device),
-            self._lengths[source, None],
-        )
+        place = torch.arange(rank.shape[1], device=rank.device)
+        lengths = self._lengths[source, None]
         offset = (place - time[:, None]).clamp(-_OFFSETS, _OFFSETS)
         features = [
             *(match[index] for match in self._matches),
