@@ -134,7 +134,8 @@ def _traits(keywords: Mapping[str, Any]) -> list[str]:
         return ["tagging", "diagnostic"]
     if writes_tags(keywords.get("tokenizer")):
         return ["tagging"]
-    return ["own_data"] if keywords.get("corpus", EnvConfig.corpus) == "files" else []
+    is_of_any_size = keywords.get("corpus", EnvConfig.corpus) in ("files", "g2p")
+    return ["own_data"] if is_of_any_size else []
 
 
 def _changes_start(options: TrainOptions, users: Sequence[Layer]) -> bool:

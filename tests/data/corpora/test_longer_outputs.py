@@ -7,6 +7,8 @@ import reasoning_gym
 
 import seqgym
 from seqgym import UsageError
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
 from seqgym.data.corpora import g2p
 from seqgym.data.corpora.reasoning import Reasoning
 from seqgym.envs.episodes import compute_rewards
@@ -113,3 +115,11 @@ def test_a_task_with_no_answers_has_no_references():
 def test_mistakes_are_explained(env_id, keywords, message):
     with pytest.raises(UsageError, match=message):
         gym.make(f"seqgym/{env_id}", **keywords)
+
+
+@pytest.mark.parametrize(("language", "width"), [("kor", 96), ("ice", 64)])
+def test_a_language_starts_as_a_word_list_of_its_size(language, width):
+    shared_data("g2p")
+    config = resolve(TrainOptions(env="G2p-v0", env_options=f"language={language}"))
+    assert (config.architecture.name, config.architecture.keys["width"]) == ("lstm", width)
+    assert config.mdp.task.source_tokenizer.kind == "letter"
