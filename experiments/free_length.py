@@ -1,0 +1,99 @@
+"""Test a finished comparison again, with each run's outputs at the length that suits it best.
+
+    python experiments/free_length.py runs/multi30k
+
+A reward can teach a model to write more or less, which maximum likelihood is not free to do. So
+every run here gets a penalty on ending its sentence, chosen on validation, and is decoded greedily.
+The penalty covers the full stop, since nothing but end-of-sequence is likely after one.
+"""
+
+import csv
+import statistics
+import sys
+from collections import defaultdict
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+import seqgym
+from seqgym.decoding.policy import Policy
+from seqgym.envs.config import parse_keywords
+from seqgym.experiments.comparison import significance
+from seqgym.experiments.comparison.report.formats import as_csv
+from seqgym.rewards.reports import Report
+from seqgym.runs.scoring import evaluate
+
+PENALTIES = (0.0, -0.5, 0.5, -1.0, 1.0)
+"""In nats. A tie goes to the earlier."""
+CONTROL = "mle"
+
+Row = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Penalized(Policy):
+    penalty: float = 0.0
+
+    def logits(self, hidden: Tensor) -> Tensor:
+        ends = [n for n, token in enumerate(self.tokenizer.tokens) if token.lstrip("▁") == "."]
+        ids = torch.tensor([*ends, *self.tokenizer.stop_ids], device=hidden.device)
+        logits = super().logits(hidden)
+        logits[..., ids] -= self.penalty
+        return logits
+
+
+def tuned(folder: Path) -> tuple[Row, np.ndarray]:
+    """One run's scores at its best penalty, and its test BLEU on each bootstrap sample."""
+    run = seqgym.load(folder)
+    keywords, source = parse_keywords(run.environment[1])
+    splits, plain = source.read().splits, run.policy
+
+    def scored(split: str, penalty: float) -> Report:
+        policy = Penalized(plain.model, plain.tokenizer, plain.max_length, penalty=penalty)
+        return evaluate(policy, run.tokenizers[0], splits[split], split, keywords.judge())
+
+    valid = {penalty: scored("valid", penalty).scores["bleu"] for penalty in PENALTIES}
+    best = max(valid, key=valid.__getitem__)
+    test = scored("test", best)
+    row = {"penalty": best, "valid": valid[best], "test": test.scores["bleu"]}
+    return row, test.resampled("bleu", significance.resampling(len(splits["test"])))
+
+
+def retest(comparison: Path) -> None:
+    """Write `free-length.csv` and `free-length-runs.csv` in the comparison's folder."""
+    runs, scores, resampled = [], defaultdict(list), defaultdict(list)
+    with (comparison / "runs.csv").open(encoding="utf-8", newline="") as file:
+        for listed in filter(lambda row: row["folder"], csv.DictReader(file)):
+            row, samples = tuned(comparison / listed["folder"])
+            runs.append({"agent": listed["agent"], "seed": listed["seed"]} | row)
+            scores[listed["agent"]].append(row["test"])
+            resampled[listed["agent"]].append(samples)
+    control, *agents = sorted(scores, key=lambda agent: agent.partition(":")[0] != CONTROL)
+    tests = [
+        significance.paired_test(
+            np.subtract(scores[agent], scores[control]),
+            np.subtract(resampled[agent], resampled[control]),
+        )
+        for agent in agents
+    ]
+    rows = [_row(control, scores[control]) | {"verdict": "control"}]
+    for agent, test, p in zip(agents, tests, significance.holm([t.p for t in tests]), strict=True):
+        claim = "better" if test.mean > 0 else "worse"
+        verdict = claim if p < significance.LEVEL else "within noise"
+        found = {"difference": test.mean, "difference_margin": test.margin, "p": p}
+        rows.append(_row(agent, scores[agent]) | found | {"verdict": verdict})
+    (comparison / "free-length.csv").write_text(as_csv(rows), "utf-8")
+    (comparison / "free-length-runs.csv").write_text(as_csv(runs), "utf-8")
+
+
+def _row(agent: str, scores: list[float]) -> Row:
+    mean = {"test": statistics.fmean(scores), "test_margin": significance.margin(scores)}
+    return {"agent": agent} | mean | dict.fromkeys(["difference", "difference_margin", "p"])
+
+
+if __name__ == "__main__":
+    retest(Path(sys.argv[1]))
