@@ -15,7 +15,8 @@ from pathlib import Path
 
 EXPERIMENTS = Path(__file__).resolve().parent
 PAGES = [EXPERIMENTS.parent / name for name in ("README.md", "docs/results.md", "docs/tagging.md")]
-REQUEST = re.compile(r"^(<!-- table: (.*) -->\n)(?:`seqgym .*\n\n)?(?:\|.*\n)*", re.MULTILINE)
+REQUEST = re.compile(r"^(<!-- table: (.*) -->\n)(?:`.*\n\n)?(?:\|.*\n)*", re.MULTILINE)
+TUNING = re.compile(r"(\w*learning_rate|temperature|optimizer|samples)=")
 WARM_START = "warm start"
 
 Row = dict[str, str]
@@ -32,9 +33,9 @@ def markdown(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
 
 
 def label(spec: str) -> str:
-    """An agent's spec without its rates, which the experiment file gives."""
+    """An agent's spec without the keys that only tune it, which the experiment file gives."""
     name, _, keys = spec.partition(":")
-    kept = ",".join(key for key in keys.split(",") if "learning_rate" not in key)
+    kept = ",".join(key for key in keys.split(",") if not TUNING.match(key))
     return f"{name}:{kept}".rstrip(":")
 
 
@@ -50,10 +51,13 @@ def _interval(mean: str, margin: str, style: str = ".2f") -> str:
     return " ± ".join(filter(None, [_number(mean, style), _number(margin, ".2f")]))
 
 
-def difference(row: Row) -> str:
-    """In bold if it is beyond the noise."""
-    figure = _interval(row["difference"], row["difference_margin"], "+z.2f")
+def _marked(figure: str, row: Row) -> str:
+    """In bold if the row's difference is beyond the noise."""
     return f"**{figure}**" if row["verdict"].startswith(("better", "worse")) else figure
+
+
+def difference(row: Row) -> str:
+    return _marked(_interval(row["difference"], row["difference_margin"], "+z.2f"), row)
 
 
 def _scores(name: str, beam: bool = False) -> dict[str, Row]:
@@ -72,6 +76,9 @@ def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
     if column.startswith("over-"):
         rival = column.removeprefix("over-")
         return f"Over `{rival}`", _against(name, rival)
+    if column == "free-length-gain":
+        retested = read(f"{name}/free-length")
+        return "With free length", {label(row["agent"]): difference(row) for row in retested}
     rows = _scores(name, beam=column.startswith("beam-"))
     control = next(agent for agent, row in rows.items() if row["verdict"] == "control")
     searches = {row["search"] for row in rows.values()}
@@ -92,16 +99,14 @@ def _method(command: str, name: str, processor: str) -> str:
     plan = tomllib.loads((EXPERIMENTS / f"{name}.toml").read_text("utf-8"))
     unit = "episodes" if "episodes" in plan else "seconds"
     seeds = f"{plan['seeds']} seed{'s' * (plan['seeds'] > 1)}"
-    return (
-        f"`seqgym {command} experiments/{name}.toml` "
-        f"({seeds}, {plan[unit]:,} {unit} a run, {processor})\n\n"
-    )
+    return f"`{command}` ({seeds}, {plan[unit]:,} {unit} a run, {processor})\n\n"
 
 
 def comparison(name: str, processor: str, *columns: str) -> str:
     headings, cells = zip(*(_column(name, column) for column in columns), strict=True)
     rows = ([_named(agent), *(each.get(agent, "") for each in cells)] for agent in _scores(name))
-    return _method("compare", name, processor) + markdown(["Agent", *headings], rows)
+    method = _method(f"seqgym compare experiments/{name}.toml", name, processor)
+    return method + markdown(["Agent", *headings], rows)
 
 
 def gains(agents: str, *comparisons: str) -> str:
@@ -124,17 +129,26 @@ def scorecard(length: str, processor: str) -> str:
             cells.setdefault(row["agent"], {})[task] = _interval(row["score"], row["margin"])
     header = [f"At {length} tokens", *next(iter(cells.values()))]
     rows = ([_named(agent), *scores.values()] for agent, scores in cells.items())
-    return _method("scorecard", "scorecard", processor) + markdown(header, rows)
+    method = _method("seqgym scorecard experiments/scorecard.toml", "scorecard", processor)
+    return method + markdown(header, rows)
 
 
-def single_runs(name: str) -> str:
-    rows = read(f"single-runs/{name}")
-    return markdown(list(rows[0]), (row.values() for row in rows))
+def word_error_rates(processor: str) -> str:
+    """For each agent and language of `g2p`, and for the shared task's baseline."""
+    cells: dict[str, dict[str, str]] = {}
+    for row in read("g2p/results"):
+        figure = _interval(str(100 - float(row["test"])), row["test_margin"])
+        cells.setdefault(_named(row["agent"]), {})[f"`{row['language']}`"] = _marked(figure, row)
+    cells["The baseline"] = {f"`{row['language']}`": row["wer"] for row in read("g2p/baseline")}
+    languages = list(cells[_named(WARM_START)])
+    rows = ([agent, *(rates[each] for each in languages)] for agent, rates in cells.items())
+    method = _method("python experiments/g2p.py runs/g2p", "g2p", processor)
+    return method + markdown(["Agent", *languages], rows)
 
 
 def filled(page: str) -> str:
     """The page with each of its tables written anew."""
-    tables: list[Callable[..., str]] = [comparison, gains, scorecard, single_runs]
+    tables: list[Callable[..., str]] = [comparison, gains, scorecard, word_error_rates]
 
     def answer(request: re.Match[str]) -> str:
         name, *arguments = shlex.split(request[2])

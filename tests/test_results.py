@@ -6,7 +6,7 @@ import tomllib
 
 import pytest
 
-from experiments import tables
+from experiments import g2p, tables
 from seqgym.agents.registry import NAMES
 from seqgym.experiments.comparison.lineup import CONTROLS, line_up
 from seqgym.experiments.experiment_file import with_experiment
@@ -19,7 +19,7 @@ PLANS = {
     for path in sorted(tables.EXPERIMENTS.glob("*.toml"))
 }
 COMPARISONS = [name for name in PLANS if name != "scorecard"]
-CORPORA = {"multi30k": "multi30k", "cogs": "cogs", "tagging": "ud-ewt"}
+CORPORA = {"multi30k": "multi30k", "cogs": "cogs", "tagging": "ud-ewt", "g2p": "g2p"}
 FIGURE = re.compile(r"(?<![\w.])[+-]?\d+\.\d+(?: ± \d+\.\d+)?")
 
 
@@ -37,17 +37,21 @@ def test_an_experiment_file_is_accepted_and_has_the_control(name):
     lineup, agents = line_up(options), PLANS[name]["agents"]
     assert {entry.label for entry in lineup.entries} >= {*agents}
     is_among_rivals = name == "pronounce-credit" or name.endswith(("-short", "-tuning"))
-    assert lineup.yardstick.label == (agents[0] if is_among_rivals else "mle")
+    mle = next((spec for spec in agents if spec.partition(":")[0] == "mle"), "mle")
+    assert lineup.yardstick.label == (agents[0] if is_among_rivals else mle)
 
 
 @pytest.mark.parametrize("name", COMPARISONS)
 def test_every_run_of_an_experiment_is_published(name):
     plan = PLANS[name]
-    agents = [*(() if plan.get("no_controls") else CONTROLS), *plan["agents"]]
+    named = {spec.partition(":")[0] for spec in plan["agents"]}
+    agents = [*(() if plan.get("no_controls") else {*CONTROLS} - named), *plan["agents"]]
     rates = len(plan.get("learning_rates", [None]))
     seeds = range(plan.get("seed", 0), plan.get("seed", 0) + plan["seeds"])
-    planned = itertools.product([tables.WARM_START, *agents * rates], seeds)
-    found = [(row["agent"], int(row["seed"])) for row in tables.read(f"{name}/runs") if row["test"]]
+    languages = g2p.LANGUAGES if name == "g2p" else [""]
+    planned = itertools.product([tables.WARM_START, *agents * rates], seeds, languages)
+    runs = [row for row in tables.read(f"{name}/runs") if row["test"]]
+    found = [(row["agent"], int(row["seed"]), row.get("language", "")) for row in runs]
     assert sorted(found) == sorted(planned)
 
 
@@ -61,15 +65,41 @@ def test_every_run_of_the_scorecard_is_published():
     assert sorted(found) == sorted(planned)
 
 
-@pytest.mark.parametrize("name", ["pronounce-credit", "pronounce-rewards", "cogs"])
+@pytest.mark.parametrize(
+    "name",
+    ["pronounce-credit", "pronounce-rewards", "cogs", "g2p", "multi30k", "multi30k-few-labels"],
+)
 def test_each_rate_was_the_best_on_validation_and_on_other_seeds(name):
-    trials = [row for runs in published(f"{name}*-tuning/runs.csv") for row in tables.read(runs)]
+    tunings = [each for each in PLANS if re.fullmatch(f"{name}(-low|-edges)?-tuning", each)]
+    trials = [row for each in tunings for row in tables.read(f"{each}/runs")]
     assert min(int(row["seed"]) for row in trials) >= PLANS[name]["seeds"]
     for row in tables.read(f"{name}/results"):
         if (agent := tables.label(row["agent"])).startswith("reinforce"):
             own = [one for one in trials if tables.label(one["agent"]) == agent]
             best = max(own, key=lambda one: float(one["valid"]))
             assert row["learning_rate"] == best["learning_rate"], row["agent"]
+
+
+def test_word_error_rates_are_what_exact_match_leaves(monkeypatch):
+    keys = ("language", "agent", "test", "test_margin", "verdict")
+    rows = [
+        ("kor", "warm start", "81.5", "1", ""),
+        ("kor", "mrt:learning_rate=1", "83", "0.5", "better"),
+        ("ice", "warm start", "80", "2", ""),
+        ("ice", "mrt:learning_rate=1", "79", "3", "within noise"),
+    ]
+    files = {
+        "g2p/results": [dict(zip(keys, row, strict=True)) for row in rows],
+        "g2p/baseline": [{"language": "ice", "wer": "12"}, {"language": "kor", "wer": "16.3"}],
+    }
+    monkeypatch.setattr(tables, "read", files.get)
+    assert tables.word_error_rates("Zen").splitlines()[2:] == [
+        "| Agent | `kor` | `ice` |",
+        "|---|---|---|",
+        "| The warm start | 18.50 ± 1.00 | 20.00 ± 2.00 |",
+        "| `mrt` | **17.00 ± 0.50** | 21.00 ± 3.00 |",
+        "| The baseline | 16.3 | 12 |",
+    ]
 
 
 def test_a_table_gives_the_figures_of_its_file(monkeypatch):
