@@ -67,11 +67,15 @@ def retest(comparison: Path) -> None:
     """Write `free-length.csv` and `free-length-runs.csv` in the comparison's folder."""
     runs, scores, resampled = [], defaultdict(list), defaultdict(list)
     with (comparison / "runs.csv").open(encoding="utf-8", newline="") as file:
-        for listed in filter(lambda row: row["folder"], csv.DictReader(file)):
-            row, samples = tuned(comparison / listed["folder"])
-            runs.append({"agent": listed["agent"], "seed": listed["seed"]} | row)
-            scores[listed["agent"]].append(row["test"])
-            resampled[listed["agent"]].append(samples)
+        trained = [row for row in csv.DictReader(file) if row["folder"] or row["error"]]
+    cells = {(row["agent"], row["seed"]) for row in trained if not row["error"]}
+    if len(cells) < len(trained):
+        raise SystemExit("Each agent needs one finished run on each seed, at one learning rate.")
+    for listed in trained:
+        row, samples = tuned(comparison / listed["folder"])
+        runs.append({"agent": listed["agent"], "seed": listed["seed"]} | row)
+        scores[listed["agent"]].append(row["test"])
+        resampled[listed["agent"]].append(samples)
     control, *agents = sorted(scores, key=lambda agent: agent.partition(":")[0] != CONTROL)
     tests = [
         significance.paired_test(

@@ -14,10 +14,12 @@ from collections.abc import Callable, Iterable, Sequence
 from pathlib import Path
 
 EXPERIMENTS = Path(__file__).resolve().parent
-PAGES = [EXPERIMENTS.parent / name for name in ("README.md", "docs/results.md", "docs/tagging.md")]
+PAGES = [EXPERIMENTS.parent / "README.md", *sorted(EXPERIMENTS.parent.glob("docs/*.md"))]
 REQUEST = re.compile(r"^(<!-- table: (.*) -->\n)(?:`.*\n\n)?(?:\|.*\n)*", re.MULTILINE)
 TUNING = re.compile(r"(\w*learning_rate|temperature|optimizer|samples)=")
 WARM_START = "warm start"
+ALL_PAIRS = ("pronounce-credit", "cogs")
+"""The comparisons whose files plan a correction over all pairs, and not only over the agents."""
 
 Row = dict[str, str]
 
@@ -62,8 +64,12 @@ def difference(row: Row) -> str:
 
 def _scores(name: str, beam: bool = False) -> dict[str, Row]:
     """A comparison's rows by agent, under each agent's own search or under the common beam."""
-    rows = read(f"{name}/results")
-    return {label(row["agent"]): row for row in rows if bool(row["valid"]) != beam}
+    rows = [row for row in read(f"{name}/results") if bool(row["valid"]) != beam]
+    if name in ALL_PAIRS:
+        control = next(row["agent"] for row in rows if row["verdict"] == "control")
+        pairs = {row["agent"]: row for row in read(f"{name}/pairs") if row["against"] == control}
+        rows = [row | pairs.get(row["agent"], {}) for row in rows]
+    return {label(row["agent"]): row for row in rows}
 
 
 def _against(name: str, rival: str) -> dict[str, str]:
@@ -83,9 +89,10 @@ def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
     control = next(agent for agent, row in rows.items() if row["verdict"] == "control")
     searches = {row["search"] for row in rows.values()}
     test = f"Test, {searches.pop()}" if len(searches) == 1 else "Test"
+    gain = f"Over `{control}`" + ", beam" * column.startswith("beam-")
     columns: dict[str, tuple[str, Callable[[Row], str]]] = {
         "test": (test, lambda row: _interval(row["test"], row["test_margin"])),
-        "gain": (f"Over `{control}`", difference),
+        "gain": (gain, difference),
         "seconds": ("Seconds", lambda row: _number(row["seconds"], ".0f")),
         "episodes": ("Episodes", lambda row: _number(row["episodes"], ",.0f")),
         "scored": ("Scored", lambda row: _number(row["scored"], ",.0f")),
@@ -121,10 +128,11 @@ def gains(agents: str, *comparisons: str) -> str:
     return markdown(["", *headings], rows)
 
 
-def scorecard(length: str, processor: str) -> str:
+def scorecard(length: str, processor: str, pattern: str) -> str:
+    """The scores at one length, of the agents whose whole spec matches the pattern."""
     cells: dict[str, dict[str, str]] = {}
     for row in read("scorecard/results"):
-        if row["length"] == length:
+        if row["length"] == length and re.fullmatch(pattern, row["agent"]):
             task = row["task"].removeprefix("seqgym/").removesuffix("-v0")
             cells.setdefault(row["agent"], {})[task] = _interval(row["score"], row["margin"])
     header = [f"At {length} tokens", *next(iter(cells.values()))]

@@ -1,12 +1,14 @@
 """The published figures are those that the experiment files gave."""
 
+import io
 import itertools
 import re
 import tomllib
 
 import pytest
+from matplotlib.image import imread
 
-from experiments import g2p, tables
+from experiments import g2p, picture, tables
 from seqgym.agents.registry import NAMES
 from seqgym.experiments.comparison.lineup import CONTROLS, line_up
 from seqgym.experiments.experiment_file import with_experiment
@@ -19,24 +21,24 @@ PLANS = {
     for path in sorted(tables.EXPERIMENTS.glob("*.toml"))
 }
 COMPARISONS = [name for name in PLANS if name != "scorecard"]
-CORPORA = {"multi30k": "multi30k", "cogs": "cogs", "tagging": "ud-ewt", "g2p": "g2p"}
+CORPORA = {name: name for name in ("multi30k", "cogs", "g2p")}
+CORPORA |= {"tagging": "ud-ewt", "t5": "multi30k"}
+COUNTERFACTUAL = "reinforce:credit=counterfactual"
 FIGURE = re.compile(r"(?<![\w.])[+-]?\d+\.\d+(?: ± \d+\.\d+)?")
 
 
-def published(pattern):
-    folder = tables.EXPERIMENTS / "results"
-    return [str(path.relative_to(folder).with_suffix("")) for path in sorted(folder.glob(pattern))]
-
-
 @pytest.mark.slow
-@pytest.mark.parametrize("name", COMPARISONS)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=[pytest.mark.download] * ("t5" in name)) for name in COMPARISONS],
+)
 def test_an_experiment_file_is_accepted_and_has_the_control(name):
     if corpus := CORPORA.get(name.split("-")[0]):
         shared_data(corpus)
     options = with_experiment(CompareOptions, {"experiment": tables.EXPERIMENTS / f"{name}.toml"})
     lineup, agents = line_up(options), PLANS[name]["agents"]
     assert {entry.label for entry in lineup.entries} >= {*agents}
-    is_among_rivals = name == "pronounce-credit" or name.endswith(("-short", "-tuning"))
+    is_among_rivals = name.endswith(("-credit", "-short", "-tuning", "-replication", "-sources"))
     mle = next((spec for spec in agents if spec.partition(":")[0] == "mle"), "mle")
     assert lineup.yardstick.label == (agents[0] if is_among_rivals else mle)
 
@@ -74,8 +76,9 @@ def test_each_rate_was_the_best_on_validation_and_on_other_seeds(name):
     trials = [row for each in tunings for row in tables.read(f"{each}/runs")]
     assert min(int(row["seed"]) for row in trials) >= PLANS[name]["seeds"]
     for row in tables.read(f"{name}/results"):
-        if (agent := tables.label(row["agent"])).startswith("reinforce"):
-            own = [one for one in trials if tables.label(one["agent"]) == agent]
+        agent = tables.label(row["agent"])
+        own = [one for one in trials if tables.label(one["agent"]) == agent]
+        if own or agent.startswith("reinforce"):
             best = max(own, key=lambda one: float(one["valid"]))
             assert row["learning_rate"] == best["learning_rate"], row["agent"]
 
@@ -112,7 +115,7 @@ def test_a_table_gives_the_figures_of_its_file(monkeypatch):
     ]
     rows = [dict(zip(keys, row, strict=True), search="greedy") for row in rows]
     monkeypatch.setattr(tables, "read", lambda _: rows)
-    assert tables.comparison("cogs", "Zen", "test", "gain").splitlines()[2:] == [
+    assert tables.comparison("multi30k", "Zen", "test", "gain").splitlines()[2:] == [
         "| Agent | Test, greedy | Over `mle` |",
         "|---|---|---|",
         "| `mle` | 60.00 ± 0.50 |  |",
@@ -121,27 +124,67 @@ def test_a_table_gives_the_figures_of_its_file(monkeypatch):
     ]
 
 
-@pytest.mark.parametrize("path", tables.PAGES, ids=lambda path: path.name)
-def test_the_tables_are_up_to_date(path):
-    text = path.read_text("utf-8")
-    assert tables.REQUEST.search(text)
-    assert tables.filled(text) == text, "Run python experiments/tables.py"
+def test_a_comparison_of_all_pairs_is_marked_by_that_test(monkeypatch):
+    gain = {"agent": "mrt", "difference": "1", "difference_margin": "0.5"}
+    files = {
+        "cogs/results": [{"agent": "mle", "verdict": "control"}, gain | {"verdict": "better"}],
+        "cogs/pairs": [gain | {"against": "mle", "verdict": "within noise"}],
+    }
+    monkeypatch.setattr(
+        tables, "read", lambda name: [{"valid": "1", "test": "2"} | row for row in files[name]]
+    )
+    assert tables.gains("mrt", "cogs=Cogs").splitlines()[-1] == "| `mrt` | +1.00 ± 0.50 |"
 
 
-@pytest.mark.parametrize("path", ["README.md", "docs/results.md"])
-def test_each_figure_in_the_text_is_in_a_table_or_a_file(path):
-    measured = [request[0] for request in tables.REQUEST.finditer(page("results"))]
-    measured += [
-        tables.difference(row) for name in published("*/pairs.csv") for row in tables.read(name)
-    ]
-    for name in published("single-runs/*.csv"):
-        measured += [cell for row in tables.read(name) for cell in row.values()]
-    known = {figure.lstrip("+") for figure in FIGURE.findall(" | ".join(measured))}
-    text = tables.REQUEST.sub("", (ROOT / path).read_text("utf-8"))
+def test_the_tables_are_up_to_date():
+    pages = {path.name: path.read_text("utf-8") for path in tables.PAGES}
+    assert all(tables.REQUEST.search(pages[name]) for name in ("README.md", "results.md"))
+    stale = [name for name, text in pages.items() if tables.filled(text) != text]
+    assert not stale, "Run python experiments/tables.py"
+
+
+def test_the_picture_is_up_to_date():
+    drawn, published = imread(io.BytesIO(picture.drawn())), imread(picture.PATH)
+    assert abs(drawn - published).max() < 0.1, "Run python -m experiments.picture"
+
+
+def lead(name, agent, rival):
+    pairs = (row for row in tables.read(f"{name}/pairs") if not row["beam"])
+    found = {(tables.label(row["agent"]), tables.label(row["against"])): row for row in pairs}
+    return tables.difference(found[agent, rival]).strip("*+")
+
+
+def quoted(text):
+    text = tables.REQUEST.sub("", text)
     text = re.sub(r"(?s)```.*?```|`[^`]*`|(Python|TRL|below) \d\.\d+", "", text)
-    figures = {figure.lstrip("+") for figure in FIGURE.findall(" ".join(text.split()))}
-    assert figures
-    assert figures <= known
+    return FIGURE.findall(" ".join(text.split()))
+
+
+def test_the_readme_quotes_these_figures_in_this_order():
+    assert quoted((ROOT / "README.md").read_text("utf-8")) == [
+        lead("pronounce-replication", COUNTERFACTUAL, "reinforce"),
+        *(row["figure"] for row in tables.read("single-runs/speed")),
+    ]
+
+
+def test_the_results_page_quotes_these_figures_in_this_order():
+    edit, to_go = f"{COUNTERFACTUAL},swap=edit", "reinforce:credit=to-go,reward=delta"
+    gae = "reinforce:credit=gae,baseline={},reward=delta"
+    runs = tables.read("multi30k-long-tuning/runs")
+    longer = {tables.label(row["agent"]): f"{float(row['test']):.2f}" for row in runs}
+    assert quoted(page("results")) == [
+        lead("pronounce-replication", COUNTERFACTUAL, "reinforce"),
+        lead("pronounce-sources", COUNTERFACTUAL, "reinforce"),
+        lead("cogs", COUNTERFACTUAL, "reinforce"),
+        lead("multi30k-few-labels", edit, "reinforce"),
+        lead("multi30k", edit, "mle"),
+        lead("pronounce-sources", COUNTERFACTUAL, "reinforce"),
+        lead("pronounce-credit", gae.format("privileged") + ",gae_lambda=0.7", gae.format("state")),
+        longer["reinforce"],
+        longer["mle"],
+        lead("multi30k-few-labels", edit, "reinforce"),
+        lead("multi30k-few-labels", to_go, "reinforce"),
+    ]
 
 
 def test_the_speeds_are_those_of_the_benchmarks():
@@ -153,5 +196,5 @@ def test_the_speeds_are_those_of_the_benchmarks():
 
 def test_the_results_page_is_short_and_every_agent_has_a_result():
     assert len(page("results").splitlines()) <= 250
-    text = page("results") + page("tagging")
+    text = page("results") + page("tagging") + page("agents").partition("## Results without")[2]
     assert {*re.findall(r"^\| `([\w-]+)", text, re.MULTILINE)} >= {*NAMES}

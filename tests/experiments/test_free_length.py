@@ -61,3 +61,10 @@ def test_a_run_gets_the_penalty_that_is_best_on_validation(comparison, monkeypat
     found = retested(comparison, "free-length-runs")[0]
     assert float(found["penalty"]) == 0
     assert float(found["valid"]) == pytest.approx(comparison.runs[2]["valid"])
+
+
+@pytest.mark.parametrize("last", ["mle,0,b,", "raml,0,b,Out of memory"])
+def test_a_second_rate_or_a_failed_run_is_refused(tmp_path, last):
+    (tmp_path / "runs.csv").write_text(f"agent,seed,folder,error\nmle,0,a,\n{last}\n")
+    with pytest.raises(SystemExit, match="one finished run"):
+        free_length.retest(tmp_path)

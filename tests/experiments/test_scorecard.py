@@ -24,7 +24,7 @@ def short_sighted(rollout):
 def scorecard(out, plots=False, **options):
     with pytest.MonkeyPatch.context() as patch:
         if not plots:
-            patch.setattr(report, "_curves", lambda results: None)
+            patch.setattr(report, "curves", lambda rows: None)
             patch.setattr(report.plots, "png", lambda figure: b"")
         return seqgym.scorecard(**options, out=out)
 

@@ -34,7 +34,7 @@ class Scorecard:
 def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Scorecard:
     tasks, rows = grouped(results, "task"), [each.row | plan.setting for each in results]
     heading, notes = tables.heading(plan), tables.notes(plan, results)
-    overview, image = tables.ability_table(results), plots.png(_curves(results))
+    overview, image = tables.ability_table(results), plots.png(curves(rows))
     sections = [
         {
             "table": tables.task_table(task, own),
@@ -65,18 +65,21 @@ def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Scoreca
     return Scorecard(rows, folder, "\n\n".join([heading, *map(formats.as_text, shown), ending]))
 
 
-def _curves(results: Sequence[Result]) -> Figure:
+def curves(rows: Sequence[Row]) -> Figure:
     """A panel for each task, with each agent's score and interval against length."""
-    tasks, agents = grouped(results, "task"), grouped(results, "agent")
-    columns, lengths = min(_COLUMNS, len(tasks)), [*grouped(results, "length")]
-    rows = -(-len(tasks) // columns)
-    figure = Figure(figsize=(10, 2.7 * rows + 0.4 + 0.11 * len(agents)), layout="constrained")
+    tasks, agents, lengths = (
+        [*dict.fromkeys(row[key] for row in rows)] for key in ("task", "agent", "length")
+    )
+    columns = min(_COLUMNS, len(tasks))
+    tiers = -(-len(tasks) // columns)
+    figure = Figure(figsize=(10, 2.7 * tiers + 0.4 + 0.11 * len(agents)), layout="constrained")
     lines = {}
-    for number, (task, own) in enumerate(tasks.items(), 1):
-        axes = figure.add_subplot(rows, columns, number)
-        for place, (agent, ladder) in enumerate(grouped(own, "agent").items()):
+    for number, task in enumerate(tasks, 1):
+        axes = figure.add_subplot(tiers, columns, number)
+        for place, agent in enumerate(agents):
+            ladder = [row for row in rows if (row["task"], row["agent"]) == (task, agent)]
             scores, margins = (
-                np.array([each.row[key] for each in ladder], float) for key in ("score", "margin")
+                np.array([row[key] for row in ladder], float) for key in ("score", "margin")
             )
             # Set a little apart, so that equal scores do not hide each other.
             places = np.multiply(lengths, 2 ** (0.3 * ((place + 0.5) / len(agents) - 0.5)))

@@ -1,0 +1,21 @@
+"""Draw the README's picture from `results/scorecard/results.csv`.
+
+python -m experiments.picture
+"""
+
+from experiments import tables
+from seqgym.experiments.comparison.report.plots import png
+from seqgym.experiments.scorecard.report import curves
+
+PATH = tables.EXPERIMENTS.parent / "docs/images/scorecard.png"
+CREDITS = ("to-go", "to-go,gamma=0.7", "immediate", "gae", "counterfactual")
+AGENTS = ("reinforce", *(f"reinforce:credit={credit}" for credit in CREDITS))
+
+
+def drawn() -> bytes:
+    rows = [row for row in tables.read("scorecard/results") if row["agent"] in AGENTS]
+    return png(curves([row | {"length": int(row["length"])} for row in rows]))
+
+
+if __name__ == "__main__":
+    PATH.write_bytes(drawn())
