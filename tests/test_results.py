@@ -38,7 +38,7 @@ def test_an_experiment_file_is_accepted_and_has_the_control(name):
     options = with_experiment(CompareOptions, {"experiment": tables.EXPERIMENTS / f"{name}.toml"})
     lineup, agents = line_up(options), PLANS[name]["agents"]
     assert {entry.label for entry in lineup.entries} >= {*agents}
-    is_among_rivals = name.endswith(("-credit", "-short", "-tuning", "-replication", "-sources"))
+    is_among_rivals = name.endswith(("-credit", "-short", "-tuning", "-sources"))
     mle = next((spec for spec in agents if spec.partition(":")[0] == "mle"), "mle")
     assert lineup.yardstick.label == (agents[0] if is_among_rivals else mle)
 
@@ -174,12 +174,12 @@ def test_the_results_page_quotes_these_figures_in_this_order():
     longer = {tables.label(row["agent"]): f"{float(row['test']):.2f}" for row in runs}
     assert quoted(page("results")) == [
         lead("pronounce-replication", COUNTERFACTUAL, "reinforce"),
-        lead("pronounce-sources", COUNTERFACTUAL, "reinforce"),
         lead("cogs", COUNTERFACTUAL, "reinforce"),
         lead("multi30k-few-labels", edit, "reinforce"),
         lead("multi30k", edit, "mle"),
         lead("pronounce-sources", COUNTERFACTUAL, "reinforce"),
         lead("pronounce-credit", gae.format("privileged") + ",gae_lambda=0.7", gae.format("state")),
+        lead("pronounce-replication/zen-3", COUNTERFACTUAL, "reinforce"),
         longer["reinforce"],
         longer["mle"],
         lead("multi30k-few-labels", edit, "reinforce"),
