@@ -1,7 +1,6 @@
 """The report's formats, each read back by something that is not ours."""
 
 import csv
-import shutil
 
 import pytest
 from markdown_it import MarkdownIt
@@ -55,11 +54,7 @@ def test_latex_and_the_terminal_obey_nothing():
 
 
 @pytest.mark.slow
-def test_the_page_in_chromium(tmp_path, monkeypatch):
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
+def test_the_page_in_chromium(tmp_path, monkeypatch, open_page):
     monkeypatch.chdir(tmp_path)
     data = write_jsonl(
         tmp_path / "a.jsonl", [(f"{SCRIPT} {n}", f"{SCRIPT} a b </td> {n % 3}") for n in range(40)]
@@ -68,29 +63,21 @@ def test_the_page_in_chromium(tmp_path, monkeypatch):
     options = {"env": None, "data": data, "tokenizer": "word", "warm_start_updates": 30}
     agents = ["mle", "reinforce", f"{recipe}:reward=delta"]
     compare("out", **ALONE | options, agents=agents, plots=True)
-    alone = shutil.copy("out/report.html", tmp_path / "alone.html")
 
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
-        fetched, messages = [], []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.on("console", lambda message: messages.append(message.text))
-        page.goto(alone.as_uri())
-        assert (fetched, messages) == ([alone.as_uri()], [])
-        assert page.title() == "seqgym/Text-v1: 2 seeds, 2 updates for each agent"
-        assert page.locator("table").first.locator("td:first-child").all_inner_texts()[1:] == agents
-        assert page.locator("img, i, script").evaluate_all(
-            "all => all.map(each => [each.parentNode.id, each.naturalWidth > 300])"
-        ) == [[name, True] for name in ("differences", "curves", "behaviour", "variance")]
-        assert SCRIPT in page.locator(".token bdi").all_inner_texts()
-        shades = page.locator(".token").evaluate_all(
-            "all => all.map(e => [e.lastChild.innerText, getComputedStyle(e).backgroundColor])"
-        )
-        signs = {(text[0], colour[:8]) for text, colour in shades if float(text)}
-        assert signs == {("+", "rgba(30,"), ("-", "rgba(245")}
-        page.set_viewport_size({"width": 380, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 380
+    page = open_page("out/report.html")
+    assert page.title() == "seqgym/Text-v1: 2 seeds, 2 updates for each agent"
+    assert page.locator("table").first.locator("td:first-child").all_inner_texts()[1:] == agents
+    assert page.locator("img, i, script").evaluate_all(
+        "all => all.map(each => [each.parentNode.id, each.naturalWidth > 300])"
+    ) == [[name, True] for name in ("differences", "curves", "behaviour", "variance")]
+    assert SCRIPT in page.locator(".token bdi").all_inner_texts()
+    shades = page.locator(".token").evaluate_all(
+        "all => all.map(e => [e.lastChild.innerText, getComputedStyle(e).backgroundColor])"
+    )
+    signs = {(text[0], colour[:8]) for text, colour in shades if float(text)}
+    assert signs == {("+", "rgba(30,"), ("-", "rgba(245")}
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
 
 
 def test_long_specs_that_differ_at_the_end_each_have_a_line_in_the_legend():

@@ -1,6 +1,5 @@
 import csv
 import json
-import shutil
 import statistics
 
 import pytest
@@ -189,11 +188,7 @@ def test_variance_has_bias_correlation_and_leakage_far_past_enumeration(tmp_path
 
 
 @pytest.mark.slow
-def test_the_page_in_chromium(tmp_path, monkeypatch, command):
-    from playwright.sync_api import sync_playwright
-
-    if not (chromium := shutil.which("chromium")):
-        pytest.skip("needs chromium on the PATH")
+def test_the_page_in_chromium(tmp_path, monkeypatch, command, open_page):
     monkeypatch.chdir(tmp_path)
     (tmp_path / (recipe := "_<i>$\\x$.toml")).write_text(
         'agent = "reinforce"\ncredit = "counterfactual"'
@@ -202,32 +197,24 @@ def test_the_page_in_chromium(tmp_path, monkeypatch, command):
     printed = command(
         "scorecard", "--agents", "reinforce", recipe, *flags, "--jobs", 2, "--out", "out"
     )
-    alone = shutil.copy("out/report.html", tmp_path / "alone.html")
 
-    flags = ["--disable-gpu", "--disable-quic", "--disable-background-networking"]
-    with sync_playwright() as playwright:
-        page = playwright.chromium.launch(executable_path=chromium, args=flags).new_page()
-        fetched, messages = [], []
-        page.on("request", lambda request: fetched.append(request.url))
-        page.on("console", lambda message: messages.append(message.text))
-        page.goto(alone.as_uri())
-        assert (fetched, messages) == ([alone.as_uri()], [])
-        cells = page.locator("table").first.locator("td").all_inner_texts()
-        assert cells[::3] == ["reinforce", recipe]
-        assert all(cell in printed for cell in cells)
-        assert page.locator("img, i, script").evaluate_all(
-            "all => all.map(e => e.naturalWidth)"
-        ) == [1000]
-        lines = (
-            page.locator(".strip")
-            .first.locator("tr")
-            .evaluate_all(
-                "all => all.map(row => [...row.cells].slice(1, -1).map(cell => cell.innerText))"
-            )
+    page = open_page("out/report.html")
+    cells = page.locator("table").first.locator("td").all_inner_texts()
+    assert cells[::3] == ["reinforce", recipe]
+    assert all(cell in printed for cell in cells)
+    assert page.locator("img, i, script").evaluate_all("all => all.map(e => e.naturalWidth)") == [
+        1000
+    ]
+    lines = (
+        page.locator(".strip")
+        .first.locator("tr")
+        .evaluate_all(
+            "all => all.map(row => [...row.cells].slice(1, -1).map(cell => cell.innerText))"
         )
-        symbols, _, _, true, whole, swapped = lines
-        assert [bool(sign) for sign in true] == [each == "0" for each in ["", *symbols[:-1]]]
-        assert swapped == true
-        assert set(whole) == {"+"}
-        page.set_viewport_size({"width": 380, "height": 700})
-        assert page.evaluate("document.documentElement.scrollWidth") == 380
+    )
+    symbols, _, _, true, whole, swapped = lines
+    assert [bool(sign) for sign in true] == [each == "0" for each in ["", *symbols[:-1]]]
+    assert swapped == true
+    assert set(whole) == {"+"}
+    page.set_viewport_size({"width": 380, "height": 700})
+    assert page.evaluate("document.documentElement.scrollWidth") == 380
