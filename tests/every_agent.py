@@ -5,7 +5,8 @@ import torch
 from seqgym.config.schedule import Schedule
 from seqgym.decoding.policy import Policy
 from seqgym.models.registry import Architecture
-from seqgym.training.agent_learner import AgentLearner, trainable
+from seqgym.training.agent_learner import AgentLearner
+from seqgym.training.stepping import trainable
 from tests.support import agent_of, policy_for, world_of
 
 SPECS = [

@@ -1,27 +1,26 @@
-"""A CPU that is as strict as a GPU about where tensors are, and counts what would make one wait.
+"""A CPU that takes the GPU's path, with a GPU's rules about places, waits and graphs.
 
 A tensor is on the host if it came from numpy, from `.cpu()`, or from a factory that was given no
 device or the text "cpu". Every other tensor, and the `torch.device` of the CPU, stand for the GPU.
 """
 
+import warnings
 from collections import Counter
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
+from functools import partial
+from types import SimpleNamespace
 from unittest import mock
 
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode
-from torch.utils._pytree import tree_leaves
+from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
 from seqgym.decoding import sync
+from seqgym.graphs import card
+from tests.recording import Recording, tensors_in, waits_for_device
 
-_WAITING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero", "_unique2"}
 _MAY_MIX = {"copy_", "to", "view_as", "expand_as", "reshape_as"}
-
-
-def _tensors(*trees):
-    return [leaf for leaf in tree_leaves(trees) if isinstance(leaf, Tensor)]
 
 
 def _on_host(tensor):
@@ -40,17 +39,20 @@ class _Places(TorchFunctionMode):
 
     def __torch_function__(self, function, _, arguments=(), keywords=None):
         name, keywords = function.__name__, keywords or {}
-        given, result = _tensors(arguments, keywords), function(*arguments, **keywords)
+        given, result = tensors_in(arguments, keywords), function(*arguments, **keywords)
         if name == "__get__":
             return _on_host(given[0]) if function.__self__ is Tensor.is_cpu else result
+        if name == "__set__":
+            return result
         is_host = self._is_host(name, arguments, keywords, given)
         if name in ("to", "cpu", "as_tensor") and given and is_host != _on_host(given[0]):
-            self._waits["to the host" if is_host else "to the device"] += 1
-            result = result.clone()
+            if is_host or not keywords.get("non_blocking"):
+                self._waits["to the host" if is_host else "to the device"] += 1
+            result = result.clone() if result is given[0] else result
         elif name in ("tensor", "new_tensor", "tolist") and not is_host:
-            self._waits[name] += 1
+            self._waits.update([name] if name == "tolist" or result.numel() else [])
         assert name != "numpy" or is_host, "numpy() of a tensor on the device"
-        for tensor in _tensors(result) if is_host else ():
+        for tensor in tensors_in(result) if is_host else ():
             _to_host(tensor)
         return result
 
@@ -76,12 +78,92 @@ class _Waits(TorchDispatchMode):
         self._waits = waits
 
     def __torch_dispatch__(self, function, _, arguments=(), keywords=None):
-        name = function.overloadpacket.__name__
-        indices = _tensors(arguments[1]) if name in ("index", "index_put_") else []
-        is_masked = any(index.dtype == torch.bool for index in indices)
-        if (name in _WAITING or is_masked) and not _on_host(arguments[0]):
-            self._waits[name] += 1
+        if waits_for_device(function, arguments) and not _on_host(arguments[0]):
+            self._waits[function.overloadpacket.__name__] += 1
         return function(*arguments, **keywords or {})
+
+
+class Operations(TorchDispatchMode):
+    """Counts what Python starts, views aside. A graph's replay is one operation."""
+
+    def __init__(self):
+        super().__init__()
+        self.counts = Counter()
+
+    def __torch_dispatch__(self, function, _, arguments=(), keywords=None):
+        if not function.is_view and function.namespace != "profiler":
+            self.counts[function.overloadpacket.__name__] += 1
+        return function(*arguments, **keywords or {})
+
+
+@contextmanager
+def watching():
+    """Yields how often the host would have waited for the device, by cause."""
+    waits, from_numpy = Counter(), torch.from_numpy
+    with (
+        mock.patch("torch.from_numpy", lambda array: _to_host(from_numpy(array))),
+        _Places(waits),
+        _Waits(waits),
+    ):
+        yield waits
+
+
+class _Graph:
+    """`torch.cuda.CUDAGraph`."""
+
+    def capture_begin(self, pool, capture_error_mode):
+        self._recording = Recording().__enter__()
+
+    def capture_end(self):
+        self._recording.__exit__(None, None, None)
+
+    def replay(self):
+        for mode in _get_current_dispatch_mode_stack():
+            if isinstance(mode, Operations):
+                mode.counts["replay"] += 1
+        self._recording.replay()
+
+
+class PretendCuda:
+    """What `graphs.card` uses of `torch.cuda`."""
+
+    CUDAGraph = _Graph
+    memory, reserved = 2**36, 0
+
+    def Stream(self, device):
+        return SimpleNamespace(wait_stream=lambda stream: None)
+
+    current_stream = Stream
+
+    def stream(self, stream):
+        return nullcontext()
+
+    def graph_pool_handle(self):
+        return 0, 1
+
+    def get_device_properties(self, device):
+        return SimpleNamespace(total_memory=self.memory)
+
+    def memory_reserved(self, device):
+        return self.reserved
+
+    def synchronize(self, device):
+        """All work is done at once."""
+
+    def empty_cache(self):
+        """Nothing is cached."""
+
+    def get_sync_debug_mode(self):
+        return 0
+
+    def set_sync_debug_mode(self, debug_mode):
+        if debug_mode == "warn":
+            self._watch = ExitStack()
+            self._waits = self._watch.enter_context(watching())
+            return
+        self._watch.close()
+        for cause in self._waits:
+            warnings.warn(f"called a synchronizing CUDA operation ({cause})", stacklevel=1)
 
 
 def syncing_every(steps, device="cpu"):
@@ -89,13 +171,22 @@ def syncing_every(steps, device="cpu"):
 
 
 @contextmanager
-def pretend_gpu(steps_between_syncs=sync.STEPS_BETWEEN_SYNCS["cuda"]):
-    """Yields how often the host would have waited for the device, by cause."""
-    waits, from_numpy = Counter(), torch.from_numpy
+def gpu_path(steps_between_syncs=sync.STEPS_BETWEEN_SYNCS["cuda"]):
+    """Runs on the CPU take the GPU's code. Only CUDA's graph interface is replaced, by its yield.
+
+    oneDNN is off, since its LSTM is one operation where the GPU's is many.
+    """
     with (
-        mock.patch("torch.from_numpy", lambda array: _to_host(from_numpy(array))),
         syncing_every(steps_between_syncs),
-        _Places(waits),
-        _Waits(waits),
+        mock.patch.object(card, "cuda", PretendCuda()) as cuda,
+        mock.patch.object(card.gc, "collect", partial(card.gc.collect, 0)),
+        torch.backends.mkldnn.flags(enabled=False, allow_tf32=None, fp32_precision=None),
     ):
+        yield cuda
+
+
+@contextmanager
+def pretend_gpu(steps_between_syncs=sync.STEPS_BETWEEN_SYNCS["cuda"]):
+    """The GPU's path, all of it watched."""
+    with gpu_path(steps_between_syncs), watching() as waits:
         yield waits

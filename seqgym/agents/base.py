@@ -55,6 +55,8 @@ class Agent(nn.Module, ABC):
     is_global: ClassVar[bool] = False
     """Whether it trains the sum of an output's logits, which the search for the best
     output then uses too. The key `beam`, if it has one, is the width of that search."""
+    capturable: ClassVar[bool] = False
+    """Whether its `loss` may be replayed as a CUDA graph. A subclass must say so again."""
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__()
@@ -127,6 +129,10 @@ class Agent(nn.Module, ABC):
     def _reads_logits(self) -> bool:
         """Whether its loss takes more from the logits than the log-probabilities of its tokens."""
         return True
+
+    def _host_inputs(self, batch: Batch) -> dict[str, Any]:
+        """What its loss asks of `Batch._from_host`."""
+        return {}
 
     @torch.no_grad()
     def _global_scores(self, policy: Policy) -> GlobalScores | None:

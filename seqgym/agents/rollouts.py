@@ -1,6 +1,6 @@
 """Batches of examples, and rollouts of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field, fields
 from typing import Any, NamedTuple, TypeVar
 
@@ -13,6 +13,7 @@ from seqgym.decoding.policy import Sources
 from seqgym.decoding.sampling import Prefixes
 from seqgym.models.layers import length_mask
 
+T = TypeVar("T")
 Extended = TypeVar("Extended", bound="Rollout")
 TENSORS = ("tokens", "mask", "rewards", "log_probs")
 
@@ -23,6 +24,11 @@ class Batch:
 
     indices: NDArray[np.int64]  # [sources], into the split
     sources: Sources
+    _prefetched: Mapping[str, Any] = field(default_factory=dict, repr=False)
+
+    def _from_host(self, name: str, fetch: Callable[[], T]) -> T:
+        """A graph cannot ask the host, so its loss finds here what `Agent._host_inputs` gave."""
+        return self._prefetched[name] if name in self._prefetched else fetch()
 
 
 @dataclass(frozen=True)

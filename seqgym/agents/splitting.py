@@ -3,22 +3,32 @@
 Experience is arrays with a row for each source, held in dataclasses, tuples, lists or dictionaries.
 """
 
-from collections.abc import Callable, Iterator
-from dataclasses import fields, is_dataclass, replace
+from collections.abc import Iterator
+from functools import cache
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqgym.core.devices import to_device
 from seqgym.core.errors import UsageError
+from seqgym.core.nested import map_arrays
 
 T = TypeVar("T")
 
 
 def take(experience: T, rows: NDArray[np.int64]) -> T:
     """The experience of the sources numbered `rows`."""
-    return _map_arrays(experience, lambda array: array[rows])
+    on = cache(lambda device: to_device(rows, device))
+
+    def taken(array: Any) -> Any:
+        if not array.ndim:
+            return array
+        is_elsewhere = isinstance(array, Tensor) and not array.is_cpu
+        return array[on(array.device) if is_elsewhere else rows]
+
+    return map_arrays(experience, taken)
 
 
 def pieces(experience: T, count: int) -> Iterator[tuple[float, T]]:
@@ -41,22 +51,8 @@ def row_counts(experience: Any) -> set[int]:
     sizes: set[int] = set()
 
     def note_size(array: Any) -> Any:
-        sizes.add(len(array))
+        sizes.update(array.shape[:1])
         return array
 
-    _map_arrays(experience, note_size)
+    map_arrays(experience, note_size)
     return sizes
-
-
-def _map_arrays(value: Any, change: Callable[[Any], Any]) -> Any:
-    if isinstance(value, Tensor | np.ndarray):
-        return change(value) if value.ndim else value
-    if is_dataclass(value) and not isinstance(value, type):
-        names = [field.name for field in fields(value) if field.init]
-        return replace(value, **{n: _map_arrays(getattr(value, n), change) for n in names})
-    if isinstance(value, dict):
-        return {key: _map_arrays(item, change) for key, item in value.items()}
-    if isinstance(value, tuple | list):
-        items = [_map_arrays(item, change) for item in value]
-        return getattr(value, "_make", type(value))(items)
-    return value

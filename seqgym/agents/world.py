@@ -2,6 +2,7 @@
 
 import warnings
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import numpy as np
 import torch
@@ -9,6 +10,7 @@ from numpy.typing import NDArray
 from rapidfuzz.distance import Postfix, Prefix
 
 from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.core.devices import to_device
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError
 from seqgym.data.ragged import Ragged
@@ -65,7 +67,7 @@ class World:
         rows = both.cpu().numpy().reshape(-1, time + 1)
         self.mdp.ledger.take()
         paid = self.paid(batch.indices.repeat(samples), rows[:, :-1], rows[:, -1], is_noisy)
-        rewards = torch.from_numpy(paid).to(outputs.log_probs).view_as(outputs.tokens)
+        rewards = to_device(paid, self.device, outputs.log_probs.dtype).view_as(outputs.tokens)
         figures = self.mdp.ledger.take()
         return Rollout(
             batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs, figures=figures
@@ -115,7 +117,7 @@ class World:
             tokens = lengths.new_zeros(*lengths.shape, 0)
             return Outputs(tokens, lengths, tokens.float())
         gold = self._given(self._labels, batch.indices[rows], 1)
-        index = torch.from_numpy(rows).to(self.device)
+        index = to_device(rows, self.device)
         return Outputs(
             *(x.new_zeros(len(lengths), *x.shape[1:]).index_copy(0, index, x) for x in gold)
         )
@@ -146,7 +148,8 @@ class World:
     def references_for_critic(self, batch: Batch) -> Sources:
         """Each example's whole first reference, labelled or not. Nothing may imitate these."""
         self._require_references()
-        return gather_sources(self._labels, batch.indices, self.device)
+        fetch = partial(gather_sources, self._labels, batch.indices, self.device)
+        return batch._from_host("references", fetch)
 
     def _require_references(self) -> None:
         if not self.mdp.task.corpus.has_references:
@@ -165,7 +168,7 @@ class World:
         task = self.mdp.task
         ids, whole = sequences.padded(places, task.target_tokenizer.pad_id)
         tokens, lengths = (
-            torch.from_numpy(array).to(self.device, torch.int64).unflatten(0, (-1, samples))
+            to_device(array, self.device, torch.int64).unflatten(0, (-1, samples))
             for array in (ids[:, : task.max_length], whole.clip(max=task.max_length))
         )
         return Outputs(tokens, lengths, torch.zeros(tokens.shape, device=self.device))

@@ -71,15 +71,31 @@ class Data(ReadingOptions, _WithPath):
 
 
 @dataclass(frozen=True)
-class Train(TrainOptions):
-    __doc__ = TrainOptions.__doc__
+class _Trains:
+    """In Python, this flag is `cuda_graph=False`."""
 
-    def __call__(self) -> None:
-        api.train(**asdict(self))
+    no_cuda_graph: bool = False
+    """Start every operation from Python. It is slower, and computes the same."""
+
+
+def _with_graphs(options: dict[str, Any]) -> dict[str, Any]:
+    if not options.pop("no_cuda_graph", False):
+        return options
+    if options.get("cuda_graph"):
+        raise UsageError("Give one of --cuda-graph and --no-cuda-graph, not both.")
+    return options | {"cuda_graph": False}
 
 
 @dataclass(frozen=True)
-class Compare(CompareOptions):
+class Train(_Trains, TrainOptions):
+    __doc__ = TrainOptions.__doc__
+
+    def __call__(self) -> None:
+        api.train(**_with_graphs(asdict(self)))
+
+
+@dataclass(frozen=True)
+class Compare(_Trains, CompareOptions):
     __doc__ = CompareOptions.__doc__
 
     experiment: _Experiment = None
@@ -88,7 +104,7 @@ class Compare(CompareOptions):
     """cpu, cuda, cuda:N, or auto (the default) for CUDA when it is there."""
 
     def __call__(self) -> None:
-        api.compare(**_typed_flags(self))
+        api.compare(**_with_graphs(_typed_flags(self)))
 
 
 @dataclass(frozen=True)
@@ -100,7 +116,7 @@ class Variance(VarianceOptions):
 
 
 @dataclass(frozen=True)
-class Scorecard(ScorecardOptions):
+class Scorecard(_Trains, ScorecardOptions):
     __doc__ = ScorecardOptions.__doc__
 
     experiment: _Experiment = None
@@ -109,7 +125,7 @@ class Scorecard(ScorecardOptions):
     """cpu (the default), cuda or cuda:N. The default model is too small to gain from a GPU."""
 
     def __call__(self) -> None:
-        api.scorecard(**_typed_flags(self))
+        api.scorecard(**_with_graphs(_typed_flags(self)))
 
 
 @dataclass(frozen=True)

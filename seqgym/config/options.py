@@ -80,8 +80,16 @@ class StartOptions(ReadingOptions, _Place):
     """Show no progress and no closing table."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class SpeedOptions:
+    precision: Precision | None = None
+    """bf16 runs the model's layers in bfloat16 while it trains. By default float32."""
+    cuda_graph: bool | None = None
+    """On a GPU, replay decoding and updates as CUDA graphs. That is the default."""
+
+
 @dataclass(frozen=True)
-class TrainOptions(StartOptions):
+class TrainOptions(SpeedOptions, StartOptions):
     """Train a decoder: a warm start by maximum likelihood, then the agent.
 
     What is not given comes from the environment's card and the agent's recipe.
@@ -98,10 +106,6 @@ class TrainOptions(StartOptions):
     """Dotted paths of functions, each called with every line of the log. True ends that phase."""
     log_to: str | tuple[str, ...] | None = None
     """wandb, mlflow or wandb,mlflow: also log there."""
-    precision: Precision | None = None
-    """bf16 runs the model's layers in bfloat16 while it trains. By default float32."""
-    cuda_graph: bool = False
-    """Replay our transformer's sampling step as a CUDA graph. Not yet run on a GPU."""
     out: str | os.PathLike | None = None
     """The run folder, which must be new or empty. By default a new one under runs/."""
     resume: bool = False

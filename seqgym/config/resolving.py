@@ -57,9 +57,7 @@ def resolve(
 ) -> RunConfig:
     """The agent's keys are checked before any data is read. `recipes` stand for today's."""
     saved = stored.config if stored else {}
-    precision = options.precision or saved.get("machine", {}).get("precision", "float32")
-    precision = checked("precision", precision, Precision)
-    machine = Machine.of(options.device, precision, options.cuda_graph, ranks)
+    machine = _machine(options, saved.get("machine", {}), ranks)
     init = _init(options, stored)
     choice = choose_environment(options, init.run if init else None, stored)
     env_id = choice.recipe_id
@@ -75,7 +73,7 @@ def resolve(
     model = _model([saved.get("model", {})], users, chosen).get("name")
     is_default_start = stored.is_default_start if stored else None
     if is_default_start is None:
-        is_chosen = chosen or options.cuda_graph or _changes_start(options, users)
+        is_chosen = chosen or _changes_start(options, users)
         is_default_start = may_start_by_default and not is_chosen
     if is_pretrained(model) or is_default_start:
         traits = ["pretrained"] if is_pretrained(model) else [*traits, "default_start"]
@@ -146,6 +144,13 @@ def _changes_start(options: TrainOptions, users: Sequence[Layer]) -> bool:
     """
     keys = set(as_keys(options.warm_start)).union(*(layer.warm_start for layer in users))
     return any(layer.model for layer in users) or not keys <= _OF_ANY_START
+
+
+def _machine(options: TrainOptions, saved: Mapping[str, Any], ranks: Ranks) -> Machine:
+    precision = options.precision or saved.get("precision", "float32")
+    had_none = saved.get("device", "cpu") != "cpu" and not saved.get("cuda_graph")
+    cuda_graph = not had_none if options.cuda_graph is None else options.cuda_graph
+    return Machine.of(options.device, checked("precision", precision, Precision), cuda_graph, ranks)
 
 
 def _init(options: TrainOptions, stored: Stored | None) -> Init | None:

@@ -21,6 +21,7 @@ from seqgym.core.settings import build, checked, key_names
 from seqgym.data.task import CorpusSource
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.user_data import UserData
+from seqgym.decoding.sync import always_syncs
 from seqgym.envs.config import EnvConfig, RewardTiming
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.models.registry import Architecture
@@ -40,13 +41,11 @@ class Machine:
     @classmethod
     def of(cls, name: str, precision: Precision, cuda_graph: bool, ranks: Ranks) -> "Machine":
         device = choose_device(name, ranks)
-        if cuda_graph and device.type != "cuda":
-            raise UsageError("--cuda-graph needs a CUDA device, and this run is on the CPU.")
         if precision == "bf16" and device.type == "cuda":
             with torch.cuda.device(device):
                 if not torch.cuda.is_bf16_supported(including_emulation=False):
                     raise UsageError(f"{device} has no bfloat16: leave out --precision.")
-        return cls(device, precision, cuda_graph, ranks)
+        return cls(device, precision, cuda_graph and not always_syncs(device), ranks)
 
     def to_table(self) -> dict[str, object]:
         return {

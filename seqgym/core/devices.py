@@ -1,11 +1,13 @@
-"""Choosing a device, and seeding it."""
+"""Choosing a device, sending to it, and seeding it."""
 
 import re
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
+from torch import Tensor
 
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError, unknown
@@ -34,14 +36,23 @@ def choose_device(name: str, ranks: Ranks = ALONE) -> torch.device:
     return device
 
 
+def to_device(array: NDArray, device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    """The host does not wait for the copy, and may still change the array at once."""
+    return torch.from_numpy(array).to(dtype).to(device, non_blocking=True)
+
+
+def forked_generators(device: torch.device) -> AbstractContextManager:
+    """After the block, torch's global generators are as they were before it."""
+    return torch.random.fork_rng([device] if device.type == "cuda" else [], device_type="cuda")
+
+
 @contextmanager
 def seeded(seed: Sequence[int], device: torch.device) -> Iterator[None]:
     """Seed torch's global generators for a block, and then give the caller's state back."""
     number = int(np.random.SeedSequence(seed).generate_state(1)[0])
-    gpus = [device] if device.type == "cuda" else []
-    with torch.random.fork_rng(gpus, device_type="cuda"):
+    with forked_generators(device):
         torch.default_generator.manual_seed(number)
-        for gpu in gpus:
-            with torch.cuda.device(gpu):
+        if device.type == "cuda":
+            with torch.cuda.device(device):
                 torch.cuda.manual_seed(number)
         yield

@@ -54,26 +54,37 @@ class Chain(NamedTuple):
         return totals.logsumexp(dim=-1)
 
 
-@torch.no_grad()
-def generate_chain(
-    policy: Policy,
-    sources: Sources,
-    owners: Tensor,
-    given: Tensor,
-    given_lengths: Tensor,
-    is_greedy: bool,
-) -> Outputs:
-    """What `generate_tree` gives, but from tables that are made once, with no pass for a token."""
-    chain = Chain.of(policy, sources)
-    local, lengths = chain.local(policy.temperature), chain.lengths[owners]
-    shape = (len(owners), int(lengths.max()))
-    points = torch.zeros(0, 0) if is_greedy else torch.rand(shape[::-1], device="cpu")
-    tags, log_probs = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-    given = torch.searchsorted(chain.ids, given.contiguous()).clamp(max=len(chain.ids) - 1)
-    arrays = (local, local.exp(), points, owners, given, given_lengths)
-    _write(*(each.contiguous().numpy() for each in arrays), tags, log_probs)
-    outputs = Outputs(chain.ids[torch.from_numpy(tags)], lengths, torch.from_numpy(log_probs))
-    return outputs.trimmed(policy.tokenizer.pad_id)
+class ChainWriter:
+    """Writes what a `Tree` does, but all at once, from tables and with no pass for a token."""
+
+    def __init__(
+        self,
+        policy: Policy,
+        sources: Sources,
+        owners: Tensor,
+        given: Tensor,
+        given_lengths: Tensor,
+        is_greedy: bool,
+    ) -> None:
+        chain = Chain.of(policy, sources)
+        local, lengths = chain.local(policy.temperature), chain.lengths[owners]
+        shape = (len(owners), int(lengths.max()))
+        points = torch.zeros(0, 0) if is_greedy else torch.rand(shape[::-1], device="cpu")
+        tags, log_probs = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
+        given = torch.searchsorted(chain.ids, given.contiguous()).clamp(max=len(chain.ids) - 1)
+        arrays = (local, local.exp(), points, owners, given, given_lengths)
+        _write(*(each.contiguous().numpy() for each in arrays), tags, log_probs)
+        outputs = Outputs(chain.ids[torch.from_numpy(tags)], lengths, torch.from_numpy(log_probs))
+        self._outputs = outputs.trimmed(policy.tokenizer.pad_id)
+
+    def has_finished(self) -> bool:
+        return True
+
+    def step(self) -> None:
+        """No output goes on."""
+
+    def outputs(self) -> Outputs:
+        return self._outputs
 
 
 @kernel

@@ -1,9 +1,10 @@
 """The one distribution over tokens that sampling, search and scoring share."""
 
 import copy
+import weakref
 from collections.abc import Callable
 from contextlib import nullcontext
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, partial
 from typing import NamedTuple, cast
 
@@ -11,15 +12,18 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from seqgym.core.devices import to_device
 from seqgym.core.settings import Count
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.chunks import chunk_count, in_chunks
 from seqgym.decoding.likelihood import linear_log_likelihood, log_likelihood, shared_log_likelihood
-from seqgym.decoding.sync import shares_prefixes
+from seqgym.decoding.sync import always_syncs, shares_prefixes
+from seqgym.graphs.cache import Graphs, addresses
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
+from seqgym.models.padding import keeps_padding, lengthened, rows_of
 from seqgym.models.prefix_tree import PrefixTree
 
 # Added to the logits of banned tokens. Their probability is exactly 0, and unlike with -inf,
@@ -47,9 +51,9 @@ class Outputs(NamedTuple):
     def mask(self) -> Tensor:
         return length_mask(self.lengths, self.tokens.shape[-1])
 
-    def trimmed(self, pad_id: int) -> "Outputs":
+    def trimmed(self, pad_id: int, longest: int | None = None) -> "Outputs":
         """Without whatever was written after each output's end."""
-        mask = length_mask(self.lengths, int(self.lengths.max()))
+        mask = length_mask(self.lengths, longest or int(self.lengths.max()))
         tokens, log_probs = (each[..., : mask.shape[-1]] for each in (self.tokens, self.log_probs))
         return Outputs(tokens.where(mask, pad_id), self.lengths, log_probs.where(mask, 0))
 
@@ -63,7 +67,10 @@ class Nodes(NamedTuple):
 
 @dataclass(frozen=True)
 class Scored:
-    """What the policy makes of given sequences. Its tensors hold the real tokens only."""
+    """What the policy makes of given sequences.
+
+    Its tensors have the `rows_of` the mask: the real tokens only, unless padding is kept.
+    """
 
     tokens: Tensor  # [tokens]
     hidden: Tensor  # [tokens, width]
@@ -123,6 +130,8 @@ class Scored:
     def padded(self, values: Tensor) -> Tensor:
         """`[tokens, ...]` to `[sources, samples, time, ...]`, with 0 after the end."""
         mask = self.mask[(..., *[None] * (values.dim() - 1))]
+        if keeps_padding():
+            return values.unflatten(0, self.mask.shape).where(mask, 0)
         return values.new_zeros(*self.mask.shape, *values.shape[1:]).masked_scatter(mask, values)
 
     @cached_property
@@ -158,14 +167,11 @@ class Scored:
 
     def _log_probs_of(self, ids: Tensor) -> Tensor:
         """Of several tokens at each state: `[sources, samples, time, count]`, like `ids`."""
+        ids = rows_of(ids, self.mask)
         if self.nodes and self._by_node:
-            return self.padded(
-                self._by_node.distributions[self.nodes.of_token[:, None], ids[self.mask]]
-            )
+            return self.padded(self._by_node.distributions[self.nodes.of_token[:, None], ids])
         return self.padded(
-            self.reduced(
-                lambda logits, own: logits.log_softmax(dim=-1).gather(1, own), ids[self.mask]
-            )
+            self.reduced(lambda logits, own: logits.log_softmax(dim=-1).gather(1, own), ids)
         )
 
     def _of_states(self, function: Callable[[Tensor], Tensor]) -> Tensor:
@@ -222,6 +228,11 @@ class Policy:
     """Whether its logits pass no gradient to the model."""
     shares_prefixes: bool = True
     """Whether a prefix that several samples have is computed once, where the device gains by it."""
+    graphs: Graphs = field(default_factory=Graphs, compare=False, repr=False)
+    _tables: dict[torch.device, tuple[Tensor, Tensor]] = field(
+        default_factory=dict, compare=False, repr=False
+    )
+    """`allowed` and `_bans`. Its copies share them, since a graph cannot send them to a device."""
 
     @property
     def device(self) -> torch.device:
@@ -230,11 +241,14 @@ class Policy:
     @cached_property
     def allowed(self) -> Tensor:
         """`[vocabulary]`, true for the tokens that may be written."""
-        return torch.from_numpy(self.tokenizer.allowed).to(self.device)
+        if (device := self.device) not in self._tables:
+            allowed = to_device(self.tokenizer.allowed, device)
+            self._tables[device] = allowed, ~allowed * _BAN
+        return self._tables[device][0]
 
     @cached_property
     def _bans(self) -> Tensor:
-        return ~self.allowed * _BAN
+        return self._tables[self.allowed.device][1]
 
     @property
     def beam(self) -> int:
@@ -291,6 +305,23 @@ class Policy:
     def takes_tree(self, device: torch.device) -> bool:
         return self.shares_prefixes and shares_prefixes(device)
 
+    @property
+    def has_fixed_shapes(self) -> bool:
+        """Whether it decodes and scores on padded shapes, in functions that can be graphs."""
+        return not always_syncs(self.device) and self.model._has_fixed_shapes
+
+    def graph_key(self) -> tuple:
+        """All that a graph of it holds fixed. It keeps no frozen copy of a model alive."""
+        tensors = [*self.model.parameters(), *self.model.buffers(), self._bans]
+        settings = self.max_length, self.temperature, self.global_scores
+        return type(self), weakref.ref(self.model), settings, addresses(tensors)
+
+    def lengthened(self, sources: Sources) -> Sources:
+        """Padded to a round length, as far as the model has positions."""
+        most = self.model._most_positions
+        limit = None if most is None else most - self.max_length
+        return sources._replace(tokens=lengthened(sources.tokens, 1, limit))
+
     def use_dropout(self, dropout: bool) -> None:
         if self.model.training != dropout:
             self.model.train(dropout)
@@ -311,18 +342,31 @@ class Policy:
         With `wanted`, a part of `mask`, the other tokens are only read.
         """
         self.use_dropout(dropout)
+        if not (torch.is_grad_enabled() or dropout or keeps_padding()) and self.has_fixed_shapes:
+            return self._replayed(sources, tokens, mask, mask if wanted is None else wanted)
         encoded, has_samples = self.model.encode(*sources), tokens.shape[1] > 1
         if dropout or not (has_samples and self.takes_tree(tokens.device)):
             hidden = self.model.states(encoded, tokens, mask)
             if wanted is not None:
-                hidden, mask = hidden[wanted[mask]], wanted
-            return Scored(tokens[mask], hidden, mask, self)
+                hidden, mask = rows_of(hidden, rows_of(wanted, mask)), wanted
+            return Scored(rows_of(tokens, mask), hidden, mask, self)
         tree = PrefixTree.of(tokens, mask)
         states = self.model.tree_states(encoded, tokens, mask, tree)
         mask = mask if wanted is None else wanted
         nodes = Nodes(states, tree.nodes[mask])
         hidden = states.index_select(0, nodes.of_token)
         return Scored(tokens[mask], hidden, mask, self, nodes if by_node else None)
+
+    def _replayed(self, sources: Sources, tokens: Tensor, mask: Tensor, wanted: Tensor) -> Scored:
+        """The model's pass as a graph, from whose states those of the real tokens are taken."""
+
+        def states(sources: Sources, tokens: Tensor, mask: Tensor) -> Tensor:
+            return self.score(sources, tokens, mask).hidden.unflatten(0, mask.shape)
+
+        padded = (lengthened(each, 2, self.max_length) for each in (tokens, mask))
+        replay = self.graphs.bind("scoring", states, self.graph_key())
+        hidden, cells = replay(self.lengthened(sources), *padded), wanted.nonzero(as_tuple=True)
+        return Scored(tokens[cells], hidden[cells], wanted, self)
 
 
 def of_tokens(scores: Tensor, tokens: Tensor) -> Tensor:
@@ -333,4 +377,4 @@ def of_tokens(scores: Tensor, tokens: Tensor) -> Tensor:
 def gather_sources(sources: Ragged, indices: NDArray, device: torch.device) -> Sources:
     """Some of `sources` as a padded batch on `device`."""
     arrays = sources.padded(indices, Tokenizer.pad_id)
-    return Sources(*(torch.from_numpy(array).to(device, torch.int64) for array in arrays))
+    return Sources(*(to_device(array, device, torch.int64) for array in arrays))

@@ -1,29 +1,30 @@
-"""Writing sequences token by token."""
+"""The one loop that writes sequences token by token."""
 
-from collections.abc import Callable
-from typing import NamedTuple
+from typing import Protocol
 
 import torch
 from torch import Tensor
 
-from seqgym.decoding.chain import generate_chain
-from seqgym.decoding.graphs import are_in_use, static_step
+from seqgym.decoding.chain import ChainWriter
 from seqgym.decoding.policy import Outputs, Policy, Sources, of_tokens
+from seqgym.decoding.rows import Chooser, FixedRows, Prefixes, Rows
 from seqgym.decoding.sync import should_sync
-from seqgym.decoding.tree import generate_tree
+from seqgym.decoding.tree import Tree
 from seqgym.models.markov import Markov
 from seqgym.models.precision import without_autocast
 
-Chooser = Callable[[Tensor, Tensor, int], Tensor]
-"""A token for each row, from log-probabilities `[rows, vocabulary]`, the rows' numbers among all
-sources' samples, and how many tokens they have so far."""
 
+class Writer(Protocol):
+    """A batch of outputs that are being written. When it is made, each has its first token."""
 
-class Prefixes(NamedTuple):
-    """How each source's outputs must begin. A prefix is not yet a whole episode."""
+    def step(self) -> None:
+        """Give each output that goes on its next token."""
 
-    tokens: Tensor  # [sources, time]
-    lengths: Tensor  # [sources]
+    def has_finished(self) -> bool:
+        """On a GPU this makes the host wait."""
+
+    def outputs(self) -> Outputs:
+        """`[rows, time]`, once it has finished."""
 
 
 def sample(
@@ -33,43 +34,13 @@ def sample(
     prefixes: Prefixes | None = None,
     owners: Tensor | None = None,
 ) -> Outputs:
-    """Independent draws from the policy, using torch's global generator.
-
-    With `owners`, there are `samples` for each of `prefixes`, and those are their sources' numbers.
-    """
-    if _takes_tree(policy, sources):
-        return _from_tree(policy, sources, samples, prefixes, owners, is_greedy=False)
-    if owners is not None:
-        sources = Sources(*(each[owners] for each in sources))
-    return generate(policy, sources, samples, lambda log_probs, *_: draw(log_probs), prefixes)
+    """Independent draws from the policy, using torch's global generator."""
+    return generate(policy, sources, samples, _drawn, prefixes, owners)
 
 
 def greedy(policy: Policy, sources: Sources, prefixes: Prefixes | None = None) -> Outputs:
     """The likeliest token at each step."""
-    if _takes_tree(policy, sources):
-        return _from_tree(policy, sources, 1, prefixes, None, is_greedy=True)
-    return generate(policy, sources, 1, lambda log_probs, *_: log_probs.argmax(dim=-1), prefixes)
-
-
-def _takes_tree(policy: Policy, sources: Sources) -> bool:
-    return policy.takes_tree(sources.tokens.device) and not are_in_use()
-
-
-def _from_tree(
-    policy: Policy,
-    sources: Sources,
-    samples: int,
-    prefixes: Prefixes | None,
-    owners: Tensor | None,
-    is_greedy: bool,
-) -> Outputs:
-    owners = torch.arange(len(sources.lengths), device="cpu") if owners is None else owners
-    if prefixes is None:
-        prefixes = Prefixes(owners.new_zeros(len(owners), 0), torch.zeros_like(owners))
-    rows, given, lengths = (each.repeat_interleave(samples, dim=0) for each in (owners, *prefixes))
-    write = generate_chain if isinstance(policy.model, Markov) else generate_tree
-    flat = write(policy, sources, rows, given, lengths, is_greedy)
-    return Outputs(*(each.unflatten(0, (-1, samples)) for each in flat))
+    return generate(policy, sources, 1, _likeliest, prefixes)
 
 
 @torch.no_grad()
@@ -79,52 +50,54 @@ def generate(
     samples: int,
     choose: Chooser,
     prefixes: Prefixes | None = None,
+    owners: Tensor | None = None,
 ) -> Outputs:
-    """Write `samples` outputs for each source, each in a row of its own.
+    """Write `samples` outputs for each source.
 
-    Finished rows leave the batch when the loop next synchronizes. Until then `choose` is still
-    asked for their tokens, which are dropped. Those of `prefixes` are written for certain, so their
-    log-probability is 0.
+    The tokens of `prefixes` are written for certain, so their log-probability is 0. With `owners`,
+    there are `samples` for each of `prefixes`, and those are their sources' numbers.
     """
     policy.use_dropout(False)
-    model, device = policy.model, sources.tokens.device
-    hidden, cache = model.start(model.encode(*sources))
-    live = torch.arange(len(hidden) * samples, device=device)
-    if samples > 1:
-        hidden, cache = hidden[live // samples], model.select(cache, live // samples)
-    static = static_step(model, cache, policy.max_length)
-
-    lengths, limits = torch.zeros_like(live), policy.limits(sources)[live // samples]
-    blank_tokens, blank_log_probs = lengths.clone(), lengths.float()
-    tokens, log_probs, goes_on = [], [], lengths == 0
+    device = sources.tokens.device
     with without_autocast(device):  # So trainable weights are cast once, not for each token.
+        writer = _writer(policy, sources, samples, choose, prefixes, owners)
         for time in range(1, policy.max_length + 1):
-            distributions = policy.distributions(hidden)
-            chosen = choose(distributions, live, time - 1)
-            chosen_log_probs = of_tokens(distributions, chosen)
-            if prefixes is not None and time <= prefixes.tokens.shape[1]:
-                is_free = prefixes.lengths[live // samples] < time
-                chosen = chosen.where(is_free, prefixes.tokens[live // samples, time - 1])
-                chosen_log_probs = chosen_log_probs.where(is_free, 0)
-            tokens.append(blank_tokens.index_copy(0, live, chosen))
-            log_probs.append(blank_log_probs.index_copy(0, live, chosen_log_probs))
-            lengths.index_add_(0, live, goes_on.long())
-            goes_on &= ~policy.stopping.has_ended(chosen, time, limits[live])
-
-            kept = goes_on.nonzero()[:, 0] if should_sync(time, device) else live
-            if time == policy.max_length or not len(kept):
+            is_due = should_sync(time, device) or time == policy.max_length
+            if is_due and writer.has_finished():
                 break
-            if len(kept) < len(live) and not static:
-                live, chosen, goes_on = live[kept], chosen[kept], goes_on[kept]
-                cache = model.select(cache, kept)
-            hidden, cache = (static(chosen), cache) if static else model.step(cache, chosen)
+            writer.step()
+    return Outputs(*(each.unflatten(0, (-1, samples)) for each in writer.outputs()))
 
-    shape = (-1, samples, len(tokens))
-    return Outputs(
-        torch.stack(tokens, dim=1).view(shape),
-        lengths.view(-1, samples),
-        torch.stack(log_probs, dim=1).view(shape),
-    ).trimmed(policy.tokenizer.pad_id)
+
+def _writer(
+    policy: Policy,
+    sources: Sources,
+    samples: int,
+    choose: Chooser,
+    prefixes: Prefixes | None,
+    owners: Tensor | None,
+) -> Writer:
+    """Any other `choose` than our two may keep state, so it needs plain rows and no graph."""
+    is_plain = choose in (_drawn, _likeliest)
+    if not (is_plain and policy.takes_tree(sources.tokens.device)):
+        if owners is not None:
+            sources = Sources(*(each[owners] for each in sources))
+        kind = FixedRows if is_plain and policy.has_fixed_shapes else Rows
+        return kind(policy, sources, samples, choose, prefixes)
+    owners = torch.arange(len(sources.lengths), device="cpu") if owners is None else owners
+    if prefixes is None:
+        prefixes = Prefixes(owners.new_zeros(len(owners), 0), torch.zeros_like(owners))
+    rows, given, lengths = (each.repeat_interleave(samples, dim=0) for each in (owners, *prefixes))
+    shared = ChainWriter if isinstance(policy.model, Markov) else Tree
+    return shared(policy, sources, rows, given, lengths, choose is _likeliest)
+
+
+def _drawn(distributions: Tensor, *_: object) -> Tensor:
+    return draw(distributions)
+
+
+def _likeliest(distributions: Tensor, *_: object) -> Tensor:
+    return distributions.argmax(dim=-1)
 
 
 def draw(distributions: Tensor) -> Tensor:

@@ -13,56 +13,69 @@ from torch import Tensor
 
 from seqgym.core.compiling import float_kernel, kernel
 from seqgym.decoding.policy import Outputs, Policy, Sources
-from seqgym.models.precision import without_autocast
 
 _BLOCK = 128
 
 
-@torch.no_grad()
-def generate_tree(
-    policy: Policy,
-    sources: Sources,
-    owners: Tensor,
-    given: Tensor,
-    given_lengths: Tensor,
-    is_greedy: bool,
-) -> Outputs:
-    """One output `[rows, time]` for each of `owners`, the numbers of their sources.
+class Tree:
+    """Writes one output for each of `owners`, the numbers of their sources.
 
     Each begins with the first `given_lengths[row]` of the tokens `given[row]`.
     """
-    policy.use_dropout(False)
-    model, count = policy.model, len(owners)
-    hidden, cache = model.start_shared(model.encode(*sources))
-    is_stop = policy.stopping.is_stop(np.arange(len(policy.tokenizer)))
-    limits = policy.limits(sources)[owners].numpy()
-    rules = given.contiguous().numpy(), given_lengths.contiguous().numpy(), is_stop, limits
-    live, nodes, lengths = np.arange(count), owners.numpy().copy(), np.zeros(count, np.int64)
-    tokens, log_probs = [], []
-    with without_autocast(policy.device):  # So trainable weights are cast once, not for each token.
-        for time in range(policy.max_length):
-            logits = policy.logits(hidden)
-            chances = logits.softmax(dim=-1).numpy()
-            tokens.append(np.full(count, policy.tokenizer.pad_id))
-            log_probs.append(np.zeros(count, np.float32))
-            if is_greedy:
-                tokens[-1][live] = logits.numpy().argmax(axis=1)[nodes[live]]
-            else:
-                points = torch.rand(len(live), device="cpu").numpy()
-                _draw(chances, points, live, nodes, policy.tokenizer.last_id, tokens[-1])
-            children = np.full((3, len(live)), -1)
-            running, branches = _advance(
-                *(time, chances, *rules, live, nodes, tokens[-1], log_probs[-1], lengths),
-                *(np.full(len(chances), -1), *children),
-            )
-            if not running:
-                break
-            live, (parents, written, _) = live[:running], children[:, :branches]
-            if not np.array_equal(parents, np.arange(len(chances))):
-                cache = model.select(cache, torch.from_numpy(parents))
-            hidden, cache = model.step(cache, torch.from_numpy(written))
-    arrays = (np.stack(tokens, axis=1), lengths, np.stack(log_probs, axis=1))
-    return Outputs(*map(torch.from_numpy, arrays))
+
+    def __init__(
+        self,
+        policy: Policy,
+        sources: Sources,
+        owners: Tensor,
+        given: Tensor,
+        given_lengths: Tensor,
+        is_greedy: bool,
+    ) -> None:
+        self._policy, self._is_greedy, count = policy, is_greedy, len(owners)
+        hidden, self._cache = policy.model.start_shared(policy.model.encode(*sources))
+        is_stop = policy.stopping.is_stop(np.arange(len(policy.tokenizer)))
+        limits = policy.limits(sources)[owners].numpy()
+        given, given_lengths = given.contiguous(), given_lengths.contiguous()
+        self._rules = given.numpy(), given_lengths.numpy(), is_stop, limits
+        self._live, self._nodes = np.arange(count), owners.numpy().copy()
+        self._lengths = np.zeros(count, np.int64)
+        self._tokens: list[NDArray] = []
+        self._log_probs: list[NDArray] = []
+        self._write(hidden)
+
+    def has_finished(self) -> bool:
+        return not len(self._live)
+
+    def step(self) -> None:
+        model, (parents, written, _) = self._policy.model, self._children
+        if not np.array_equal(parents, np.arange(self._node_count)):
+            self._cache = model.select(self._cache, torch.from_numpy(parents))
+        hidden, self._cache = model.step(self._cache, torch.from_numpy(written))
+        self._write(hidden)
+
+    def outputs(self) -> Outputs:
+        arrays = np.stack(self._tokens, axis=1), self._lengths, np.stack(self._log_probs, axis=1)
+        return Outputs(*map(torch.from_numpy, arrays))
+
+    def _write(self, hidden: Tensor) -> None:
+        logits, tokenizer = self._policy.logits(hidden), self._policy.tokenizer
+        chances, live, nodes = logits.softmax(dim=-1).numpy(), self._live, self._nodes
+        tokens, log_probs = np.full(len(nodes), tokenizer.pad_id), np.zeros(len(nodes), np.float32)
+        if self._is_greedy:
+            tokens[live] = logits.numpy().argmax(axis=1)[nodes[live]]
+        else:
+            points = torch.rand(len(live), device="cpu").numpy()
+            _draw(chances, points, live, nodes, tokenizer.last_id, tokens)
+        children = np.full((3, len(live)), -1)
+        running, branches = _advance(
+            *(len(self._tokens), chances, *self._rules, live, nodes, tokens, log_probs),
+            *(self._lengths, np.full(len(chances), -1), *children),
+        )
+        self._tokens.append(tokens)
+        self._log_probs.append(log_probs)
+        self._live, self._children = live[:running], children[:, :branches]
+        self._node_count = len(chances)
 
 
 @float_kernel

@@ -17,7 +17,7 @@ from seqgym.core.devices import seeded
 from seqgym.decoding.chunks import chunk_count
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.experiments.gradients import gradient_of
-from seqgym.training.agent_learner import trainable
+from seqgym.training.stepping import trainable
 
 _MOST_EPISODES = 20_000
 _CHECKS = 3  # Each episode is paid so many more times, to see whether its rewards are fixed.

@@ -17,8 +17,9 @@ from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.config.schedule import Schedule, batches
 from seqgym.core.devices import seeded
 from seqgym.core.errors import UsageError
-from seqgym.training.agent_learner import AgentLearner, backward, steps_of, trainable
+from seqgym.training.agent_learner import AgentLearner, steps_of
 from seqgym.training.learner import Log
+from seqgym.training.stepping import backward, trainable
 
 
 @dataclass(frozen=True)

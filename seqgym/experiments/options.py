@@ -5,7 +5,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from typing import Annotated
 
-from seqgym.config.options import StartOptions
+from seqgym.config.options import SpeedOptions, StartOptions
 from seqgym.core.settings import Bounds, Count, Natural, Positive
 
 Spec = str | os.PathLike | type | Mapping
@@ -43,7 +43,7 @@ class VarianceOptions(StartOptions):
 
 
 @dataclass(frozen=True)
-class CompareOptions(StartOptions):
+class CompareOptions(SpeedOptions, StartOptions):
     """Train several agents over seeds, from the same warm starts and on the same budget.
 
     By default it compares the main credit schemes on Pronounce.
@@ -76,7 +76,7 @@ class CompareOptions(StartOptions):
 
 
 @dataclass(frozen=True)
-class ScorecardOptions:
+class ScorecardOptions(SpeedOptions):
     """Score agents from 0 to 1 on the diagnostic tasks, over a ladder of lengths.
 
     All get the same budget, and the same tuning of the learning rate on seeds of its own.

@@ -12,7 +12,7 @@ from seqgym.agents.policy_gradient.reinforce import Reinforce
 from seqgym.agents.registry import runs_users_code
 from seqgym.envs.diagnostics.recursion import action_values, slopes
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
-from seqgym.training.agent_learner import trainable
+from seqgym.training.stepping import trainable
 
 _SOURCES = 64  # Taken at a time.
 _OTHER_TERMS = ("entropy", "kl", "mle_weight", "entropy_quantile")

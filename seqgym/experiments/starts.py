@@ -10,10 +10,11 @@ from seqgym.config.recipes import Table
 from seqgym.config.resolving import resolve
 from seqgym.config.run_config import RunConfig
 from seqgym.config.stored import Stored
+from seqgym.core.devices import choose_device
 from seqgym.core.distributed import ALONE
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import name_of
-from seqgym.experiments.options import Spec
+from seqgym.experiments.options import CompareOptions, Spec
 from seqgym.training.callbacks.base import Callbacks
 from seqgym.training.callbacks.progress import ProgressBar
 from seqgym.training.display import Display
@@ -30,6 +31,9 @@ def configs_for(
     if not specs:
         raise UsageError("Name at least one agent, as in --agents reinforce grpo.")
     start = {field.name: getattr(options, field.name) for field in fields(StartOptions)}
+    if isinstance(options, CompareOptions):  # It only plans, and leaves any GPU to its workers.
+        choose_device(options.device)
+        start |= {"device": "cpu", "precision": options.precision}
     each = [TrainOptions(**start, agent=spec) for spec in specs]
     configs = [resolve(own, stored, ALONE, may_start_by_default, recipes) for own in each]
     if len({config.is_default_start for config in configs}) > 1:  # A recipe chose for all.

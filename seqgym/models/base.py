@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
-from typing import Annotated, Generic, TypeVar
+from typing import Annotated, Any, Generic, TypeVar
 
 from torch import Tensor, nn
 
@@ -25,6 +25,11 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     """The size of a hidden state."""
     critic_width: int | None = None
     """Of the inner layer of a critic that reads hidden states. By default `width`."""
+    _has_fixed_shapes: bool = False
+    """Whether it has `_preallocated`, and within `keeping_padding` gives every position a state and
+    reads no tensor's values. CUDA graphs need both."""
+    _most_positions: int | None = None
+    """Of a source and an output together, with their padding."""
 
     def prepare_to_explore(self) -> None:
         """Make new, random weights a fit start for learning from rewards alone."""
@@ -50,6 +55,13 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     @abstractmethod
     def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
         """Append `tokens [rows]`; return the hidden states `[rows, width]` and the new cache."""
+
+    def _preallocated(self, cache: Cache, steps: int) -> Any:
+        """The cache as nested tensors whose shapes stay the same through so many steps.
+
+        `step` may change them in place.
+        """
+        raise NotImplementedError
 
     @abstractmethod
     def select(self, cache: Cache, rows: Tensor) -> Cache:

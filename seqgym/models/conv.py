@@ -71,9 +71,9 @@ class Conv(StatefulModel):
     def _linear_head(self) -> tuple[Tensor, Tensor]:
         return self.output.weight, self.output.bias
 
-    def _positions(self, first: int, like: Tensor) -> Tensor:
-        even = self.width + self.width % 2
-        return sinusoids(first + like.shape[1], even, like.device)[first:, : self.width]
+    def _positions(self, first: int | Tensor, like: Tensor) -> Tensor:
+        positions = first + torch.arange(like.shape[1], device=like.device)
+        return sinusoids(positions, self.width + self.width % 2)[:, : self.width]
 
 
 class Block(nn.Module):

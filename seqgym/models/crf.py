@@ -43,7 +43,8 @@ class ChainModel(StatefulModel):
     def _embed(self, tokens: Tensor) -> Tensor:
         if tokens.is_floating_point():
             return tokens
-        return nn.functional.one_hot(tokens, len(self.transitions)).to(self.transitions.dtype)
+        tags = torch.arange(len(self.transitions), device=tokens.device)
+        return (tokens[..., None] == tags).to(self.transitions.dtype)
 
     def _advance(self, cache: Cache, inputs: Tensor) -> tuple[Tensor, Tensor]:
         return torch.cat([self._read(cache, inputs), inputs], dim=-1), cache.state

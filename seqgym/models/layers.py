@@ -7,8 +7,6 @@ import torch
 from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
-from seqgym.models.prefix_tree import PrefixTree
-
 # On short sequences torch's fused CPU attention gets slower with more threads, and plain matrix
 # products beat it. On long ones it saves their memory.
 _SHORT = 128
@@ -43,42 +41,6 @@ def concatenate(parts: Sequence[Tensor], time: int, left: bool = False) -> Tenso
     return whole
 
 
-class Packing:
-    """Moves between padded `[rows, time, ...]` and the real tokens alone, `[tokens, ...]`.
-
-    Sampled outputs differ much in length, so all but attention is computed on real tokens only.
-    """
-
-    def __init__(self, mask: Tensor) -> None:
-        self._shape = mask.shape
-        self._cells = mask.flatten().nonzero().squeeze(1)
-        self._is_full = len(self._cells) == mask.numel()
-        self.positions = self._cells % mask.shape[1]
-
-    def pack(self, padded: Tensor) -> Tensor:
-        flat = padded.flatten(0, 1)
-        return flat if self._is_full else flat.index_select(0, self._cells)
-
-    def pad(self, packed: Tensor) -> Tensor:
-        if not self._is_full:
-            blank = packed.new_zeros(self._shape.numel(), packed.shape[1])
-            packed = blank.index_copy_(0, self._cells, packed)
-        return packed.view(*self._shape, -1)
-
-
-class TreePacking(Packing):
-    """The same between the distinct samples `[rows, time, ...]` and the nodes of their tree."""
-
-    def __init__(self, tree: PrefixTree) -> None:
-        is_distinct = tree.is_distinct
-        super().__init__(tree.is_own[is_distinct])
-        self._nodes = tree.nodes[is_distinct].flatten()
-
-    def pad(self, packed: Tensor) -> Tensor:
-        """What follows a row's end is some other node, which causal attention never sees."""
-        return packed.index_select(0, self._nodes).view(*self._shape, -1)
-
-
 def attend(
     query: Tensor, key: Tensor, value: Tensor, heads: int, mask: Tensor | None, causal: bool = False
 ) -> Tensor:
@@ -97,10 +59,10 @@ def attend(
     return mixed.transpose(1, 2).flatten(2)
 
 
-def sinusoids(time: int, width: int, device: torch.device) -> Tensor:
-    """Position vectors `[time, width]` (Vaswani et al. 2017), which exist for any length."""
-    rates = torch.exp(torch.arange(0, width, 2, device=device) * (-math.log(10_000) / width))
-    angles = torch.arange(time, device=device).unsqueeze(1) * rates
+def sinusoids(positions: Tensor, width: int) -> Tensor:
+    """Position vectors `[positions, width]` (Vaswani et al. 2017), which exist for any length."""
+    steps = torch.arange(0, width, 2, device=positions.device)
+    angles = positions.unsqueeze(1) * torch.exp(steps * (-math.log(10_000) / width))
     return torch.cat([angles.sin(), angles.cos()], dim=1)
 
 

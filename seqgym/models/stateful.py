@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import Model
 from seqgym.models.layers import Dropout, attend, length_mask, small_embedding, with_end_mark
+from seqgym.models.padding import cells_of, rows_of
 from seqgym.models.precision import autocast
 
 
@@ -21,7 +22,7 @@ class Cache(NamedTuple):
     memory: Memory
     sources: Tensor  # [rows]: whose output each row is
     state: Tensor  # [rows, any, any]
-    time: int
+    time: int | Tensor
     """How many tokens have been read, the start among them."""
 
 
@@ -29,6 +30,7 @@ class StatefulModel(Model[Memory, Cache]):
     """A subclass writes one pass over any number of tokens, which both steps and scores."""
 
     embedding: nn.Embedding
+    _has_fixed_shapes = True
 
     def __init__(self, width: int, dropout: float, source: Tokenizer, target: Tokenizer) -> None:
         super().__init__()
@@ -67,6 +69,9 @@ class StatefulModel(Model[Memory, Cache]):
         hidden, state = self._pass(cache, tokens[:, None])
         return hidden[:, 0], cache._replace(state=state, time=cache.time + 1)
 
+    def _preallocated(self, cache: Cache, steps: int) -> Cache:
+        return cache._replace(time=cache.sources.new_zeros(()) + cache.time)
+
     def select(self, cache: Cache, rows: Tensor) -> Cache:
         return cache._replace(sources=cache.sources[rows], state=cache.state[rows])
 
@@ -77,9 +82,9 @@ class StatefulModel(Model[Memory, Cache]):
 
     def states(self, encoded: Memory, tokens: Tensor, mask: Tensor) -> Tensor:
         is_used = mask[..., 0]
-        inputs = nn.functional.pad(tokens[is_used][:, :-1], (1, 0), value=self._start)
-        cache = self._empty(encoded, is_used.nonzero()[:, 0])
-        return self._pass(cache, inputs)[0][mask[is_used]]
+        inputs = nn.functional.pad(rows_of(tokens, is_used)[:, :-1], (1, 0), value=self._start)
+        cache = self._empty(encoded, cells_of(is_used)[:, 0])
+        return rows_of(self._pass(cache, inputs)[0], rows_of(mask, is_used))
 
     def _pass(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Tensor]:
         inputs = self._embed(tokens)

@@ -15,8 +15,6 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate, Model
 from seqgym.models.layers import (
     Dropout,
-    Packing,
-    TreePacking,
     concatenate,
     length_mask,
     rotations,
@@ -24,6 +22,7 @@ from seqgym.models.layers import (
     small_embedding,
     with_end_mark,
 )
+from seqgym.models.padding import Packing, TreePacking, cells_of, padded_to
 from seqgym.models.precision import autocast, is_low
 from seqgym.models.prefix_tree import PrefixTree
 from seqgym.models.shared_cache import Keys, SharedCache
@@ -46,9 +45,12 @@ class Cache(NamedTuple):
     memory: Memory
     past: list[Tensor]  # Per layer, the keys and values so far: [rows, time, 2 * width]
     lengths: Tensor | None = None  # [rows], if they differ: `past` is then padded on the left
+    written: Tensor | None = None  # [1], if `past` is preallocated: how much of it is filled
 
 
 class Transformer(Model[Memory, Any]):
+    _has_fixed_shapes = True
+
     @dataclass(frozen=True)
     class Settings:
         width: Count = 128
@@ -138,6 +140,8 @@ class Transformer(Model[Memory, Any]):
     def step(self, cache: Cache | SharedCache, tokens: Tensor) -> tuple[Tensor, Any]:
         if isinstance(cache, SharedCache):
             return self._step_shared(cache, tokens)
+        if cache.written is not None:
+            return self._step_in_place(cache, cache.written, tokens)
         time, lengths, seen = cache.past[0].shape[1] + 1, cache.lengths, None
         if lengths is not None:
             lengths = lengths + 1
@@ -148,11 +152,12 @@ class Transformer(Model[Memory, Any]):
         )
         return hidden, Cache(cache.memory, pasts, lengths)
 
-    def step_in_place(self, cache: Cache, written: Tensor, tokens: Tensor) -> Tensor:
-        """`step` with no shape or number that changes from call to call, as a CUDA graph needs.
+    def _preallocated(self, cache: Cache, steps: int) -> Cache:
+        time = cache.past[0].shape[1]
+        past = [padded_to(each, 1, time + steps) for each in cache.past]
+        return Cache(cache.memory, past, written=torch.full((1,), time, device=past[0].device))
 
-        `cache.past` has room for a whole output, of which `written [1]` places are filled.
-        """
+    def _step_in_place(self, cache: Cache, written: Tensor, tokens: Tensor) -> tuple[Tensor, Cache]:
         room = cache.past[0].shape[1]
         seen = length_mask(written + 1, room)[:, None, None]
         x, turns = self._embed_last(cache.memory, tokens, written, room)
@@ -160,7 +165,7 @@ class Transformer(Model[Memory, Any]):
             x, turns, cache, seen, lambda past, new: past.index_copy_(1, written, new)
         )
         written += 1
-        return hidden
+        return hidden, cache
 
     def select(self, cache: Cache | SharedCache, rows: Tensor) -> Any:
         if isinstance(cache, SharedCache):
@@ -208,7 +213,7 @@ class Transformer(Model[Memory, Any]):
         inputs = nn.functional.pad(tokens[:, :-1], (1, 0), value=self._start)
         x, turns = self._embed(self.embedding, inputs, by_sample)
         if self._writes_tags:
-            x = x + self._words(memory, wanted.nonzero()[:, 0], by_sample.positions)
+            x = x + self._words(memory, cells_of(wanted)[:, 0], by_sample.positions)
         with autocast(x.device):
             for layer, keys_values in zip(self.decoder, memory.keys_values, strict=True):
                 x = layer(x, layout, keys_values, memory.mask, turns)
@@ -267,7 +272,9 @@ class Transformer(Model[Memory, Any]):
 
 
 def _positions(time: int, width: int, rotary_width: int, device: torch.device) -> Tensor:
-    return rotations(time, rotary_width, device) if rotary_width else sinusoids(time, width, device)
+    if rotary_width:
+        return rotations(time, rotary_width, device)
+    return sinusoids(torch.arange(time, device=device), width)
 
 
 @lru_cache(maxsize=32)

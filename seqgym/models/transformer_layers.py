@@ -5,7 +5,8 @@ from typing import NamedTuple
 
 from torch import Tensor, nn
 
-from seqgym.models.layers import Dropout, Packing, attend, rotated
+from seqgym.models.layers import Dropout, attend, rotated
+from seqgym.models.padding import Packing
 
 Attention = Callable[[Tensor], Tensor]
 """Attends from one position of each row. It is given the queries, then any keys and values."""

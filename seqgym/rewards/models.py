@@ -154,6 +154,11 @@ def _chat(tokenizer: Any, source: str, output: str) -> str:
     return rendered(tokenizer, [*before, reply], opens_reply=False)
 
 
+def unload_models() -> None:
+    """Free their memory. Each is loaded again when it is next asked for a score."""
+    _load.cache_clear()
+
+
 @lru_cache(maxsize=4)
 def _load(auto_class: str, name: str, device: str) -> tuple[Any, Any]:
     torch, tokenizer = huggingface.library("torch"), huggingface.load("AutoTokenizer", name)

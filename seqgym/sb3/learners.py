@@ -139,10 +139,9 @@ class _Sb3Learner(Learner):
 
     @classmethod
     def require_machine(cls, phase: Phase, config: RunConfig) -> None:
-        if config.machine.ranks.world_size > 1 or config.machine.cuda_graph:
-            how = "with no --cuda-graph" if config.machine.cuda_graph else "in one process"
+        if config.machine.ranks.world_size > 1:
             raise UsageError(
-                f"{phase.agent} trains inside {cls.library}, {how}. "
+                f"{phase.agent} trains inside {cls.library}, in one process. "
                 "Use one of seqgym's own agents, such as ppo or a2c."
             )
 

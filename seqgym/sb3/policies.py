@@ -20,7 +20,7 @@ from seqgym.decoding.chunks import in_chunks
 from seqgym.decoding.likelihood import log_likelihood_and_entropy
 from seqgym.decoding.sampling import draw
 from seqgym.sb3.reader import Init, Reader
-from seqgym.training.agent_learner import trainable
+from seqgym.training.stepping import trainable
 
 
 class SequencePolicy(ActorCriticPolicy):

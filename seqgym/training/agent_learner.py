@@ -1,4 +1,4 @@
-"""The learner for an `Agent`: the only code of ours that steps an optimizer."""
+"""The learner for an `Agent`: it draws each update's batch, collects, and takes the steps."""
 
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -6,18 +6,16 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from torch import Tensor, nn
 
-from seqgym.agents.base import Agent, Loss
+from seqgym.agents.base import Agent
 from seqgym.agents.losses import episode_mean
 from seqgym.agents.registry import is_built_in
 from seqgym.agents.rollouts import Batch, Rollout
-from seqgym.agents.splitting import pieces, row_counts
-from seqgym.agents.statistics import Pooled, weighted
+from seqgym.agents.splitting import row_counts
+from seqgym.agents.statistics import weighted
 from seqgym.agents.world import World
 from seqgym.config.run_config import Phase, RunConfig
 from seqgym.config.schedule import Schedule, batches
-from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import blaming, name_of
 from seqgym.decoding.policy import Policy
@@ -25,8 +23,8 @@ from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, wi
 from seqgym.training.checks.agreement import check_agreement
 from seqgym.training.checks.nonfinite import describe_nonfinite, not_finite
 from seqgym.training.learner import Demand, Learner, Log, own_name
-from seqgym.training.optimizers import make_optimizer
-from seqgym.training.pooling import all_reduce_gradients, pooled_log, share_of
+from seqgym.training.pooling import pooled_log, share_of
+from seqgym.training.stepping import Stepper
 
 
 class AgentLearner(Learner):
@@ -43,15 +41,10 @@ class AgentLearner(Learner):
         self._step_shape: tuple[int, int | None] = (0, None)
         """The sources and the longest output of the present step, as far as they are known."""
         self._model, self._ranks = agent.policy.model, agent.world.ranks
-        self._groups = (trainable(self._model), trainable(agent))
-        if set(self._groups[0]) & set(self._groups[1]):
-            raise UsageError(
-                "The agent holds the model as an attribute of its own, so it would be trained "
-                "twice. Use self.policy.model where it is needed."
-            )
-        self._parameters = [*self._groups[0], *self._groups[1]]
-        self._ranks.broadcast_tensors(self._parameters)  # Another processor may round differently.
-        self._optimizer = make_optimizer(self._model, *self._groups, schedule)
+        self._stepper = Stepper(agent, schedule)
+        self._optimizer = self._stepper.optimizer
+        # Another processor may round differently.
+        self._ranks.broadcast_tensors(self._stepper.parameters)
 
     @classmethod
     def of(cls, phase: Phase, policy: Policy, world: World, seed: list[int]) -> "AgentLearner":
@@ -79,7 +72,7 @@ class AgentLearner(Learner):
 
     @property
     def has_changed_model(self) -> bool:
-        return any(parameter in self._optimizer.state for parameter in self._groups[0])
+        return any(parameter in self._optimizer.state for parameter in self._stepper.groups[0])
 
     def learn(self, update: int) -> list[Log]:
         """Updates come in order. An agent that plays no episode spends one on each source."""
@@ -101,9 +94,7 @@ class AgentLearner(Learner):
         `batch` is this process's part of the update's.
         """
         agent = self.agent
-        agent.update, agent.updates = update, self.schedule.updates
-        for group in self._optimizer.param_groups:
-            group["lr"] = group["peak"] * self.schedule.rate_factor(update)
+        self._stepper.begin_update(update, self.schedule)
         with torch.no_grad():
             experience = agent.collect(batch)
             share, means = share_of(self._ranks, len(batch.indices)), self._episode_log(experience)
@@ -116,13 +107,14 @@ class AgentLearner(Learner):
         self._step_shape = (len(batch.indices), None)
         if isinstance(experience, Rollout):
             self._step_shape = (len(experience.tokens), experience.tokens.shape[-1])
-        log, is_finite = self._gradient(experience, self._share(experience, batch), self._ranks)
+        share = self._share(experience, batch)
+        log, is_finite = self._stepper.gradient(experience, share, self._ranks)
         if not is_finite:
             raise not_finite(self.agent.update, self._culprit(experience, batch), self._name)
         self.is_unchanged = False
-        self._optimizer.step()
+        self._stepper.step()
         if isinstance(experience, Rollout) and experience.age:
-            log["replay_age"] = log["loss"].new_tensor(experience.age)
+            log["replay_age"] = log["loss"].new_full((), experience.age)
         return log
 
     def _share(self, experience: Any, batch: Batch) -> float:
@@ -132,25 +124,9 @@ class AgentLearner(Learner):
 
     def _culprit(self, experience: Any, batch: Batch) -> str:
         """Describe the example that made the gradient non-finite, on whichever rank it occurred."""
-
-        def is_finite(part: Any) -> bool:
-            return self._gradient(part, 1.0, ALONE)[1]
-
+        is_finite = self._stepper.is_finite
         culprit = describe_nonfinite(experience, batch, self.agent.world.mdp, is_finite)
         return min(self._ranks.all_gather((is_finite(experience), culprit)))[1]
-
-    def _gradient(self, experience: Any, share: float, ranks: Ranks) -> tuple[Log, bool]:
-        """Set each parameter's clipped gradient. Returns the log, and whether all is finite."""
-        self._optimizer.zero_grad()
-        log = pooled_log(ranks, backward(self.agent, experience, self.schedule.accumulate, share))
-        all_reduce_gradients(ranks, self._parameters)
-        norms = [
-            nn.utils.clip_grad_norm_(group, self.schedule.clip, foreach=True)
-            if any(parameter.grad is not None for parameter in group)
-            else log["loss"].new_zeros(())
-            for group in self._groups
-        ]
-        return log | {"gradient_norm": norms[0]}, bool((log["loss"] + sum(norms)).isfinite())
 
     def _episode_log(self, experience: Any) -> Log:
         if self.agent.imitates or not isinstance(experience, Rollout):
@@ -158,7 +134,7 @@ class AgentLearner(Learner):
         lengths = experience.mask.sum(dim=-1, keepdim=True)
         last = experience.tokens.gather(-1, lengths - 1)
         log = {"reward": episode_mean(experience.rewards, experience.mask)}
-        log |= {own_name(k): log["reward"].new_tensor(v) for k, v in experience.figures.items()}
+        log |= {own_name(k): log["reward"].new_full((), v) for k, v in experience.figures.items()}
         if not (stopping := self.policy.stopping).has_fixed_length:
             log |= {
                 "length": lengths.float().mean(),
@@ -203,39 +179,3 @@ def steps_of(agent: Agent, experience: Any) -> Iterator[Any]:
     if not isinstance(steps, Iterator | list):
         raise UsageError("An agent's `steps` must yield each step's experience, or return a list.")
     return iter(steps)
-
-
-@torch.enable_grad()
-def backward(
-    agent: Agent, experience: Any, accumulate: int = 1, weight: float = 1.0
-) -> dict[str, Pooled]:
-    """Add `weight` times the gradient of the agent's loss to each parameter's, in pieces."""
-    log: dict[str, Pooled] = {}
-    for part, piece in pieces(experience, accumulate):
-        loss, share = _checked(agent.loss(piece)), weight * part
-        if loss.value.requires_grad:
-            (share * loss.value).backward()
-        elif trainable(agent.policy.model):
-            raise UsageError(
-                "The agent's loss has no gradient. A rollout's log_probs are only a record: "
-                "take them from self.score(rollout) inside `loss`."
-            )
-        own = {own_name(name): figure for name, figure in loss.logs.items()}
-        for name, figure in {"loss": loss.value, **own}.items():
-            if not isinstance(figure, Pooled):
-                figure = weighted(torch.as_tensor(figure, device=loss.value.device), share)
-            log[name] = (
-                figure._replace(sums=figure.sums + log[name].sums) if name in log else figure
-            )
-    return log
-
-
-def trainable(module: nn.Module) -> list[nn.Parameter]:
-    return [parameter for parameter in module.parameters() if parameter.requires_grad]
-
-
-def _checked(loss: object) -> Loss:
-    loss = Loss(loss) if isinstance(loss, Tensor) else loss
-    if not (isinstance(loss, Loss) and isinstance(loss.value, Tensor) and loss.value.numel() == 1):
-        raise UsageError("An agent's `loss` must return a scalar tensor, or Loss(scalar, logs).")
-    return loss

@@ -5,6 +5,8 @@ from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, NamedTuple
 
+import torch
+
 from seqgym.agents.world import World
 
 
@@ -18,13 +20,14 @@ class Spent(NamedTuple):
 class Meter:
     """Runs during updates only, so that validating and saving cost an agent nothing.
 
-    On the CPU it counts processor time, so other work on the machine costs nothing either.
+    On the CPU it counts processor time, so other work on the machine costs nothing either. On a
+    GPU, whose work may outlast the call that starts it, it counts the time between two events.
     """
 
     def __init__(self, world: World, record: Mapping[str, Any]) -> None:
         """`record` is the last line of the log, whose counts it adds to."""
         self._world = world
-        self._clock = time.thread_time if world.device.type == "cpu" else time.perf_counter
+        self._events: list[tuple[torch.cuda.Event, torch.cuda.Event]] = []
         known: dict[str, Any] = {"scored": None if record else 0}
         known |= {name: record[name] for name in Spent._fields if name in record}
         self._before = Spent(**known)
@@ -33,14 +36,28 @@ class Meter:
     @contextmanager
     def running(self) -> Iterator[None]:
         ledger = self._world.mdp.ledger
-        start, played, scored = self._clock(), self._world.played, ledger.scored
-        yield
-        self._seconds += self._clock() - start
+        played, scored = self._world.played, ledger.scored
+        if self._world.device.type == "cpu":
+            start = time.thread_time()
+            yield
+            self._seconds += time.thread_time() - start
+        else:
+            before = self._event()
+            yield
+            self._events.append((before, self._event()))
         self._episodes += self._world.played - played
         self._scored += ledger.scored - scored
 
+    def _event(self) -> torch.cuda.Event:
+        stream = torch.cuda.current_stream(self._world.device)
+        return stream.record_event(torch.cuda.Event(enable_timing=True))
+
     def reading(self) -> Spent:
         """The counts of all processes, and the seconds of the slowest. All must call it."""
+        while self._events:
+            start, end = self._events.pop()
+            end.synchronize()
+            self._seconds += start.elapsed_time(end) / 1000
         parts = self._world.ranks.all_gather((self._episodes, self._scored, self._seconds))
         episodes, scored, seconds = zip(*parts, strict=True)
         before = self._before

@@ -14,9 +14,16 @@ _LEAST_SIDE = 2
 
 
 def make_optimizer(
-    model: nn.Module, weights: list[nn.Parameter], agent: list[nn.Parameter], schedule: Schedule
+    model: nn.Module,
+    weights: list[nn.Parameter],
+    agent: list[nn.Parameter],
+    schedule: Schedule,
+    gpu: torch.device | None = None,
 ) -> torch.optim.Optimizer:
-    """`weights` are the model's that are trained. Only its matrices have weight decay."""
+    """`weights` are the model's that are trained. Only its matrices have weight decay.
+
+    On a `gpu` the rates are tensors, since a graph would keep the number that it was captured with.
+    """
     matrices, vectors = [p for p in weights if p.dim() > 1], [p for p in weights if p.dim() <= 1]
     decaying = {"peak": schedule.learning_rate, "weight_decay": schedule.weight_decay}
     groups: list[dict[str, Any]] = [
@@ -30,7 +37,26 @@ def make_optimizer(
         groups[0]["params"] = [weight for weight in matrices if weight not in hidden]
         groups.append({"params": [weight for weight in matrices if weight in hidden], **decaying})
         kind = Muon
-    return kind(groups, betas=(0.9, 0.98), weight_decay=0, fused=True)
+    for group in groups if gpu else ():
+        group["lr"] = torch.zeros((), device=gpu)
+    optimizer = kind(groups, betas=(0.9, 0.98), weight_decay=0, fused=True, capturable=bool(gpu))
+    vars(optimizer)["_warned_capturable_if_run_uncaptured"] = True  # The first steps are eager.
+    return optimizer
+
+
+def set_rates(optimizer: torch.optim.Optimizer, factor: float) -> None:
+    """To that share of their peaks."""
+    for group in optimizer.param_groups:
+        if isinstance(group["lr"], Tensor):
+            group["lr"].fill_(group["peak"] * factor)
+        else:
+            group["lr"] = group["peak"] * factor
+
+
+def tensors_of(optimizer: torch.optim.Optimizer) -> list[Tensor]:
+    """The weights, rates and moments of one that was made for a GPU."""
+    tensors = [each for group in optimizer.param_groups for each in (*group["params"], group["lr"])]
+    return tensors + [each for state in optimizer.state.values() for each in state.values()]
 
 
 def _hidden_matrices(model: nn.Module) -> set[nn.Parameter]:
@@ -66,10 +92,12 @@ class Muon(torch.optim.AdamW):
                 by_shape[tuple(sorted(weight.flatten(1).shape))].append(weight)
         for (_, larger), weights in by_shape.items():
             directions = orthogonalized(torch.stack([_wide(self._nesterov(w)) for w in weights]))
+            kept, alpha = 1 - group["lr"] * group["weight_decay"], -0.2 * larger**0.5 * group["lr"]
+            if isinstance(alpha, Tensor):
+                directions, alpha = directions * alpha, 1
             for weight, direction in zip(weights, directions, strict=True):
                 upright = direction if len(direction) == len(weight) else direction.T
-                weight.mul_(1 - group["lr"] * group["weight_decay"])
-                weight.add_(upright.reshape(weight.shape), alpha=-0.2 * larger**0.5 * group["lr"])
+                weight.mul_(kept).add_(upright.reshape(weight.shape), alpha=alpha)
 
     def _nesterov(self, weight: Any) -> Tensor:
         if not (state := self.state[weight]):

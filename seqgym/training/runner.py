@@ -50,7 +50,7 @@ class Runner:
         )
 
     def run(self) -> None:
-        with self._logging():
+        with self._running():
             warm = self._begin()
             trainer = self._train(self._config.agent)
             final = Outcome(trainer.best, trainer.best_update, trainer.learner.policy)
@@ -60,7 +60,7 @@ class Runner:
     def adopt(self, weights: Tensors, updates: int) -> None:
         """Fill the folder for weights that were trained elsewhere, from the run's warm start."""
         policy, validate = self._setup.policy, self._setup.validate
-        with self._logging():
+        with self._running():
             warm = self._begin()
             start = opening_record(validate, policy)
             self._model.load_state_dict(weights)
@@ -70,8 +70,9 @@ class Runner:
             self._finish(warm, adopted, adopted, [])
 
     @contextmanager
-    def _logging(self) -> Iterator[None]:
+    def _running(self) -> Iterator[None]:
         with ExitStack() as stack:
+            stack.callback(self._setup.graphs.clear)
             for callback in self._writers_callbacks() if self._ranks.is_writer else ():
                 stack.callback(callback.close)
                 self._callbacks.all.append(callback)
@@ -149,6 +150,8 @@ class Runner:
         """Save the updates before this one, if it has changed nothing, and explain."""
         phase, update, demand = trainer.phase.name, trainer.update, trainer.learner.demand()
         memory.release(error)
+        had_graphs = len(self._setup.graphs) > 0
+        self._setup.graphs.clear()
         self._model.zero_grad()
         if trainer.take_back_update():
             try:
@@ -160,6 +163,7 @@ class Runner:
             f"{memory.culprit(error)}Update {update:,} of the {phase.replace('_', ' ')} ran out of "
             f"memory on {self._config.device}. "
             + memory.during_update(demand, phase, self._folder, self._setup.record)
+            + memory.WITHOUT_GRAPHS * had_graphs
         )
 
     def _finish(

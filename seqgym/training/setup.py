@@ -1,8 +1,7 @@
 """From a `RunConfig` to the things that train: the model, its world, agents and trainers."""
 
 import warnings
-from collections.abc import Iterator
-from contextlib import contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -15,9 +14,9 @@ from seqgym.core.devices import seeded
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import cache_folder, write_to_cache
 from seqgym.core.threads import fit_threads
-from seqgym.decoding.graphs import Graphs
 from seqgym.decoding.policy import Policy
 from seqgym.envs.wrapped import WrappedEnv
+from seqgym.graphs.cache import Graphs
 from seqgym.models.contract import check_model
 from seqgym.models.own import OwnModel
 from seqgym.models.precision import bfloat16
@@ -52,7 +51,7 @@ class TrainingSetup:
         """
         self.config, task, ranks = config, config.mdp.task, config.machine.ranks
         _require_machine(config)
-        self._with_graphs = Graphs().in_use if config.machine.cuda_graph else nullcontext
+        self.graphs = Graphs(config.device if config.machine.cuda_graph else None)
         with seeded([config.seed, _STREAMS["model"]], config.device):
             model = config.architecture.make(task.source_tokenizer, task.target_tokenizer)
         if isinstance(model, OwnModel):
@@ -66,7 +65,7 @@ class TrainingSetup:
         # A batched reward may run a large model of its own.
         if fits_threads and not any(isinstance(p, BatchedMetric) for p in config.mdp.judge.parts):
             fit_threads(sum(weight.numel() for weight in model.parameters()))
-        self.policy = Policy(self.model, task.target_tokenizer, task.max_length)
+        self.policy = Policy(self.model, task.target_tokenizer, task.max_length, graphs=self.graphs)
         inherited = config.init.run.global_scores if config.init and not config.warm_start else None
         self.warm_policy = replace(self.policy, global_scores=inherited)
         """The same model, searched as the warm start is."""
@@ -92,30 +91,30 @@ class TrainingSetup:
         wrapped = WrappedEnv(wrapper, mdp) if wrapper else None
         return World(mdp, labelled, config.device, config.machine.ranks, wrapped)
 
-    @contextmanager
-    def accelerated(self) -> Iterator[None]:
-        """Within the block, models use the run's precision and CUDA graphs."""
-        with bfloat16(self.config.machine.precision == "bf16"), self._with_graphs():
-            yield
+    def in_precision(self) -> AbstractContextManager:
+        """Within the block, models use the run's precision."""
+        return bfloat16(self.config.machine.precision == "bf16")
 
     def agent(self, phase: Phase, world: World | None = None) -> Agent:
         """A new agent, for which the model as it is now is the warm start."""
+        self.graphs.clear()
         with seeded([self.config.seed, _STREAMS[phase.name]], self.config.device):
             return learner_of(phase).make_agent(phase, self.warm_policy, world or self.world)
 
     def trainer(self, phase: Phase) -> Trainer:
+        self.graphs.clear()
         seed = [self.config.seed, _STREAMS[phase.name]]
         with seeded(seed, self.config.device):
             learner = learner_of(phase).of(phase, self.warm_policy, self.world, seed)
         validate = self._validate_warm_start if phase.name == WARM_START else self.validate
-        return Trainer(phase, learner, seed, validate, self.accelerated)
+        return Trainer(phase, learner, seed, validate, self.in_precision)
 
     def check(self, phase: Phase, world: World | None = None) -> None:
         """Find what is wrong with an agent before the warm start, and not after it.
 
         In float32 at any precision, since rounding would hide a small fault.
         """
-        with seeded([self.config.seed, _STREAMS["check"]], self.config.device), self._with_graphs():
+        with seeded([self.config.seed, _STREAMS["check"]], self.config.device):
             learner_of(phase).check(phase, self.warm_policy, world or self.world)
 
     def cached_warm_start(self) -> WarmStart | None:
@@ -151,10 +150,5 @@ def _can_validate(wrapped: WrappedEnv) -> bool:
 
 
 def _require_machine(config: RunConfig) -> None:
-    if config.machine.cuda_graph and config.architecture.name != "transformer":
-        raise UsageError(
-            f"--cuda-graph needs the model transformer: {config.architecture.name} has no "
-            "step of a fixed shape."
-        )
     for phase in filter(None, (config.agent, config.warm_start)):
         learner_of(phase).require_machine(phase, config)

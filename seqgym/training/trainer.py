@@ -40,11 +40,11 @@ class Trainer:
         learner: Learner,
         seed: list[int],
         validate: Validator,
-        accelerated: Callable[[], AbstractContextManager] = nullcontext,
+        in_precision: Callable[[], AbstractContextManager] = nullcontext,
     ) -> None:
-        """Updates are made within `accelerated`. Measurements are not, so they stay comparable."""
+        """Updates are made `in_precision`. Measurements are not, so they stay comparable."""
         self.phase, self.learner = phase, learner
-        self._seed, self._validate, self._accelerated = seed, validate, accelerated
+        self._seed, self._validate, self._in_precision = seed, validate, in_precision
         self.update = 0
         """How many updates have been made."""
         self.was_evaluated = True
@@ -76,7 +76,7 @@ class Trainer:
             world.mdp.ledger.set_progress(self.update - 1, learner.schedule.updates)
             seed = [*self._seed, 1, self.update, *stream]
             self.is_learning = True
-            with seeded(seed, world.device), self._accelerated(), self._meter.running():
+            with seeded(seed, world.device), self._in_precision(), self._meter.running():
                 self._logs += learner.learn(self.update)
             self.is_learning = False
             self._project()

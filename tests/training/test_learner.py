@@ -15,8 +15,9 @@ from seqgym.core.devices import seeded
 from seqgym.decoding.policy import Outputs
 from seqgym.decoding.sampling import sample
 from seqgym.decoding.text import decode_texts
-from seqgym.training.agent_learner import AgentLearner, backward, trainable
+from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.callbacks.probe import Probe
+from seqgym.training.stepping import backward, trainable
 from tests.support import CPU, QUICK, ROOT, agent_of, policy_for, world_of
 
 ALL = np.arange(14)

@@ -25,6 +25,9 @@ class Enumerated(NamedTuple):
 class _Part(nn.Module):
     Settings: ClassVar[type] = NoKeys
     """A dataclass, whose fields become keys of the agent's spec."""
+    capturable: ClassVar[bool] = False
+    """Whether what it adds to the loss may be replayed as a CUDA graph. A subclass must say so
+    again."""
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__()
@@ -70,6 +73,11 @@ class CreditScheme(_Part):
         """
         return None
 
+    @property
+    def _is_in_loss(self) -> bool:
+        kind = type(self)
+        return (kind.loss, kind.value_targets) != (CreditScheme.loss, CreditScheme.value_targets)
+
     def _estimate(self, rollout: Rollout) -> Estimated:
         return rollout.extended(Estimated, credit=self(rollout))
 
@@ -97,6 +105,10 @@ class Baseline(_Part):
     def loss(self, values: Tensor, rollout: Estimated) -> Tensor:
         """What trains its parameters: a scalar, or a loss for each token."""
         return (values - rollout.value_targets).square()
+
+    @property
+    def _is_in_loss(self) -> bool:
+        return any(weight.requires_grad for weight in self.parameters())
 
     def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor | None:
         """For `seqgym variance`: each possible episode's values, averaged over the batches that it

@@ -129,6 +129,8 @@ class Greedy(_IgnoresOtherSamples):
 class StateValue(_IgnoresOtherSamples):
     """A critic's value of the decoder's state before each token."""
 
+    capturable = True
+
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         self.critic = value_head(policy.model.width, policy.model.critic_width)
@@ -141,6 +143,8 @@ class StateValue(_IgnoresOtherSamples):
 class SentenceValue(StateValue):
     """That critic's value of the first state, which has seen only the source."""
 
+    capturable = True
+
     def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
         return equations.sentence(super().forward(credit, rollout))
 
@@ -149,6 +153,7 @@ class Privileged(_IgnoresOtherSamples):
     """A critic's value of each state, for which it also reads the reference."""
 
     _serves_as = "state"
+    capturable = True
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

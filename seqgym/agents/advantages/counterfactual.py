@@ -10,6 +10,7 @@ from torch import Tensor
 from seqgym.agents.advantages.base import CreditScheme
 from seqgym.agents.rollouts import Alternatives, Estimated, Rollout
 from seqgym.agents.world import World
+from seqgym.core.devices import to_device
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Count
 from seqgym.decoding.policy import Policy, Scored
@@ -125,7 +126,7 @@ class Counterfactual(CreditScheme):
                 np.linalg.norm(self.world.mdp.noise)
                 * torch.randn(found.shape, device="cpu").numpy()
             )
-        return torch.from_numpy(found).to(rollout.rewards).view_as(tokens)
+        return to_device(found, self.world.device, rollout.rewards.dtype).view_as(tokens)
 
     @property
     def _discount(self) -> float | None:

@@ -10,6 +10,7 @@ from seqgym.agents.rollouts import Rollout
 from seqgym.decoding.chunks import chunk_count, in_chunks
 from seqgym.decoding.policy import Policy, Scored, Sources
 from seqgym.models.layers import length_mask
+from seqgym.models.padding import cells_of, rows_of
 
 # Pairs (a, b): is the token a places back in the output the one b places back in the reference?
 _MATCHES = [(1, 1), (2, 2), (3, 3), (1, 2), (2, 1), (1, 0)]
@@ -56,7 +57,7 @@ class ReferenceCritic(nn.Module):
 
     def forward(self, rollout: Rollout, references: Sources, actor: Scored) -> Reading:
         """A row depends on nothing at or after its own token."""
-        cells = rollout.mask.nonzero()
+        cells = cells_of(rollout.mask)
         source, _, time = cells.unbind(dim=1)
         lengths, comparison = references.lengths[source, None], _Comparison(rollout, references)
         size = references.tokens.shape[1] * self.read.out_features * _COPIES
@@ -79,16 +80,15 @@ class ReferenceCritic(nn.Module):
             gains = self.gain(relu(self.from_place(places) + self.from_state(states)[:, None]))
             return (gains * is_real)[..., 0]
 
-        paid = (rollout.rewards.cumsum(dim=-1) - rollout.rewards)[rollout.mask][:, None]
+        paid = rows_of(rollout.rewards.cumsum(dim=-1) - rollout.rewards, rollout.mask)[:, None]
         largest, total = in_chunks(pool, size, cells).unbind(dim=1)
         pooled = [largest, total / lengths]
         clock = [time[:, None] / lengths, lengths.log(), 1 / (self._cap - time[:, None])]
         summary = relu(
             self.summarize(torch.cat([*pooled, *clock, paid, actor.hidden.detach()], dim=1))
         )
-        steps = summary.new_zeros(*rollout.mask.shape, summary.shape[1])
-        steps[rollout.mask] = summary
-        states = summary + self.memory(steps.flatten(0, 1))[0].view_as(steps)[rollout.mask]
+        steps = actor.padded(summary)
+        states = summary + rows_of(self.memory(steps.flatten(0, 1))[0].view_as(steps), rollout.mask)
         return Reading(states, references.tokens[source], in_chunks(gains_of, size, cells, states))
 
     def values(self, reading: Reading) -> Tensor:

@@ -24,6 +24,7 @@ from seqgym.core.errors import UsageError
 from seqgym.core.parts import HasParts, Part, Slot
 from seqgym.core.plugins import blaming
 from seqgym.decoding.policy import Policy, Scored
+from seqgym.models.padding import keeps_padding
 
 _FORMAT_1_NAMES = {
     "critic.": "baseline.critic.",
@@ -91,7 +92,7 @@ class AdvantageEstimator(nn.Module):
         self.scheme: CreditScheme = own.make(CreditScheme, keys.credit, policy, world)
         self.baseline: Baseline = own.make(Baseline, keys.baseline, policy, world)
         vars(self.baseline)["scheme"] = self.scheme  # Not as a submodule, to be saved twice.
-        self._has_critic = any(weight.requires_grad for weight in self.baseline.parameters())
+        self._has_critic = self.baseline._is_in_loss
         self.register_load_state_dict_pre_hook(_rename_format_1)
 
     @property
@@ -175,7 +176,7 @@ def _reduced(loss: Any, kind: str, part: Part, rollout: Rollout, weights: Tensor
     if not (isinstance(loss, Tensor) and loss.shape in ((), mask.shape)):
         raise UsageError(f"{who} must be a scalar tensor, or have the shape {list(mask.shape)}.")
     value = episode_mean(weights * loss, mask) if loss.dim() else loss
-    if not (part.is_built_in or value.isfinite()):
+    if not (part.is_built_in or keeps_padding() or value.isfinite()):
         raise UsageError(f"{who} is {value.item()}, which is not finite.")
     return value
 

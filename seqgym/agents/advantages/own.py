@@ -17,6 +17,7 @@ from seqgym.core.parts import Part
 from seqgym.core.plugins import NoKeys, blaming, declared_keys, takes
 from seqgym.core.printing import shortened
 from seqgym.decoding.policy import Policy
+from seqgym.models.padding import keeps_padding
 
 KINDS = {CreditScheme: "credit scheme", Baseline: "baseline"}
 _ARGUMENTS = {CreditScheme: ["rollout"], Baseline: ["credit", "rollout"]}
@@ -84,6 +85,8 @@ def _fits(shape: torch.Size, wanted: torch.Size, may_broadcast: bool) -> bool:
 def _finite(who: str, values: Tensor, rollout: Rollout) -> Tensor:
     """`values` must be finite for real tokens. Past an episode's end, any that is not becomes 0."""
     is_finite = values.isfinite()
+    if keeps_padding():  # A graph cannot look. If its gradient is not finite, it is run again here.
+        return values.where(is_finite | rollout.mask, 0)
     if len(faulty := (rollout.mask & ~is_finite).nonzero()):
         source, sample, time = faulty[0].tolist()
         raise UsageError(

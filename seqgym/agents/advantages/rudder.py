@@ -22,6 +22,8 @@ class Rudder(CreditScheme):
     What is left of the return is spread evenly, so an episode's credit sums to its return.
     """
 
+    capturable = True
+
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         self.start = value_head(policy.model.width, _WIDTH)

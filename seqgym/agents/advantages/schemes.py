@@ -97,6 +97,7 @@ class Gae(ToGo):
                 raise UsageError("gae_alpha would have no effect: it needs gae_lambda=adaptive.")
 
     needs_baseline = ("state", "is made of a critic's state values")
+    capturable = True
 
     def value_targets(self, credit: Tensor, values: Tensor, rollout: Rollout) -> Tensor:
         """The lambda-return."""

@@ -24,6 +24,8 @@ class WordDropout(Mle):
         rate: Share = 0.1
         """The chance that an input is replaced by the unknown token."""
 
+    capturable = True
+
     def collect(self, batch: Batch) -> SupervisedBatch:
         gold = super().collect(batch)
         if not self.settings.rate:
@@ -58,6 +60,8 @@ class _RollIn(Mle):
 class ScheduledSampling(_RollIn):
     """Some inputs are the policy's own tokens, and the labels stay gold."""
 
+    capturable = True
+
     def collect(self, batch: Batch) -> SupervisedBatch:
         gold = super().collect(batch)
         if not self.rate:
@@ -82,6 +86,8 @@ class Dagger(_RollIn):
         rate: Share = 1.0
         distance: Distance | None = None
         """What the oracle minimizes. By default as the environment's."""
+
+    capturable = True
 
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

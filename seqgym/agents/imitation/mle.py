@@ -1,6 +1,7 @@
 """Maximum likelihood, and the loss that its relatives share: they only change its batches."""
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
@@ -12,6 +13,7 @@ from seqgym.agents.statistics import token_mean
 from seqgym.agents.world import World
 from seqgym.core.settings import Share
 from seqgym.decoding.policy import Outputs, Policy, Sources
+from seqgym.models.padding import rows_of
 
 
 @dataclass(frozen=True)
@@ -33,7 +35,7 @@ class SupervisedBatch:
         """The cross-entropy, with dropout."""
         scored = policy.score(self.sources, self.inputs, self.mask, dropout=True)
         spread = smoothing * policy.allowed / policy.allowed.sum() if smoothing else None
-        labels = self.labels[self.mask]
+        labels = rows_of(self.labels, self.mask)
         fit = scored.padded(replace(scored, keeps_logits=False).likelihood(labels, spread))
         value = -episode_mean(self.weights * fit, self.mask)
         return Loss(value, {"token_loss": token_mean(-fit, self.mask)})
@@ -46,11 +48,13 @@ def labelled_batch(world: World, count: int) -> SupervisedBatch:
     return SupervisedBatch.of(batch.sources, world.references(batch))
 
 
-def with_mle(loss: Loss, agent: Agent, count: int) -> Loss:
+def with_mle(loss: Loss, agent: Agent, count: int, batch: Batch | None = None) -> Loss:
     """Add the term of the key `mle_weight`: teacher forcing as in the warm start."""
     if not (weight := agent.settings.mle_weight):
         return loss
-    value, logs = labelled_batch(agent.world, count).loss(replace(agent.policy, temperature=1.0))
+    draw = partial(labelled_batch, agent.world, count)
+    gold = batch._from_host("labelled", draw) if batch else draw()
+    value, logs = gold.loss(replace(agent.policy, temperature=1.0))
     return loss.plus(Loss(weight * value, logs))
 
 
@@ -63,6 +67,7 @@ class Mle(Agent):
         """The share of the target that is spread evenly over the tokens that may be written."""
 
     imitates = True
+    capturable = True
 
     def collect(self, batch: Batch) -> SupervisedBatch:
         return SupervisedBatch.of(batch.sources, self.world.references(batch))

@@ -35,6 +35,8 @@ class Raml(Mle):
                     "temperature above 0."
                 )
 
+    capturable = True
+
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         is_edit = chosen_distance(world.mdp, settings.distance) == "edit"
@@ -80,6 +82,8 @@ class SwitchOut(Raml):
                 if key.name not in ("label_smoothing", "temperature"):
                     require_default(self, key.name, "raml=true")
             super().__post_init__()
+
+    capturable = True
 
     def collect(self, batch: Batch) -> SupervisedBatch:
         is_own = self.settings.temperature and not self.settings.raml

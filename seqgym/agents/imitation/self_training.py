@@ -31,6 +31,7 @@ class SelfTraining(Mle):
         """The chance that a source token is hidden from the student."""
 
     imitates = False
+    capturable = True
 
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

@@ -4,7 +4,7 @@ import copy
 from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import chain
-from typing import Annotated, ClassVar
+from typing import Annotated, Any, ClassVar
 
 import torch
 from torch import Tensor, nn
@@ -15,7 +15,7 @@ from seqgym.agents.credit import one_step_returns
 from seqgym.agents.losses import episode_mean, spread
 from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplayKeys
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
-from seqgym.agents.rollouts import Rollout
+from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.statistics import explained_variance
 from seqgym.agents.world import World
 from seqgym.core.settings import Bounds, Count, NonNegative, Share
@@ -44,6 +44,7 @@ class ActorCritic(SamplingAgent):
             self.check_replay()
 
     reads_references = True
+    capturable = True
     lacks: ClassVar = {
         **dict.fromkeys(["baseline", "credit"], "its critic gives each token's credit"),
         **dict.fromkeys(
@@ -68,6 +69,12 @@ class ActorCritic(SamplingAgent):
     def _reads_logits(self) -> bool:
         return True
 
+    def _is_pretraining(self) -> bool:
+        return self.update <= self.settings.pretrain * self.updates
+
+    def _host_inputs(self, batch: Batch) -> dict[str, Any]:
+        return super()._host_inputs(batch) | {"is_pretraining": self._is_pretraining()}
+
     def steps(self, rollout: Rollout) -> Iterator[Rollout]:
         for experience in chain([rollout], self.buffer.draw()):
             yield experience
@@ -80,7 +87,7 @@ class ActorCritic(SamplingAgent):
         delayed = self._delayed.score(rollout.batch.sources, rollout.tokens, rollout.mask)
         reading = self.critic(rollout, references, delayed)
         loss = self._critic_loss(reading, self._targets(rollout, references, delayed), delayed)
-        if self.update <= self.settings.pretrain * self.updates:
+        if rollout.batch._from_host("is_pretraining", self._is_pretraining):
             return loss
         scored = self.score(rollout)
         if type(self).advantages is ActorCritic.advantages:
@@ -134,5 +141,4 @@ def _expectation(critic: ReferenceCritic, reading: Reading, scored: Scored) -> T
 
 
 def _follow(delayed: nn.Module, trained: nn.Module, delay: float) -> None:
-    for behind, ahead in zip(delayed.parameters(), trained.parameters(), strict=True):
-        behind.lerp_(ahead, 1 / delay)
+    torch._foreach_lerp_([*delayed.parameters()], [*trained.parameters()], 1 / delay)

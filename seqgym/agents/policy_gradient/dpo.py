@@ -31,6 +31,7 @@ class Dpo(SamplingAgent):
                     "dpo compares the samples of a source, so it needs samples=2 or more."
                 )
 
+    capturable = True
     lacks: ClassVar = dict.fromkeys(
         ["baseline", "credit", "gamma", "replay"], "it learns only which of two outputs is better"
     )

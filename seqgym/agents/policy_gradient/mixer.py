@@ -28,6 +28,7 @@ class Mixer(PolicyGradient):
         """The weight of the forced tokens' cross-entropy."""
 
     reads_references = True
+    capturable = True
     lacks: ClassVar = {"replay": "an old episode's gold prefix would be off its schedule"}
 
     def collect(self, batch: Batch) -> Estimated:

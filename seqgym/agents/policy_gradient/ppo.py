@@ -119,6 +119,8 @@ class Ppo(Clipped):
             super().__post_init__()
             self.check_parts(self.samples)
 
+    capturable = True
+
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         self.estimator = AdvantageEstimator(settings, self.policy, world)
@@ -155,6 +157,7 @@ class Grpo(Clipped):
                     "grpo compares the samples of a source, so it needs samples=2 or more."
                 )
 
+    capturable = True
     lacks: ClassVar = Clipped.lacks | dict.fromkeys(
         ["baseline", "credit", "gamma"],
         "every token gets its episode's normalized return. ppo clips any credit and baseline",

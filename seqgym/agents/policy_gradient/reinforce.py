@@ -75,6 +75,8 @@ class Reinforce(PolicyGradient):
             if not self.replay or self.importance == "none":
                 require_default(self, "importance_cap", "replay with importance=truncated")
 
+    capturable = True
+
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         self.buffer = ReplayBuffer(settings, world)
@@ -104,6 +106,8 @@ class A2c(Reinforce):
         baseline: Any = "state"
         credit: Any = "gae"
 
+    capturable = True
+
 
 class ConstantReward(SamplingAgent):
     """The control of Choshen et al. 2020: REINFORCE with every return 1 and no baseline.
@@ -112,6 +116,7 @@ class ConstantReward(SamplingAgent):
     """
 
     Settings = SamplingSettings
+    capturable = True
     lacks: ClassVar = dict.fromkeys(
         ["baseline", "credit", "gamma", "replay"], "it is a control that gives every token 1"
     )

@@ -1,13 +1,16 @@
 """The keys and regularizers of the agents that learn from their own samples."""
 
 from dataclasses import dataclass, replace
+from typing import Any
 
 from torch import Tensor
 
 from seqgym.agents import losses
 from seqgym.agents.advantages.base import Enumerated
+from seqgym.agents.advantages.critics import ReferenceCritic
+from seqgym.agents.advantages.privileged import PrivilegedCritic
 from seqgym.agents.base import Agent, Loss
-from seqgym.agents.imitation.mle import with_mle
+from seqgym.agents.imitation.mle import labelled_batch, with_mle
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.world import World
 from seqgym.core.settings import Count, NonNegative, Positive
@@ -50,6 +53,14 @@ class SamplingAgent(Agent):
     def _reads_logits(self) -> bool:
         return bool(self.settings.entropy or self.settings.kl)
 
+    def _host_inputs(self, batch: Batch) -> dict[str, Any]:
+        inputs: dict[str, Any] = {}
+        if any(isinstance(each, ReferenceCritic | PrivilegedCritic) for each in self.modules()):
+            inputs["references"] = self.world.references_for_critic(batch)
+        if self.settings.mle_weight:
+            inputs["labelled"] = labelled_batch(self.world, len(batch.indices))
+        return inputs
+
     def regularizers(self, rollout: Rollout, scored: Scored, weights: Tensor | int = 1) -> Loss:
         """The terms of `entropy`, `kl` and `mle_weight`. `weights` scale the first two."""
         settings, loss = self.settings, Loss(scored.hidden.new_zeros(()))
@@ -65,4 +76,4 @@ class SamplingAgent(Agent):
             loss = loss.plus(
                 Loss(losses.episode_mean(weights * scored.padded(penalty), scored.mask))
             )
-        return with_mle(loss, self, len(rollout.tokens))
+        return with_mle(loss, self, len(rollout.tokens), rollout.batch)

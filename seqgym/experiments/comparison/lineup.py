@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 import cloudpickle
-import torch
 
 from seqgym.agents.registry import AGENTS
 from seqgym.config.config_diff import settings_in
@@ -14,6 +13,7 @@ from seqgym.config.recipes import parse_agent, shipped_recipes
 from seqgym.config.run_config import Machine, RunConfig
 from seqgym.config.schedule import BUDGETS
 from seqgym.config.stored import Stored
+from seqgym.core.distributed import ALONE
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import parts_of
 from seqgym.core.settings import checked
@@ -60,6 +60,7 @@ class Variant:
     learning_rate: float
     device: str
     """As it was asked for, since each worker chooses among its own."""
+    cuda_graph: bool
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker opens the configuration within its job, where it can import the user's code."""
@@ -68,7 +69,8 @@ class Variant:
 
     def for_seed(self, seed: int, device: str) -> RunConfig:
         config = pickle.loads(self.config) if isinstance(self.config, bytes) else self.config
-        return replace(config, seed=seed, machine=Machine(torch.device(device)))
+        machine = Machine.of(device, config.machine.precision, self.cuda_graph, ALONE)
+        return replace(config, seed=seed, machine=machine)
 
 
 class Entry(NamedTuple):
@@ -110,7 +112,12 @@ class Lineup:
             for key, value in settings_in(self.setup.record).items()
             if not (key.startswith("agent.") or key in ("seed", "env.reward") or value is None)
         }
-        return shared | {"budget": str(self.budget)}
+        return shared | {"budget": str(self.budget)} | low_precision(self.setup)
+
+
+def low_precision(setup: TrainingSetup) -> dict[str, str]:
+    """Runs of two precisions are never mixed. A folder that names none has float32."""
+    return {} if (used := setup.config.machine.precision) == "float32" else {"precision": used}
 
 
 def line_up(
@@ -154,7 +161,8 @@ def require_distinct_names(configs: list[RunConfig]) -> None:
 
 
 def _record(options: CompareOptions, setup: TrainingSetup, stored: Stored | None) -> dict[str, Any]:
-    kept = ("seeds", "evaluations", "beam", "learning_rates", "no_controls", "reward")
+    kept = ["seeds", "evaluations", "beam", "learning_rates", "no_controls", "reward"]
+    kept += ["precision", "cuda_graph"]
     config = {k: v for k, v in setup.record.items() if k not in ("agent", "machine", "versions")}
     config["env"] = config["env"] | {"reward": setup.config.env.keywords.reward}
     return {
@@ -217,5 +225,6 @@ def variants_of(
         table = without_none(phase.to_table()) | {"reward": config.mdp.reward}
         stem = re.sub(r"[^-0-9A-Za-z_]+", "-", phase.agent)[-40:]
         name = f"{stem}-{digest({key: repr(value) for key, value in table.items()})[:8]}"
-        variants.append(Variant(replace(config, agent=phase), name, rate, options.device))
+        machine = options.device, options.cuda_graph is not False
+        variants.append(Variant(replace(config, agent=phase), name, rate, *machine))
     return variants

@@ -52,7 +52,7 @@ def resumed_lineup(options: CompareOptions, folder: Path) -> Lineup:
         raise UsageError(f"The comparison in {folder} is damaged ({error!r}).") from error
     # Agents that were read from runs.csv include the controls, and so have `no_controls`.
     is_guessed = options.agents is None and not (has_lineup or before.no_controls)
-    kept = ["seeds", "evaluations", "beam", "reward"]
+    kept = ["seeds", "evaluations", "beam", "reward", "precision", "cuda_graph"]
     if options.agents is None:
         for label in before.agents or ():
             require_built_in(str(label))

@@ -1,5 +1,6 @@
 """Running jobs through joblib, so that no job's failure stops another."""
 
+import gc
 import itertools
 import math
 import os
@@ -27,6 +28,8 @@ from seqgym.core.plugins import explained, import_from_here
 from seqgym.core.storage import digest, write_atomically
 from seqgym.core.threads import keeping_threads
 from seqgym.experiments.comparison.jobs import Job
+from seqgym.rewards.models import unload_models
+from seqgym.training.checks.memory import release
 
 _ONE_AT_A_TIME = threading.Lock()  # A process's threads share torch's random numbers.
 _VARIABLES = ("SEQGYM_DATA", "SEQGYM_CACHE")
@@ -164,6 +167,20 @@ def _a_device(job: Job, jobs: int | None = None) -> Iterator[str]:
             held = FileLock(job.root / f".gpu-{machine}-{index}-{place}.lock").acquire(timeout=0.1)
         except Timeout:
             continue
-        with held:
+        with held, _leaving_the_gpu_empty():
             yield f"cuda:{index}"
         return
+
+
+@contextmanager
+def _leaving_the_gpu_empty() -> Iterator[None]:
+    """torch would keep a job's memory for this process, while the next job runs in another."""
+    try:
+        yield
+    except BaseException as error:
+        release(error)
+        raise
+    finally:
+        unload_models()
+        gc.collect()
+        torch.cuda.empty_cache()

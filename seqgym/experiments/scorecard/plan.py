@@ -20,6 +20,7 @@ from seqgym.experiments.comparison.lineup import (
     Budget,
     Variant,
     given_budget,
+    low_precision,
     require_distinct_names,
     variants_of,
 )
@@ -46,7 +47,10 @@ _DEFAULTS = ScorecardOptions(
 )
 _BUDGET = Budget("episodes", 640)
 _RATE_FACTORS = (0.3, 1, 3)
-_KEPT = ("agents", "tasks", "lengths", "seeds", "seed", "learning_rates", "env_options", "model")
+_KEPT = (
+    *("agents", "tasks", "lengths", "seeds", "seed", "learning_rates", "env_options", "model"),
+    *("precision", "cuda_graph"),
+)
 
 
 class Contender(NamedTuple):
@@ -88,6 +92,8 @@ def plan_for(given: ScorecardOptions, folder: Path | None) -> Plan:
     shared = CompareOptions(
         model=options.model,
         device=options.device,
+        precision=options.precision,
+        cuda_graph=options.cuda_graph,
         episodes=options.episodes,
         updates=options.updates,
         evaluations=1,
@@ -108,6 +114,7 @@ def plan_for(given: ScorecardOptions, folder: Path | None) -> Plan:
     record = {"format": FORMAT, "options": kept, "budget": str(budget), "recipes": recipes}
     keys = ",".join(f"{key}={value}" for key, value in as_keys(options.env_options).items())
     setting = {"model": kept["model"], "env_options": keys or None}
+    setting |= {"precision": "bf16"} if options.precision == "bf16" else {}
     text = json.dumps(record, default=label_of) + "\n"
     return Plan(contenders, seeds, budget, abilities, setting, text)
 
@@ -161,6 +168,7 @@ def _in_cell(
         k: v for k, v in setup.record.items() if k not in ("agent", "machine", "versions", "seed")
     }
     shared["env"] = shared["env"] | {"reward": None}
+    shared |= low_precision(setup)
     stem = re.sub(r"[^-0-9A-Za-z_]+", "-", setup.config.env.name)[-40:]
     name, contenders = f"{stem}-{diagnostic.length}-{digest(shared)[:8]}", []
     for spec, config in zip(specs, configs, strict=True):

@@ -6,18 +6,22 @@ on from that cache, so the samples of a source share its encoding, or its prompt
 
 from collections.abc import Callable, Iterator
 from contextlib import AbstractContextManager, nullcontext
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import torch
 from torch import Tensor, nn
 
 from seqgym.core.errors import UsageError
+from seqgym.core.memory import is_out_of_memory
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.models.base import Model
-from seqgym.models.hf.cache import cache_keyword, can_fork, fork, sees_everything
+from seqgym.models.hf import masks
+from seqgym.models.hf.cache import Preallocated, cache_keyword, can_fork, fork, sees_everything
 from seqgym.models.hf.packing import linear_layers, packed
 from seqgym.models.layers import length_mask, with_end_mark
-from seqgym.models.precision import autocast
+from seqgym.models.padding import keeping_padding, keeps_padding, padded_to, rows_of
+from seqgym.models.precision import autocast, bfloat16
 from seqgym.models.prefix_tree import PrefixTree
 
 # For so few rows, a CPU multiplies by a large matrix up to twice as fast with it on the left.
@@ -27,7 +31,7 @@ _WIDE = 256  # From this width on, padding that the linear layers skip costs lit
 
 class Cache(NamedTuple):
     past: Any
-    """The library's keys and values."""
+    """The library's keys and values, or `Preallocated` ones."""
     mask: Tensor  # [rows, time]: over the source, or in a causal model over all that was read
     memory: Tensor | None  # [rows, source time, width]: the encoder's output
 
@@ -46,6 +50,7 @@ class PretrainedModel(Model[Read, Cache]):
         super().__init__()
         self.network, self.target, self._name = network, target, name
         self.width = network.get_output_embeddings().weight.shape[1]
+        self._most_positions = getattr(network.config, "max_position_embeddings", None)
         self._cache_keyword = cache_keyword(self._bare)
         self.opening = _opening(network, target) if network.config.is_encoder_decoder else None
         """What an encoder-decoder's decoder is given before the first output token."""
@@ -68,8 +73,7 @@ class PretrainedModel(Model[Read, Cache]):
         return getattr(self.network, "get_base_model", lambda: self.network)()
 
     def require_room(self, source_length: int, output_length: int) -> None:
-        limit = getattr(self.network.config, "max_position_embeddings", None)
-        needed = source_length + output_length
+        limit, needed = self._most_positions, source_length + output_length
         if self.opening:
             needed = max(source_length, len(self.opening) + output_length)
         if limit and needed > limit:
@@ -83,12 +87,13 @@ class PretrainedModel(Model[Read, Cache]):
         # An empty source is read as end-of-sequence, since attention needs something to attend to.
         source, _ = with_end_mark(source, lengths, self.target.eos_id)
         lengths = lengths.clamp(min=1)
-        source = source[:, : int(lengths.max())]
+        source = source[:, : max(1, source.shape[1] - 1) if keeps_padding() else int(lengths.max())]
         mask = length_mask(lengths, source.shape[1])
         if self.opening:
+            seen = masks.full(mask, mask.shape[1]) if keeps_padding() else mask
             with autocast(source.device), self._packed(_real_cells(mask)):
-                memory = self._bare.get_encoder()(input_ids=source, attention_mask=mask)[0]
-            first = source.new_tensor(self.opening).repeat(len(source), 1)
+                memory = self._bare.get_encoder()(input_ids=source, attention_mask=seen)[0]
+            first = torch.stack([torch.full_like(lengths, each) for each in self.opening], dim=1)
             hidden, cache = self._extend(Cache(None, mask, memory), first)
         else:  # Padding goes to the left, so that every row goes on from the last column.
             mask = mask.flip(1)
@@ -101,15 +106,31 @@ class PretrainedModel(Model[Read, Cache]):
         return encoded
 
     def step(self, cache: Cache, tokens: Tensor) -> tuple[Tensor, Cache]:
+        if isinstance(cache.past, Preallocated):
+            return self._step_in_place(cache, tokens[:, None]), cache
         hidden, cache = self._extend(cache._replace(past=fork(cache.past)), tokens[:, None])
         return hidden[:, 0], cache
+
+    def _preallocated(self, cache: Cache, steps: int) -> Cache:
+        mask = cache.mask if self.opening else padded_to(cache.mask, 1, cache.mask.shape[1] + steps)
+        return Cache(Preallocated.of(cache.past, steps), mask, cache.memory)
+
+    def _step_in_place(self, cache: Cache, tokens: Tensor) -> Tensor:
+        past, room = cache.past, cache.past.own[0][0].shape[2]
+        if self.opening:
+            is_read = length_mask(past.written + 1, room).expand(len(tokens), -1)
+        else:
+            is_read = cache.mask.index_fill_(1, past.written, True)
+        hidden, _ = self._read(cache._replace(past=past.for_one_step()), tokens, is_read)
+        past.written.add_(1)
+        return hidden[:, 0]
 
     def select(self, cache: Cache, rows: Tensor) -> Cache:
         memory = None if cache.memory is None else cache.memory.index_select(0, rows)
         return Cache(fork(cache.past, rows), cache.mask.index_select(0, rows), memory)
 
     def states(self, encoded: Read, tokens: Tensor, mask: Tensor) -> Tensor:
-        return self._states(encoded, tokens, mask)[mask.flatten(0, 1)]
+        return rows_of(self._states(encoded, tokens, mask), mask.flatten(0, 1))
 
     def tree_states(self, encoded: Read, tokens: Tensor, mask: Tensor, tree: PrefixTree) -> Tensor:
         mask, nodes = mask & tree.is_distinct[..., None], tree.nodes.flatten(0, 1)
@@ -124,14 +145,14 @@ class PretrainedModel(Model[Read, Cache]):
         hidden = first.new_zeros(*mask.shape, self.width)
         hidden[:, 0] = first.repeat_interleave(samples, dim=0)
         is_cheap = nodes is not None and self._packs and self.width >= _WIDE
-        for rows, length in _of_like_length(mask.sum(dim=1) - 1, 0.4 if is_cheap else 0.75):
+        for rows, length in _of_like_length(mask[:, 1:], 0.4 if is_cheap else 0.75):
             with self._packed(None if nodes is None else nodes[rows, 1 : length + 1]):
                 later, _ = self._extend(self.select(cache, rows // samples), tokens[rows, :length])
             hidden[rows, 1 : length + 1] = later
         return hidden
 
     def _packed(self, labels: Tensor | None) -> AbstractContextManager:
-        if labels is None or not (self._packs and labels.is_cpu):
+        if labels is None or keeps_padding() or not (self._packs and labels.is_cpu):
             return nullcontext()
         return packed(linear_layers(self._bare), labels, self.width)
 
@@ -144,6 +165,18 @@ class PretrainedModel(Model[Read, Cache]):
         if cache.memory is None:
             mask = torch.ones_like(tokens, dtype=torch.bool) if mask is None else mask
             cache = cache._replace(mask=torch.cat([cache.mask, mask], dim=1))
+        is_step = self._gives_step_masks and cache.past is not None and tokens.shape[1] == 1
+        is_read = self._is_read(cache, tokens) if is_step or keeps_padding() else None
+        return self._read(cache, tokens, is_read)
+
+    def _is_read(self, cache: Cache, tokens: Tensor) -> Tensor:
+        """`[rows, time]`: the decoder's real positions, with those of `tokens`."""
+        if cache.memory is None:
+            return cache.mask
+        before = 0 if cache.past is None else cache.past.get_seq_length()
+        return cache.mask.new_ones(len(tokens), before + tokens.shape[1])
+
+    def _read(self, cache: Cache, tokens: Tensor, is_read: Tensor | None) -> Read:
         seen = []
 
         def skip_head(hidden: Tensor) -> Tensor:
@@ -151,23 +184,28 @@ class PretrainedModel(Model[Read, Cache]):
             return hidden[:, :0]
 
         with autocast(tokens.device):
-            output = self._forward(cache, tokens, skip_head)
+            output = self._forward(cache, tokens, is_read, skip_head)
         hidden = seen[0].to(self._bare.get_output_embeddings().weight.dtype)
         return hidden, cache._replace(past=getattr(output, self._cache_keyword, None))
 
-    def _forward(self, cache: Cache, tokens: Tensor, to_head: Callable[[Tensor], Tensor]) -> Any:
-        """The model's own pass, with `to_head` put in before its output layer."""
+    def _forward(
+        self, cache: Cache, tokens: Tensor, is_read: Tensor | None, to_head: Callable
+    ) -> Any:
+        """The model's own pass, with `to_head` put in before its output layer.
+
+        With `is_read` it is given finished masks.
+        """
         inputs = {self._cache_keyword: cache.past, "attention_mask": cache.mask, "use_cache": True}
         if cache.memory is None:
             positions = _positions(cache.mask)[:, -tokens.shape[1] :]
             inputs |= {"input_ids": tokens, "position_ids": positions}
         else:
             inputs |= {"decoder_input_ids": tokens, "encoder_outputs": (cache.memory,)}
-        if self._gives_step_masks and cache.past is not None and tokens.shape[1] == 1:
-            inputs["attention_mask"] = cache.mask[:, None, None]
+        if is_read is not None:
+            inputs["attention_mask"] = own = masks.causal(is_read, tokens.shape[1])
             if cache.memory is not None:
-                shape = (len(tokens), 1, 1, cache.past.get_seq_length() + 1)
-                inputs["decoder_attention_mask"] = cache.mask.new_ones(shape)
+                of_source = masks.full(cache.mask, tokens.shape[1])
+                inputs |= {"attention_mask": of_source, "decoder_attention_mask": own}
         head = self._bare.get_output_embeddings()
         with head.register_forward_pre_hook(lambda _, arguments: to_head(*arguments)):
             return self._bare(**inputs)
@@ -202,7 +240,8 @@ class PretrainedModel(Model[Read, Cache]):
         mask = torch.ones_like(token, dtype=torch.bool)
         memory = self._bare.get_encoder()(input_ids=token)[0] if self.opening else None
         flat = hidden.reshape(1, -1, self.width)
-        logits = self._forward(Cache(None, mask, memory), token, lambda _: flat).logits
+        is_read = mask if self._gives_step_masks else None
+        logits = self._forward(Cache(None, mask, memory), token, is_read, lambda _: flat).logits
         return logits[0, :, : len(self.target)].reshape(*hidden.shape[:-1], -1).clone()
 
     @torch.no_grad()
@@ -232,10 +271,7 @@ class PretrainedModel(Model[Read, Cache]):
 
     @torch.no_grad()
     def _try_step_masks(self) -> None:
-        """Hand each step a finished mask, if the model takes one.
-
-        To make its own, the library reads the padding back from the GPU at every token.
-        """
+        """Hand each step a finished mask, if the model takes one."""
         token = self._bare.get_output_embeddings().weight.new_zeros((1, 1), dtype=torch.int64)
         is_fused = self._bare.config._attn_implementation == "sdpa"
         if is_fused and sees_everything(self.encode(token, token[0] + 1)[1].past):
@@ -256,10 +292,25 @@ class PretrainedModel(Model[Read, Cache]):
         gap = (self.encode(source, lengths)[0] - plain).abs().max()
         self._packs = bool(gap <= 1e-3 * plain.abs().max())
 
+    @cached_property
+    def _has_fixed_shapes(self) -> bool:  # type: ignore[override]
+        """A model may count the positions that its cache has room for, and not those filled."""
+        was_training = self.training
+        try:
+            with torch.no_grad(), bfloat16(False), keeping_padding():
+                return self._gives_step_masks and self.eval()._agrees_when_padded()
+        except (IndexError, RuntimeError, TypeError, ValueError) as error:
+            if is_out_of_memory(error):
+                raise
+            return False
+        finally:
+            self.train(was_training)
+
     def _agrees_when_padded(self) -> bool:
         device = self._bare.get_output_embeddings().weight.device
         ids = torch.tensor([self.target.encode(self.target.sample)[-1:] * 5] * 2, device=device)
         _, cache = self.encode(ids, ids.new_tensor([5, 2]))
+        cache = self._preallocated(cache, 3) if keeps_padding() else cache
         ours = self.logits(self.step(cache, ids[:, 0])[0])[1]
         inputs = {"input_ids": ids[:1, :3]}
         if self.opening:
@@ -291,13 +342,17 @@ def _opening(network: Any, target: PretrainedTokenizer) -> list[int]:
     return [start] if start == language else [start, language]
 
 
-def _of_like_length(lengths: Tensor, likeness: float) -> Iterator[tuple[Tensor, int]]:
+def _of_like_length(mask: Tensor, likeness: float) -> Iterator[tuple[Tensor, int]]:
     """The rows that are not empty, in groups, each with its longest length.
 
     The library computes padding as it does tokens, and one sample that runs on is common.
     """
-    lengths, rows = lengths.sort(descending=True, stable=True)
-    waiting = [length for length in lengths.tolist() if length > 0]
+    if keeps_padding():
+        rows, lengths = torch.arange(len(mask), device=mask.device), [mask.shape[1]] * len(mask)
+    else:
+        counts, rows = mask.sum(dim=1).sort(descending=True, stable=True)
+        lengths = counts.tolist()
+    waiting = [length for length in lengths if length > 0]
     while waiting:
         count = sum(length >= likeness * waiting[0] - 2 for length in waiting)
         yield rows[:count], waiting[0]

@@ -11,6 +11,8 @@ from seqgym.core.memory import is_out_of_memory
 from seqgym.runs import folder as files
 from seqgym.training.learner import Demand
 
+WITHOUT_GRAPHS = " Adding --no-cuda-graph also frees the memory that CUDA graphs hold."
+
 
 def release(error: BaseException) -> None:
     """Free the tensors that its traceback holds."""

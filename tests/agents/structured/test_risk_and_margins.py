@@ -15,7 +15,7 @@ from seqgym.agents.structured.costs import HammingCost
 from seqgym.agents.structured.soft_beam import soft_beam
 from seqgym.decoding.beam import beam_search, search
 from seqgym.decoding.policy import GlobalScores
-from seqgym.training.agent_learner import backward
+from seqgym.training.stepping import backward
 from tests.agents.tiny import Tiny
 from tests.decoding.brute_force import (
     assert_same_loss,

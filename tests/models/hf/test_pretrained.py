@@ -15,7 +15,7 @@ from seqgym.decoding.policy import Policy, gather_sources
 from seqgym.decoding.sampling import greedy
 from seqgym.models.hf.files import export
 from seqgym.models.registry import Architecture, parse_model
-from seqgym.training.agent_learner import trainable
+from seqgym.training.stepping import trainable
 from tests.support import CPU, mdp_of, shared_data, tokenizers_for
 from tests.tiny_models import FAMILIES, PUBLISHED, RELATIVES, from_pretrained, save_model
 

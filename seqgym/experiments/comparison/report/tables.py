@@ -154,7 +154,8 @@ def notes(summary: Summary) -> list[str]:
     if found:
         devices = sorted({each["machine"]["device"].partition(":")[0] for each in found})
         signature = found[0]["tests"][0]["signature"]
-        lines.append(f"Signature: {signature}. Trained on {' and '.join(devices)}.")
+        low = ", in bfloat16" * (lineup.setup.config.machine.precision == "bf16")
+        lines.append(f"Signature: {signature}. Trained on {' and '.join(devices)}{low}.")
     for series in summary.chosen:
         for error in dict.fromkeys(series.errors.values()):
             seeds = ", ".join(str(seed) for seed, own in series.errors.items() if own == error)

@@ -1,0 +1,1 @@
+"""Running a function of tensors as a CUDA graph."""
