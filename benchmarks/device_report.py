@@ -1,9 +1,10 @@
-"""The `gpu` tests, the default training and the benchmark of updates on one device, in one report.
+"""The `gpu` tests and the three targets for speed on a GPU, in one report.
 
     python benchmarks/device_report.py
 
-It installs nothing and needs no network. Each part is stopped at its time limit, so the whole takes
-under 10 minutes, and a part that fails does not keep the others from running.
+It installs nothing, and needs no network if $SEQGYM_DATA has Multi30k. Each part is stopped at its
+time limit, so the whole takes under 10 minutes. A part fails if it misses its target, and the
+others still run.
 """
 
 import argparse
@@ -19,21 +20,19 @@ from pathlib import Path
 ROOT = Path(__file__).parents[1]
 
 
-def parts(device, scratch):
+def parts(device):
     """Each one's title, its limit in seconds, and its arguments for Python."""
     # Only these files are collected, since the others import libraries that may be missing.
     files = [path for path in ROOT.glob("tests/**/test_*.py") if holds_gpu_tests(path)]
+    files += ROOT.glob("tests/graphs/test_*.py")
     workers = ["-n", "auto", "--maxprocesses", "8"] if find_spec("xdist") else []
     tests = ["-m", "pytest", "-q", "--tb=short", "-m", "gpu", *workers]
     tests.append("--continue-on-collection-errors")
-    training = ["-m", "seqgym", "train", "--device", device, "--out", str(scratch / "run")]
-    updates = ["benchmarks/update.py", "--device", device, "--env", "Pronounce-v0"]
-    updates += ["--models", "gpt2", "--peers", "plain", "--repeats", "3"]
-    yield "The default training", 150, training
-    yield "Whole updates", 90, updates
-    if device != "cpu":
-        yield "Whole updates in bfloat16", 60, [*updates, "--precision", "bf16"]
-    yield "The gpu tests", 285, [*tests, *sorted(str(path.relative_to(ROOT)) for path in files)]
+    update = ["benchmarks/update.py", "--device", device, "--repeats", "3", "--models"]
+    yield "The default run, beside one core", 200, ["benchmarks/default_run.py", "--device", device]
+    yield "Multi30k, beside --no-cuda-graph", 70, [*update, "graphs", "--target", "5"]
+    yield "GPT-2, beside TRL", 80, [*update, "gpt2", "--peers", "trl", "--target", "8"]
+    yield "The gpu tests", 245, [*tests, *sorted(str(path.relative_to(ROOT)) for path in files)]
 
 
 def holds_gpu_tests(path):
@@ -44,7 +43,7 @@ def run(arguments, limit, scratch):
     """How it ended, and what it printed."""
     variables = {"PYTHONPATH": os.pathsep.join(filter(None, [str(ROOT), os.getenv("PYTHONPATH")]))}
     variables |= {"HF_HUB_OFFLINE": "1", "PYTHONUNBUFFERED": "1"}
-    variables |= {"SEQGYM_CACHE": str(scratch / "cache")}
+    variables |= {"OMP_NUM_THREADS": "1", "SEQGYM_CACHE": str(scratch / "cache")}
     with subprocess.Popen(
         [sys.executable, *arguments],
         cwd=ROOT,
@@ -90,7 +89,7 @@ def main():
     if args.device == "cuda" and not torch.cuda.is_available():
         parser.error("torch finds no GPU. To try the command without one, give --device cpu.")
     with tempfile.TemporaryDirectory() as scratch:
-        is_done = write_report(args.out, parts(args.device, Path(scratch)), Path(scratch))
+        is_done = write_report(args.out, parts(args.device), Path(scratch))
     print(f"The report is {args.out}.")
     sys.exit(not is_done)
 

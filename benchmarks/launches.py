@@ -26,14 +26,14 @@ AGENTS = ["mle", "reinforce", "reinforce:credit=counterfactual", "ppo"]
 MODELS = ["lstm", "transformer"]
 
 
-def count(agent, model, tokens=16, cuda_graph=True, earlier=10, counted=5):
-    """The weights are random, so the longest output of each batch has all those `tokens`."""
+def count(agent, model, tokens=16, cuda_graph=True, earlier=10, counted=5, **keys):
+    """The weights stay random, so the longest output of each batch has all those `tokens`."""
     options = TrainOptions(
         env="Reverse-v0",
         env_options={"length": 12},
         max_length=tokens,
         model=model,
-        agent=agent,
+        agent={"name": agent, "learning_rate": 0, **keys},
         device="cpu",
         cuda_graph=cuda_graph,
     )
@@ -41,11 +41,12 @@ def count(agent, model, tokens=16, cuda_graph=True, earlier=10, counted=5):
     with gpu_path():
         setup = TrainingSetup(resolve(options))
         learner = setup.trainer(setup.config.agent).learner
+        device = setup.config.device
         for update in range(1, earlier + 1):
-            with seeded([update], setup.config.device):
+            with seeded([update], device):
                 learner.learn(update)
         for update in range(earlier + 1, earlier + counted + 1):
-            with seeded([update], setup.config.device), watching() as waits, Operations() as started:
+            with seeded([update], device), watching() as waits, Operations() as started:
                 learner.learn(update)
             found.append((started.counts.total(), waits.total()))
     operations, waits = map(statistics.median_high, zip(*found, strict=True))

@@ -3,6 +3,7 @@
 import platform
 import re
 import statistics
+import sys
 from importlib.metadata import version
 from pathlib import Path
 
@@ -17,8 +18,12 @@ def in_turn(sides, repeats):
 
 
 def show(title, rates, unit, ours=1):
-    """Medians and ranges, then each of the first `ours` sides over each of the others."""
+    """Medians and ranges, then each of the first `ours` sides over each of the others.
+
+    Returns the first of those ratios.
+    """
     print(f"\n{title}")
+    medians = []
     for name, values in rates.items():
         spread = f"{min(values):,.0f} to {max(values):,.0f}"
         print(f"  {name:44} {statistics.median(values):12,.0f} {unit}  ({spread})")
@@ -26,7 +31,16 @@ def show(title, rates, unit, ours=1):
         for peer in list(rates)[ours:]:
             ratios = [a / b for a, b in zip(rates[name], rates[peer], strict=True)]
             spread = f"{min(ratios):.2f} to {max(ratios):.2f}"
-            print(f"  {f'{name} / {peer}':44} {statistics.median(ratios):12.2f} times  ({spread})")
+            medians.append(statistics.median(ratios))
+            print(f"  {f'{name} / {peer}':44} {medians[-1]:12.2f} times  ({spread})")
+    return medians[0] if medians else None
+
+
+def require(ratio, target):
+    """End the program with a failure if the ratio is under its target."""
+    verdict = "meets" if ratio >= target else "misses"
+    print(f"\nThe target is {target:g} times, and {ratio:.2f} {verdict} it.")
+    sys.exit(ratio < target)
 
 
 def show_machine(*libraries):

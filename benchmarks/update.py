@@ -1,7 +1,7 @@
 """Sampled tokens per second of whole updates, beside TRL and a plain Hugging Face loop.
 
     MALLOC_MMAP_MAX_=0 MALLOC_TRIM_THRESHOLD_=4000000000 python benchmarks/update.py
-    python benchmarks/update.py --device cuda --peers plain
+    python benchmarks/update.py --device cuda --models graphs gpt2
 
 An update samples, pays BLEU, scores, and takes one step of GRPO. All sides run in turn in one
 process, so they share its threads and allocator, and all get the same batches of Multi30k. Those
@@ -17,6 +17,8 @@ from collections import Counter
 from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from functools import partial
+from itertools import count as counting
+from itertools import islice
 from pathlib import Path
 from unittest import mock
 
@@ -25,11 +27,12 @@ import peers
 import tokenizers
 import torch
 import transformers
-from timing import in_turn, show, show_machine
+from timing import in_turn, require, show, show_machine
 
 from seqgym.agents.losses import has_any
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
+from seqgym.core.devices import seeded
 from seqgym.models.prefix_tree import PrefixTree
 from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.setup import TrainingSetup
@@ -74,13 +77,13 @@ class Ours:
     def __call__(self, batches):
         world = self.setup.world
         start = peers.clock(world.device)
-        with self.setup.accelerated():
+        with self.setup.in_precision():
             logs = [self.learner.learn_from(world.batch(indices), 1)[0] for indices in batches]
         seconds = peers.clock(world.device) - start
         return sum(log["length"].item() for log in logs) * self.episodes / seconds
 
     def stages(self, batches):
-        """The share of the time that each stage of an update takes."""
+        """The share of the time that each stage takes. A graph's replay cannot be cut up."""
         agent, seconds, device = self.learner.agent, Counter(), self.setup.world.device
 
         def timed(name, function, *arguments):
@@ -89,9 +92,10 @@ class Ours:
             seconds[name] += peers.clock(device)
             return result
 
-        places = [(agent, "collect"), (agent.world, "compute_rewards"), (agent, "loss")]
+        places = [(agent, "collect"), (agent.world, "compute_rewards")]
+        places += [(agent, "loss"), (torch.Tensor, "backward")] * (device.type == "cpu")
         with ExitStack() as patches:
-            for owner, name in [*places, (torch.Tensor, "backward")]:
+            for owner, name in places:
                 stage = partial(timed, name, getattr(owner, name))
                 patches.enter_context(mock.patch.object(owner, name, lambda *a, f=stage: f(*a)))
             timed("all", self, batches)
@@ -102,7 +106,7 @@ class Ours:
             "gradient": seconds["backward"],
         }
         parts["step"] = seconds["all"] - sum(parts.values())
-        return {name: part / seconds["all"] for name, part in parts.items()}
+        return {name: part / seconds["all"] for name, part in parts.items() if part}
 
     def computed(self, batches):
         """The share of the sampled tokens that are distinct prefixes, and that are scored."""
@@ -147,10 +151,11 @@ def compare(title, work, ours, rivals, args):
     batches = np.random.default_rng(0).choice(len(examples), shape, replace=False)
     texts = [[examples[index] for index in indices] for indices in batches]
     sides = {name: partial(side, batches) for name, side in ours.items()}
+    in_turn(sides, 4 * (work.device.type == "cuda"))  # A graph is in use from its third call.
     sides |= {name: partial(kind(work), texts) for name, kind in map(PEERS.get, rivals)}
-    in_turn(sides, 1)  # The first call compiles, captures graphs and fills the allocator.
+    in_turn(sides, 1)  # The first call compiles, and fills the allocator.
     shape = f"{work.sources} sources x {work.samples} samples of at most {work.max_length} tokens"
-    show(f"{title}: {shape}", in_turn(sides, args.repeats), "tokens/s", len(ours))
+    ratio = show(f"{title}: {shape}", in_turn(sides, args.repeats), "tokens/s", len(ours))
     for name, side in ours.items():
         model = side.setup.model
         tables = {each.weight for each in model.modules() if isinstance(each, torch.nn.Embedding)}
@@ -161,6 +166,7 @@ def compare(title, work, ours, rivals, args):
             shares |= {f"tokens {kind}": share for kind, share in side.computed(batches).items()}
         print(f"  {name}, {size:,} weights besides its embeddings:")
         print("   ", ", ".join(f"{stage} {share:.1%}" for stage, share in shares.items()))
+    return ratio
 
 
 def gpt2(args):
@@ -168,9 +174,7 @@ def gpt2(args):
         save_gpt2(folder, args.env, args.vocabulary)
         work = Work.of(folder, *GPT2_WORK, args)
         ours = {"our GPT-2": Ours(work), "our transformer": Ours(work, model=EQUAL_TRANSFORMER)}
-        if args.device.type == "cuda":
-            ours["with --cuda-graph"] = Ours(work, model=EQUAL_TRANSFORMER, cuda_graph=True)
-        compare("GPT-2 of 4 layers and width 128", work, ours, args.peers, args)
+        return compare("GPT-2 of 4 layers and width 128", work, ours, args.peers, args)
 
 
 def trained_gpt2(args):
@@ -187,7 +191,7 @@ def trained_gpt2(args):
             setup.model.network.save_pretrained(untrained)
             shutil.copytree(untrained, folder)
     work = Work.of(str(folder), *GPT2_WORK, args)
-    compare("GPT-2, trained", work, {"our GPT-2": Ours(work)}, args.peers, args)
+    return compare("GPT-2, trained", work, {"our GPT-2": Ours(work)}, args.peers, args)
 
 
 def nothing_shared(args):
@@ -210,7 +214,39 @@ def t5(args):
     """TRL trains no encoder-decoders."""
     prompt = "translate English to German: {source}"
     work = Work.of("google-t5/t5-small", prompt, (8, 4, 64), args)
-    compare("t5-small", work, {"ours": Ours(work)}, ["plain"], args)
+    return compare("t5-small", work, {"ours": Ours(work)}, ["plain"], args)
+
+
+def graphs(args):
+    """The default `reinforce` after a short warm start, with CUDA graphs and without.
+
+    Both sides meet the same new batches in each turn, so the time includes any late capture.
+    """
+
+    def updates_per_minute(setup, learner, numbers, count=10 * args.updates):
+        start = peers.clock(args.device)
+        for update in islice(numbers, count):
+            with seeded([update], args.device), setup.in_precision():
+                learner.learn(update)
+        return 60 * count / (peers.clock(args.device) - start)
+
+    agent = {"name": "reinforce", "learning_rate": peers.LEARNING_RATE, "updates": 10**6}
+    keys = {"env": "Multi30kDeEn-v0", "agent": agent, "warm_start_updates": 200 * args.updates}
+    keys |= {"device": str(args.device), "precision": args.precision}
+    fast, eager = (
+        TrainingSetup(resolve(TrainOptions(**keys, cuda_graph=x))) for x in (True, False)
+    )
+    warm_start = fast.trainer(fast.config.warm_start).learner
+    updates_per_minute(fast, warm_start, counting(1), warm_start.schedule.updates)
+    eager.model.load_state_dict(fast.model.state_dict())
+    sides = {
+        name: partial(
+            updates_per_minute, each, each.trainer(each.config.agent).learner, counting(1)
+        )
+        for name, each in [("graphs", fast), ("--no-cuda-graph", eager)]
+    }
+    in_turn(sides, 3)
+    return show("reinforce on Multi30kDeEn", in_turn(sides, args.repeats), "updates/min")
 
 
 MODELS = {"gpt2": gpt2, "trained": trained_gpt2, "nothing-shared": nothing_shared, "t5": t5}
@@ -218,7 +254,7 @@ MODELS = {"gpt2": gpt2, "trained": trained_gpt2, "nothing-shared": nothing_share
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--models", nargs="+", choices=MODELS, default=list(MODELS))
+    parser.add_argument("--models", nargs="+", choices=[*MODELS, "graphs"], default=list(MODELS))
     parser.add_argument("--env", default=Work.env)
     parser.add_argument("--work", type=Path, default=Path("runs/benchmark"))
     parser.add_argument("--peers", nargs="+", choices=PEERS, default=list(PEERS))
@@ -228,6 +264,7 @@ def main():
     parser.add_argument("--threads", type=int, default=1)
     parser.add_argument("--updates", type=int, default=2, help="in one repeat")
     parser.add_argument("--repeats", type=int, default=5)
+    parser.add_argument("--target", type=float, help="fail if the last model's ratio is lower")
     args = parser.parse_args()
 
     torch.set_num_threads(args.threads)
@@ -242,7 +279,9 @@ def main():
     print(f"{card}, {args.precision}, threads: {args.threads}")
     print("Allocator:", {k: v for k, v in os.environ.items() if k.startswith("MALLOC_")} or "as is")
     for name in args.models:
-        MODELS[name](args)
+        ratio = MODELS.get(name, graphs)(args)
+    if args.target:
+        require(ratio, args.target)
 
 
 if __name__ == "__main__":

@@ -1,7 +1,10 @@
 """A spec for every agent, with the keys that take it down other paths."""
 
+import copy
+
 import torch
 
+from seqgym.agents.world import World
 from seqgym.config.schedule import Schedule
 from seqgym.decoding.policy import Policy
 from seqgym.models.registry import Architecture
@@ -55,7 +58,8 @@ def make_agent(spec, tagger=None, length=4, vocabulary=6, **model_keys):
     """On outputs of at most `length` words. Its `world` is at hand."""
     tags = TAGS | {"costs": {"a": {"b": 0.5}}} if tagger else {}
     world = world_of("Copy-v0", length=length, vocabulary=vocabulary, max_length=length + 1, **tags)
-    agent = agent_of(spec, world, policy_for(world, name=tagger or "transformer", **model_keys))
+    model_keys = {"name": tagger or "transformer"} | model_keys
+    agent = agent_of(spec, world, policy_for(world, **model_keys))
     for weight in trainable(agent):  # A critic starts at 0, and would give no gradient.
         torch.nn.init.normal_(weight, std=0.1)
     return agent
@@ -66,6 +70,15 @@ def pretrained_agent(spec, max_length, agent="reinforce:samples=2"):
     source, target = world.mdp.task.source_tokenizer, world.mdp.task.target_tokenizer
     model = Architecture.from_table({"name": spec}).make(source, target)
     return agent_of(agent, world, Policy(model, target, max_length))
+
+
+def on_device(agent, device):
+    """A copy of it and of its model."""
+    world, policy = agent.world, agent.policy
+    policy = Policy(copy.deepcopy(policy.model).to(device), policy.tokenizer, policy.max_length)
+    twin = type(agent)(agent.settings, policy, World(world.mdp, world.labelled, device)).to(device)
+    twin.load_state_dict(agent.state_dict())
+    return twin
 
 
 def learn(agent, updates=(1, 3), accumulate=1):

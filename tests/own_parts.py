@@ -14,7 +14,8 @@ def to_go(rollout):
 
 
 def front_loaded(rollout):
-    return rollout.rewards.sum(-1, keepdim=True) * 0.3 ** torch.arange(rollout.mask.shape[-1])
+    time = torch.arange(rollout.mask.shape[-1], device=rollout.mask.device)
+    return rollout.rewards.sum(-1, keepdim=True) * 0.3**time
 
 
 def median(credit, rollout):

@@ -1,5 +1,8 @@
-"""The command that reports on a device. The benchmarks themselves are not run."""
+"""The command that reports on a device, and the counts of launches. Nothing is timed."""
 
+import pytest
+
+from benchmarks import launches
 from benchmarks.device_report import parts, write_report
 from tests.support import ROOT
 
@@ -21,11 +24,19 @@ def test_a_part_that_fails_or_hangs_is_reported_and_the_rest_still_run(tmp_path)
     assert write_report(path, given[2:], tmp_path)
 
 
-def test_the_limits_add_up_to_under_ten_minutes(tmp_path):
-    assert sum(limit for _, limit, _ in parts("cuda", tmp_path)) < 600
+def test_the_limits_add_up_to_under_ten_minutes():
+    assert sum(limit for _, limit, _ in parts("cuda")) < 600
 
 
-def test_every_gpu_test_is_in_the_report(request, tmp_path):
-    *_, (_, _, arguments) = parts("cuda", tmp_path)
+def test_every_gpu_test_is_in_the_report(request):
+    *_, (_, _, arguments) = parts("cuda")
     marked = {item.path for item in request.session.items if item.get_closest_marker("gpu")}
     assert marked | {ROOT / "tests/training/test_cuda.py"} <= {ROOT / each for each in arguments}
+
+
+@pytest.mark.parametrize(("agent", "most"), zip(launches.AGENTS, [60, 150, 300, 400], strict=True))
+def test_python_starts_few_operations_in_an_update(agent, most):
+    """The count is the same for any model, since all its work is in graphs."""
+    row = launches.count(agent, "lstm:width=8", counted=1, batch_size=4)
+    assert row["operations"] <= most
+    assert agent != "reinforce" or row["waits"] <= 16 // 8 + 2

@@ -121,10 +121,10 @@ class Graphs:
             with self._card.on_stream():
                 return eager()
         before = self._card.in_use()
-        result, wait = self._card.rehearse(eager)
+        result, obstacle = self._card.rehearse(eager)
         size = self._card.reserved() - before + _COPIES_TO_VERIFY * sum(x.nbytes for x in writes)
-        if wait:
-            self._refuse(name, f"it waits for the GPU at {wait}")
+        if obstacle:
+            self._refuse(name, obstacle)
         elif self._has_room(name, size):
             self._capture(name, function, key, given)
         else:

@@ -46,16 +46,20 @@ class Card:
             usual.wait_stream(self._stream)
 
     def rehearse(self, function: Callable[[], Any]) -> tuple[Any, str | None]:
-        """Call it. Returns its result, and the first line that made the host wait, if any did."""
-        before = cuda.get_sync_debug_mode()
+        """Call it. Returns its result, and why a graph could not repeat it, if that showed."""
+        before, random_state = cuda.get_sync_debug_mode(), torch.get_rng_state()
         with self.on_stream(), warnings.catch_warnings(record=True, action="always") as caught:
             cuda.set_sync_debug_mode("warn")
             try:
                 result = function()
             finally:
                 cuda.set_sync_debug_mode(before)
-        waits = (f"{w.filename}:{w.lineno}" for w in caught or () if _WAIT in str(w.message))
-        return result, next(waits, None)
+        for each in caught or ():
+            if _WAIT in str(each.message):
+                return result, f"it waits for the GPU at {each.filename}:{each.lineno}"
+        if self._device.type != "cpu" and not torch.get_rng_state().equal(random_state):
+            return result, "it draws random numbers on the CPU"  # As LayerDrop does.
+        return result, None
 
     def capture(self, function: Callable[[], Any]) -> tuple[Callable[[], None], Any]:
         """Record its kernels and run none. Returns their replay, and the result that it fills."""

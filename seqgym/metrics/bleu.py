@@ -48,6 +48,10 @@ class Bleu(SacreMetric):
             reason = " ".join(str(error).split())
             raise UsageError(f"sacrebleu cannot load tokenize={self.tokenize}: {reason}") from error
 
+    @property
+    def _counting_scorer(self) -> Any:
+        return self._corpus_scorer if self.max_ngram_order == 4 else self._scorer
+
     def prefix_scorer(self, references: References, tokenizer: Detokenizer) -> PrefixScorer:
         if self.tokenize in TOKENIZERS and tokenizer.surfaces:
             tokenization = Tokenization(self.tokenize, self.lowercase)

@@ -1,10 +1,9 @@
 """The metrics that sacrebleu computes: the common part, chrF and TER."""
 
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
-from itertools import zip_longest
+from functools import cached_property, lru_cache
 from typing import Any
 
 import numpy as np
@@ -15,6 +14,8 @@ from seqgym.core.settings import Count, Natural
 from seqgym.metrics import score_kernels
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
 from seqgym.metrics.compiled import CompiledScorer, KernelSpec, Tokenization
+
+_MOST_REMEMBERED = 2**14
 
 
 @dataclass(frozen=True)
@@ -34,9 +35,28 @@ class SacreMetric(Metric):
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)  # Some of sacrebleu's tokenizers cannot be pickled.
 
+    @cached_property
+    def _statistics(self) -> Callable[[Any, str, tuple[str, ...]], list[float]]:
+        """One output's counts. Most outputs are the same from one validation to the next."""
+
+        def of(scorer: Any, hypothesis: str, references: tuple[str, ...]) -> list[float]:
+            return scorer._extract_corpus_statistics([hypothesis], [[x] for x in references])[0]
+
+        return lru_cache(_MOST_REMEMBERED)(of)
+
+    @property
+    def _counting_scorer(self) -> Any:
+        """What counts for a single sentence: the corpus's scorer, if its counts are the same."""
+        return self._corpus_scorer
+
+    def _rows(self, hypotheses: Sequence[str], references: References) -> list[list[float]]:
+        pairs = zip(hypotheses, references, strict=True)
+        return [self._statistics(self._corpus_scorer, text, tuple(own)) for text, own in pairs]
+
     def _percent(self, hypothesis: str, references: Sequence[str]) -> float:
         # The same sum as `sentence_score`, which logs advice at each call under some options.
-        return self._scorer.corpus_score([hypothesis], [[text] for text in references]).score
+        row = self._statistics(self._counting_scorer, hypothesis, tuple(references))
+        return self._scorer._aggregate_and_compute([row]).score
 
     def score(self, hypothesis: str, references: Sequence[str]) -> float:
         return min(1.0, self._percent(hypothesis, references) / 100)  # It rounds to above 100.
@@ -44,19 +64,17 @@ class SacreMetric(Metric):
     def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
         if len(hypotheses) != len(references):
             raise ValueError(f"{len(hypotheses)} outputs for {len(references)} examples.")
-        # sacrebleu wants [reference][sentence], with None where one is missing: "" would count.
-        streams = list(zip_longest(*references))
-        value = self._corpus_scorer.corpus_score(hypotheses, streams).score
-        return CorpusScore(value, str(self._corpus_scorer.get_signature()))
+        scorer, counts = self._corpus_scorer, {len(own) for own in references}
+        value = scorer._aggregate_and_compute(self._rows(hypotheses, references)).score
+        scorer.num_refs = counts.pop() if len(counts) == 1 else -1  # -1 is written as nrefs:var.
+        return CorpusScore(value, str(scorer.get_signature()))
 
     def resampled(
         self, hypotheses: Sequence[str], references: References, counts: NDArray
     ) -> NDArray:
         """By the two methods that sacrebleu's own significance tests use."""
-        scorer = self._corpus_scorer
-        rows = scorer._extract_corpus_statistics(hypotheses, list(zip_longest(*references)))
-        sums = (counts @ np.array(rows, float)).tolist()
-        return np.array([scorer._compute_score_from_stats(each).score for each in sums])
+        sums = (counts @ np.array(self._rows(hypotheses, references), float)).tolist()
+        return np.array([self._corpus_scorer._compute_score_from_stats(x).score for x in sums])
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,7 @@ import csv
 import signal
 import time
 import warnings
+import weakref
 from contextlib import ExitStack, suppress
 from types import SimpleNamespace
 
@@ -122,6 +123,7 @@ def is_alive(process):
 
 def test_each_job_gets_a_gpu_of_its_own_unless_more_are_asked_for(tmp_path, monkeypatch):
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 2)
+    monkeypatch.setattr(workers, "_leaving_the_gpu_empty", ExitStack)
     job = SimpleNamespace(root=tmp_path, variant=SimpleNamespace(device="cuda"))
     with workers._a_device(job) as first:
         with workers._a_device(job) as second:
@@ -131,6 +133,24 @@ def test_each_job_gets_a_gpu_of_its_own_unless_more_are_asked_for(tmp_path, monk
     with ExitStack() as held:
         devices = [held.enter_context(workers._a_device(job, jobs=3)) for _ in range(3)]
     assert devices == ["cuda:0", "cuda:1", "cuda:0"]
+
+
+@pytest.mark.parametrize("fails", [False, True])
+def test_a_job_gives_its_memory_back_before_it_lets_go_of_the_gpu(tmp_path, monkeypatch, fails):
+    def work():
+        model = torch.nn.Linear(1, 1)
+        model.circle = [model]
+        tensors.append(weakref.ref(model.weight))
+        if fails:
+            raise ValueError
+
+    tensors, seen = [], []
+    monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
+    monkeypatch.setattr(torch.cuda, "empty_cache", lambda: seen.append(tensors[0]() is None))
+    job = SimpleNamespace(root=tmp_path, variant=SimpleNamespace(device="cuda"))
+    with suppress(ValueError), workers._a_device(job):
+        work()
+    assert seen == [True]
 
 
 @pytest.mark.gpu

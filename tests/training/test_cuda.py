@@ -1,6 +1,5 @@
-"""On a real GPU: `make test ARGS="-m gpu"`."""
+"""On a real GPU: `make test ARGS="-m gpu"`, which also runs those of `tests/graphs` there."""
 
-import copy
 import warnings
 
 import numpy as np
@@ -8,14 +7,10 @@ import pytest
 import torch
 
 import seqgym
-from seqgym.agents.splitting import _map_arrays
-from seqgym.agents.world import World
-from seqgym.decoding.graphs import Graphs
-from seqgym.decoding.policy import Policy
+from seqgym.core.nested import map_arrays
 from seqgym.decoding.sampling import sample
 from seqgym.experiments.gradients import gradient_of
-from seqgym.models.precision import bfloat16
-from tests.every_agent import CASES, TAGS, make_agent
+from tests.every_agent import CASES, TAGS, make_agent, on_device
 from tests.pretend_gpu import syncing_every
 from tests.support import QUICK
 from tests.tiny_models import FAMILIES
@@ -24,21 +19,13 @@ pytestmark = pytest.mark.gpu
 CUDA = torch.device("cuda")
 
 
-def on_cuda(agent):
-    world, policy = agent.world, agent.policy
-    policy = Policy(copy.deepcopy(policy.model).to(CUDA), policy.tokenizer, policy.max_length)
-    twin = type(agent)(agent.settings, policy, World(world.mdp, world.labelled, CUDA)).to(CUDA)
-    twin.load_state_dict(agent.state_dict())
-    return twin
-
-
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
 def test_the_gradient_is_the_cpus_on_the_same_experience(spec, tagger):
     agent = make_agent(spec.replace("peer=conv", "peer=conv,peer_dropout=0"), tagger, dropout=0)
-    twin = on_cuda(agent)
+    twin = on_device(agent, CUDA)
     with torch.no_grad():
         experience = agent.collect(agent.world.batch(np.arange(7)))
-    moved = _map_arrays(experience, lambda x: x.to(CUDA) if torch.is_tensor(x) else x)
+    moved = map_arrays(experience, lambda x: x.to(CUDA), torch.Tensor)
     gradients = []
     for each, given in [(agent, experience), (twin, moved)]:
         torch.manual_seed(0)  # For the examples of mle_weight, which the CPU draws.
@@ -76,23 +63,9 @@ def test_a_pretrained_model_trains(tmp_path, pretrained, family, precision):
     assert any(not torch.equal(v, before[k]) for k, v in run.model.state_dict().items())
 
 
-@pytest.mark.parametrize("is_low", [False, True])
-def test_a_graph_samples_from_the_weights_as_they_are_now(is_low):
-    agent = on_cuda(make_agent("reinforce", length=20))
-    with Graphs().in_use(), bfloat16(is_low), torch.no_grad():
-        for first in (0, 5, 10):
-            rollout = agent.collect(agent.world.batch(np.arange(first, first + 5)))
-            scored = agent.score(rollout).log_probs
-            torch.testing.assert_close(
-                rollout.log_probs, scored, atol=0.1 if is_low else 1e-4, rtol=0
-            )
-            for weight in agent.policy.model.parameters():
-                weight.add_(torch.randn_like(weight), alpha=0.05)
-
-
 def test_cuda_itself_reports_no_wait_for_each_token():
     def waits(length):
-        agent = on_cuda(make_agent("reinforce", length=length))
+        agent = on_device(make_agent("reinforce", length=length), CUDA)
         sources = agent.world.batch(np.arange(4)).sources
         with warnings.catch_warnings(record=True) as caught, syncing_every(1000, "cuda"):
             warnings.simplefilter("always")

@@ -1,6 +1,6 @@
-"""What a CPU can show of the GPU's path. `test_cuda` has the rest."""
+"""What a CPU can show of the GPU's path. `test_cuda` and `tests/graphs` have the rest."""
 
-from dataclasses import replace
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -11,21 +11,22 @@ from seqgym import UsageError
 from seqgym.agents.registry import AGENTS
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.config.run_config import Machine
 from seqgym.core.devices import choose_device
 from seqgym.core.distributed import Ranks
 from seqgym.decoding.beam import beam_search
 from seqgym.models.precision import bfloat16
+from seqgym.runs.folder import read_config
 from seqgym.training.callbacks.probe import Probe
 from seqgym.training.checks.agreement import check_agreement
-from seqgym.training.setup import TrainingSetup
+from seqgym.training.meter import Meter
 from tests.every_agent import CASES, learn, make_agent, pretrained_agent
-from tests.pretend_gpu import pretend_gpu
+from tests.pretend_gpu import gpu_path, pretend_gpu
 from tests.runs.folders import assert_same_run, weights
 from tests.support import CPU, QUICK, train_until_interrupted
 from tests.tiny_models import FAMILIES
 
 NEVER = 1000
+TINY = ["--env", "Tiny-v0", "--device", "cpu", "--warm-start-updates", 0, "--updates", 1]
 
 
 def waits_of(agent):
@@ -91,7 +92,7 @@ def test_nor_does_it_for_a_pretrained_model(pretrained, family):
     assert counts[0] == counts[1]
 
 
-def test_rewards_take_one_transfer_each_way_and_a_look_is_taken_every_few_steps():
+def test_rewards_take_one_wait_and_a_look_is_taken_every_few_steps():
     agent = make_agent("reinforce:samples=64", length=16)
     batch, counts = agent.world.batch(np.arange(4)), []
     agent.collect(batch)  # Which sends the bans to the device.
@@ -99,8 +100,8 @@ def test_rewards_take_one_transfer_each_way_and_a_look_is_taken_every_few_steps(
         with pretend_gpu(steps) as waits:
             agent.collect(batch)
         counts.append(waits)
-    assert counts[0] - counts[1] == {"nonzero": 2}
-    assert (counts[0]["to the host"], counts[0]["to the device"]) == (1, 1)
+    assert counts[0].total() - counts[1].total() == 2
+    assert (counts[0]["to the host"], counts[0]["to the device"]) == (1, 0)
 
 
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
@@ -149,13 +150,41 @@ def test_a_resumed_run_keeps_its_precision(tmp_path):
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 
 
-def test_graphs_are_refused_where_there_can_be_none(tmp_path):
-    with pytest.raises(UsageError, match="--cuda-graph needs a CUDA device"):
-        seqgym.train(**QUICK, cuda_graph=True, out=tmp_path)
-    for keys, message in [({"model": "lstm"}, "lstm has no"), ({"agent": "sb3-ppo"}, "sb3-ppo")]:
-        config = resolve(TrainOptions(**QUICK | keys))
-        with pytest.raises(UsageError, match=message):
-            TrainingSetup(replace(config, machine=Machine(CPU, cuda_graph=True)))
+def test_the_flags_for_graphs_change_neither_the_model_nor_the_recipe(tmp_path, command):
+    def configs():
+        return [resolve(TrainOptions(device="cpu", cuda_graph=x)) for x in (None, True, False)]
+
+    with gpu_path():
+        found = configs()
+    assert [each.machine.cuda_graph for each in found + configs()] == [True, True, *[False] * 4]
+    assert all((x.architecture, x.agent) == (found[0].architecture, found[0].agent) for x in found)
+    with gpu_path():
+        command("train", *TINY, "--no-cuda-graph", "--out", tmp_path)
+    assert not read_config(tmp_path)["machine"]["cuda_graph"]
+
+
+def test_seconds_on_a_gpu_are_those_between_its_own_events(monkeypatch):
+    class Event:
+        def __init__(self, enable_timing):
+            self.milliseconds, self.is_done = next(clock), False
+
+        def synchronize(self):
+            self.is_done = True
+
+        def elapsed_time(self, end):
+            assert end.is_done
+            return end.milliseconds - self.milliseconds
+
+    clock, world = iter([0, 1500, 9000, 9250]), make_agent("mle").world
+    stream = SimpleNamespace(record_event=lambda event: event)
+    monkeypatch.setattr(torch.cuda, "Event", Event)
+    monkeypatch.setattr(torch.cuda, "current_stream", lambda device: stream)
+    monkeypatch.setattr(world, "device", torch.device("cuda"))
+    meter = Meter(world, {})
+    for _ in range(2):
+        with meter.running():
+            pass
+    assert meter.reading().training_seconds == 1.75
 
 
 def test_each_process_takes_the_gpu_of_its_number(monkeypatch):

@@ -6,6 +6,8 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+import torch
+
 from seqgym.config.config_diff import check_unedited, settings_in
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
@@ -76,7 +78,8 @@ class Checkpoints(Callback):
             return
         start = time.monotonic()
         tensors, notes = trainer.state()
-        if not all(weight.isfinite().all() for weight in trainer.learner.policy.model.parameters()):
+        weights = trainer.learner.policy.model.parameters()
+        if not torch.stack([weight.isfinite().all() for weight in weights]).all():
             raise not_finite(trainer.update)
         if not self._ranks.is_writer:
             return

@@ -1,5 +1,7 @@
 """Measuring a policy in the same way whichever agent trains it."""
 
+import math
+
 import torch
 from torch import Tensor
 
@@ -22,11 +24,13 @@ class Probe:
     So its curves move only when the policy does. Make it while the model is the warm start.
     """
 
-    def __init__(self, policy: Policy, world: World, accumulate: int = 1) -> None:
-        self._pieces = _PIECES * accumulate
+    def __init__(
+        self, policy: Policy, world: World, batch_size: int = 1, accumulate: int = 1
+    ) -> None:
         self._policy, self._reference_policy, self._world = policy, policy.frozen(), world
         count = min(_SOURCES, max(_LEAST_SOURCES, _TOKENS // policy.max_length))
         self._batch = world.batch(world.spread(count))
+        self._pieces = min(_PIECES, math.ceil(count / batch_size)) * accumulate
 
     @torch.no_grad()
     def __call__(self) -> dict[str, float]:
@@ -56,7 +60,8 @@ class ProbeCallback(Callback):
         learner = trainer.learner
         self._probe = None
         if not trainer.phase.kind.imitates:
-            self._probe = Probe(learner.policy, learner.world, learner.schedule.accumulate)
+            sizes = learner.schedule.batch_size, learner.schedule.accumulate
+            self._probe = Probe(learner.policy, learner.world, *sizes)
 
     def measure(self) -> Record:
         return self._probe() if self._probe else {}

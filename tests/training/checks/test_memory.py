@@ -12,7 +12,7 @@ from seqgym.core.memory import is_out_of_memory
 from seqgym.decoding import text
 from seqgym.runs.checkpoints import read_checkpoint
 from seqgym.runs.folder import read_config
-from seqgym.training import agent_learner
+from seqgym.training import stepping
 from tests.support import QUICK, SMALL_SPEC, log_of, same_weights
 
 OPTIONS = QUICK | {"model": f"{SMALL_SPEC},dropout=0", "eval_examples": 4, "warm_start_updates": 2}
@@ -25,14 +25,14 @@ def allocate_too_much():
 
 def failing(monkeypatch, step):
     """The gradient of that step, counted through both phases, is the first not to fit."""
-    backward, steps = agent_learner.backward, []
+    backward, steps = stepping.backward, []
 
     def limited(agent, experience, accumulate, weight):
         steps.append(accumulate)
         log = backward(agent, experience, accumulate, weight)
         return allocate_too_much() if len(steps) == step else log
 
-    monkeypatch.setattr(agent_learner, "backward", limited)
+    monkeypatch.setattr(stepping, "backward", limited)
     return steps
 
 
