@@ -49,6 +49,8 @@ class _Places(TorchFunctionMode):
             if is_host or not keywords.get("non_blocking"):
                 self._waits["to the host" if is_host else "to the device"] += 1
             result = result.clone() if result is given[0] else result
+        elif name == "as_tensor" and not (given or is_host):
+            self._waits[name] += 1
         elif name in ("tensor", "new_tensor", "tolist") and not is_host:
             self._waits.update([name] if name == "tolist" or result.numel() else [])
         assert name != "numpy" or is_host, "numpy() of a tensor on the device"
@@ -136,6 +138,9 @@ class PretendCuda:
     current_stream = Stream
 
     def stream(self, stream):
+        return nullcontext()
+
+    def device(self, device):
         return nullcontext()
 
     def graph_pool_handle(self):

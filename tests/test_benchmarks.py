@@ -6,6 +6,8 @@ from benchmarks import launches
 from benchmarks.device_report import parts, write_report
 from tests.support import ROOT
 
+LIMITS = [60, 150, 300, 400]
+
 
 def test_a_part_that_fails_or_hangs_is_reported_and_the_rest_still_run(tmp_path):
     given = [
@@ -34,7 +36,7 @@ def test_every_gpu_test_is_in_the_report(request):
     assert marked | {ROOT / "tests/training/test_cuda.py"} <= {ROOT / each for each in arguments}
 
 
-@pytest.mark.parametrize(("agent", "most"), zip(launches.AGENTS, [60, 150, 300, 400], strict=True))
+@pytest.mark.parametrize(("agent", "most"), [*zip(launches.AGENTS, LIMITS, strict=True)])
 def test_python_starts_few_operations_in_an_update(agent, most):
     """The count is the same for any model, since all its work is in graphs."""
     row = launches.count(agent, "lstm:width=8", counted=1, batch_size=4)

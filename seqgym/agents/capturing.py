@@ -50,7 +50,7 @@ def for_graph(agent: Agent, experience: Any) -> Any:
             return policy.lengthened(part)
         if isinstance(part, Prefixes):
             return part._replace(tokens=padded_to(part.tokens, 1, policy.max_length))
-        has_time = part.dim() > 2 and part.shape[2] > 1  # Else it is broadcast over time.
+        has_time = part.dim() > 2 and part.shape[2] == experience.mask.shape[2] > 1
         return lengthened(part, 2, policy.max_length) if has_time else part
 
     experience = map_arrays(experience, with_inputs, Rollout)

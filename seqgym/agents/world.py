@@ -102,6 +102,8 @@ class World:
         return self.ranks.gathered(tensor)
 
     def is_labelled(self, batch: Batch) -> NDArray[np.bool_]:
+        if isinstance(batch.indices, torch.Tensor):
+            raise UsageError("A capturable loss cannot ask for references: get them in `collect`.")
         return self._is_labelled[batch.indices]
 
     def references(self, batch: Batch) -> Rollout:

@@ -41,7 +41,9 @@ def flatten(value: Any) -> tuple[list[Tensor], Hashable]:
             return dict, *((key, layout(item)) for key, item in node.items())
         if isinstance(node, tuple | list):
             return type(node), *map(layout, node)
-        return node if isinstance(node, Hashable) else repr(node)
+        if not isinstance(node, Hashable) or (hasattr(node, "__dict__") and not callable(node)):
+            raise TypeError(f"a {type(node).__name__} is no dataclass, tuple, list or dictionary")
+        return node
 
     return tensors, layout(value)
 

@@ -133,6 +133,7 @@ class FixedRows:
         samples: int,
         choose: Chooser,
         prefixes: Prefixes | None,
+        name: str,
     ) -> None:
         steps, graphs, count = _Steps(policy, samples, choose), policy.graphs, len(sources.lengths)
         if prefixes is not None:
@@ -150,7 +151,7 @@ class FixedRows:
             def write(*given: Any) -> None:
                 overwrite(state, function(*given))
 
-            return graphs.bind("decoding", write, key, writes=flatten(state)[0])
+            return graphs.bind(name, write, key, writes=flatten(state)[0])
 
         key = policy.graph_key(), samples, choose, is_low(), flatten(given)[1]
         if state := graphs.kept(key):
@@ -158,7 +159,7 @@ class FixedRows:
         else:
             with keeping_padding():
                 state = cloned(start(*given))
-            graphs = graphs if graphs.keep("decoding", key, state) else Graphs()
+            graphs = graphs if graphs.keep(name, key, state) else Graphs()
         self.step = in_place(lambda: steps.next(state))
         self._state, self._rows, self._pad_id = state, count * samples, policy.tokenizer.pad_id
 

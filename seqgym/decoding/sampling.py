@@ -82,8 +82,10 @@ def _writer(
     if not (is_plain and policy.takes_tree(sources.tokens.device)):
         if owners is not None:
             sources = Sources(*(each[owners] for each in sources))
-        kind = FixedRows if is_plain and policy.has_fixed_shapes else Rows
-        return kind(policy, sources, samples, choose, prefixes)
+        if not (is_plain and policy.has_fixed_shapes):
+            return Rows(policy, sources, samples, choose, prefixes)
+        name = "sampling" if choose is _drawn else "greedy decoding"
+        return FixedRows(policy, sources, samples, choose, prefixes, name)
     owners = torch.arange(len(sources.lengths), device="cpu") if owners is None else owners
     if prefixes is None:
         prefixes = Prefixes(owners.new_zeros(len(owners), 0), torch.zeros_like(owners))

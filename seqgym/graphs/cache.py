@@ -1,6 +1,7 @@
 """A run's CUDA graphs: when a function gets one, and when it runs eagerly after all."""
 
 import warnings
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
@@ -17,8 +18,10 @@ from seqgym.models.padding import keeping_padding
 from seqgym.models.precision import is_low
 
 MOST_GRAPHS = 128
-MEMORY_SHARE = 0.25
+MEMORY_SHARE = 0.3
 """Of the card's memory, for the graphs and what they keep."""
+_PARTS = 3  # One part may take so much less, or validation would leave nothing to the updates.
+_VERIFIED = (1, 16, 256)  # These replays of a graph, of which the later are in later updates.
 _COPIES_TO_VERIFY = 3  # Of the tensors that a function writes.
 _MOST_SEEN = 4096
 
@@ -28,7 +31,7 @@ class _Graph:
     replay: Callable[[], None]
     arguments: Any
     result: Any
-    is_verified: bool = False
+    calls: int = 0
 
     def __call__(self, arguments: Any) -> Any:
         """The next replay of any graph may overwrite the result."""
@@ -53,7 +56,7 @@ class Graphs:
         self._too_large: set[int] = set()
         self._refused: set[str] = set()
         self._said: set[str] = set()
-        self._bytes = 0
+        self._bytes: Counter[str] = Counter()
 
     def __deepcopy__(self, memo: Any) -> Self:
         return self
@@ -71,7 +74,7 @@ class Graphs:
         for each in (self._graphs, self._kept, self._seen, self._too_large, self._refused):
             each.clear()
         vars(self).pop("_card", None)
-        self._bytes = 0
+        self._bytes.clear()
 
     def bind(
         self, name: str, function: Callable, key: Hashable, writes: Sequence[Tensor] = ()
@@ -88,7 +91,12 @@ class Graphs:
             with keeping_padding():
                 if self._device is None or name in self._refused:
                     return function(*arguments)
-                return self._call(name, function, (key, flatten(arguments)[1]), writes, arguments)
+                try:
+                    layout = flatten(arguments)[1]
+                except TypeError as error:
+                    self._refuse(name, str(error))
+                    return function(*arguments)
+                return self._call(name, function, (key, layout), writes, arguments)
 
         return call
 
@@ -101,7 +109,8 @@ class Graphs:
         size = sum(tensor.nbytes for tensor in flatten(tensors)[0])
         if self._device is None or name in self._refused or not self._has_room(name, size):
             return False
-        self._kept[key], self._bytes = tensors, self._bytes + size
+        self._kept[key] = tensors
+        self._bytes[name] += size
         return True
 
     def _call(
@@ -109,7 +118,8 @@ class Graphs:
     ) -> Any:
         eager = partial(function, *given)
         if graph := self._graphs.get(key):
-            if graph.is_verified or self._verify(name, graph, function, writes, given):
+            graph.calls += 1
+            if graph.calls not in _VERIFIED or self._verify(name, graph, function, writes, given):
                 return cloned(graph(given))
             return eager()
         if hash(key) in self._too_large:
@@ -143,7 +153,7 @@ class Graphs:
             self._device = None
         else:
             self._graphs[key] = _Graph(replay, arguments, result)
-            self._bytes += max(0, self._card.reserved() - before)
+            self._bytes[name] += max(0, self._card.reserved() - before)
 
     def _verify(
         self, name: str, graph: _Graph, function: Callable, writes: Sequence[Tensor], given: Any
@@ -154,20 +164,23 @@ class Graphs:
 
         assert self._device
         try:
-            graph.is_verified = agree(eager, partial(graph, given), writes, self._device)
+            if agree(eager, partial(graph, given), writes, self._device):
+                return True
             reason = "its replay gave another result"
         except Exception as error:
             if not is_out_of_memory(error):
                 raise
             reason = "there is no memory to verify its replay"
-        if not graph.is_verified:
-            self._refuse(name, reason)
-        return graph.is_verified
+        self._refuse(name, reason)
+        return False
 
     def _has_room(self, name: str, size: int) -> bool:
+        most = MEMORY_SHARE * self._card.memory
         if max(len(self._graphs), len(self._kept)) >= MOST_GRAPHS:
             limit = f"a phase has at most {MOST_GRAPHS} of them"
-        elif self._bytes + size > MEMORY_SHARE * self._card.memory:
+        elif self._bytes[name] + size > most / _PARTS:
+            limit = f"its own may take at most {MEMORY_SHARE / _PARTS:.0%} of the GPU's memory"
+        elif self._bytes.total() + size > most:
             limit = f"they may take at most {MEMORY_SHARE:.0%} of the GPU's memory"
         else:
             return True

@@ -40,7 +40,8 @@ class Card:
         usual = cuda.current_stream(self._device)
         self._stream.wait_stream(usual)
         try:
-            with cuda.stream(self._stream):
+            # With another device current, leaving the stream would open a context on that one.
+            with cuda.device(self._device), cuda.stream(self._stream):
                 yield
         finally:
             usual.wait_stream(self._stream)

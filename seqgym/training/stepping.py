@@ -7,6 +7,7 @@ Between the last two, the host reads whether all is finite, so a bad gradient re
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from functools import partial
+from numbers import Real
 from typing import Any
 
 import torch
@@ -162,13 +163,16 @@ def _backward(agent: Agent, piece: Any, share: float) -> Figures:
             "The agent's loss has no gradient. A rollout's log_probs are only a record: "
             "take them from self.score(rollout) inside `loss`."
         )
+
+    def pooled(figure: Any) -> Pooled:
+        if isinstance(figure, Real):  # To send it from the host would be a wait.
+            figure = loss.value.new_full((), float(figure))
+        if isinstance(figure, Pooled):
+            return figure
+        return weighted(torch.as_tensor(figure, device=loss.value.device), share)
+
     own = {own_name(name): figure for name, figure in loss.logs.items()}
-    return {
-        name: figure
-        if isinstance(figure, Pooled)
-        else weighted(torch.as_tensor(figure, device=loss.value.device), share)
-        for name, figure in {"loss": loss.value, **own}.items()
-    }
+    return {name: pooled(figure) for name, figure in {"loss": loss.value, **own}.items()}
 
 
 @contextmanager

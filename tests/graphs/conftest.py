@@ -24,8 +24,9 @@ def replayed(monkeypatch):
     """How many graphs each part has had in use."""
     names, verify = Counter(), Graphs._verify
 
-    def counted(graphs, name, *arguments):
-        names.update([name] * (is_right := verify(graphs, name, *arguments)))
+    def counted(graphs, name, graph, *arguments):
+        is_right = verify(graphs, name, graph, *arguments)
+        names.update([name] * (is_right and graph.calls == 1))
         return is_right
 
     monkeypatch.setattr(Graphs, "_verify", counted)

@@ -2,6 +2,7 @@
 
 import inspect
 import warnings
+from types import SimpleNamespace
 
 import pytest
 import torch
@@ -73,7 +74,7 @@ def test_the_stand_in_has_the_parameters_of_torchs_own_functions():
     for ours, theirs in [(PretendCuda, torch.cuda), (PretendCuda.CUDAGraph, torch.cuda.CUDAGraph)]:
         for name, function in inspect.getmembers(ours, inspect.isfunction):
             given = [*inspect.signature(function).parameters][ours is PretendCuda :]
-            if name != "Stream":
+            if name not in ("Stream", "device"):
                 assert [*inspect.signature(getattr(theirs, name)).parameters][: len(given)] == given
 
 
@@ -111,6 +112,13 @@ def test_weights_that_move_get_a_new_graph(device):
     assert len(graphs) == 2
 
 
+def test_an_object_that_may_hide_tensors_gets_no_graph(device):
+    call = (graphs := Graphs(device)).bind("the loss", lambda given: given.x.sum(), 0)
+    with pytest.warns(UserWarning, match="since a SimpleNamespace is no dataclass"):
+        sums = [call(SimpleNamespace(x=torch.ones(n, device=device))) for n in range(4)]
+    assert (sums, len(graphs)) == ([0, 1, 2, 3], 0)
+
+
 def test_random_numbers_from_the_cpu_would_be_baked_in():
     with gpu_path():
         card = Card(torch.device("meta"))
@@ -123,12 +131,10 @@ def test_a_capture_that_fails_ends_all_graphs_and_not_the_run(device):
 
     def fails_third(x):
         calls.append(1)
-        if len(calls) == 3:
-            raise RuntimeError("CUDA error: not supported\nSearch for it")
-        return x + 1
+        return x + (x[0].item() if len(calls) == 3 else 1)
 
     call, x = graphs.bind("decoding", fails_third, 0), torch.ones(2, device=device)
-    with pytest.warns(UserWarning, match="decoding failed in one: CUDA error: not supported$"):
+    with pytest.warns(UserWarning, match="without CUDA graphs, since decoding failed in one"):
         assert [call(x).tolist() for _ in range(5)] == [[2, 2]] * 5
     assert len(graphs) == 0
     assert torch.rand(1, device=device) < 1  # A capture that is left open would forbid it.
@@ -142,12 +148,12 @@ def test_the_number_of_graphs_is_bounded(device, monkeypatch):
     assert (len(said), len(graphs)) == (1, 3)
 
 
-def test_so_is_their_memory(device, monkeypatch):
-    monkeypatch.setattr(cache, "MEMORY_SHARE", 2**26 / Card(device).memory)
-    graphs, (small, large) = Graphs(device), (torch.zeros(n, device=device) for n in (4, 2**23))
+def test_so_is_their_memory_and_no_part_takes_it_all(device, monkeypatch):
+    monkeypatch.setattr(cache, "MEMORY_SHARE", 3.5 * 2**26 / Card(device).memory)
+    graphs, (small, large) = Graphs(device), (torch.zeros(n, device=device) for n in (4, 2**24))
     with warnings.catch_warnings(record=True, action="always") as said:
         for tensor in [small, large] * 3:
             graphs.bind("the optimizer", tensor.zero_, 0, [tensor])()
-        kept = [graphs.keep("decoding", number, large) for number in range(3)]
-    assert (len(graphs), kept[0], kept[2]) == (1, True, False)
-    assert ["of the GPU's memory" in str(each.message) for each in said] == [True] * 2
+        kept = [graphs.keep(part, number, large) for number, part in enumerate("aabcd")]
+    assert (len(graphs), kept) == (1, [True, False, True, True, False])
+    assert ["of the GPU's memory" in str(each.message) for each in said] == [True] * 3

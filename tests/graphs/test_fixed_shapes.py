@@ -97,10 +97,11 @@ def test_graphs_decode_and_score_as_the_cpu_does(device, replayed, pretrained, m
             torch.testing.assert_close(
                 found, (expected, exact, exact), atol=1e-3, rtol=0, check_device=False
             )
-            for weight in plain.model.parameters():
+            for weight in trainable(plain.model):
                 weight.add_(torch.randn_like(weight), alpha=0.02)
         policy.model.load_state_dict(plain.model.state_dict())
-    assert set(replayed) == (set() if model == "mistral" else {"decoding", "scoring"})
+    parts = {"sampling", "greedy decoding", "scoring"}
+    assert set(replayed) == (set() if model == "mistral" else parts)
 
 
 def test_sizes_are_rounded_up_by_under_a_quarter_and_to_few_values():

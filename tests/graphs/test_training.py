@@ -11,7 +11,7 @@ from torch.nn.utils import parameters_to_vector
 
 import seqgym
 from seqgym import UsageError
-from seqgym.agents import Reinforce
+from seqgym.agents import Loss, Ppo, Reinforce
 from seqgym.agents.advantages.baselines import BASELINES
 from seqgym.agents.advantages.schemes import SCHEMES
 from seqgym.config.options import TrainOptions
@@ -105,7 +105,7 @@ def test_the_cases_hold_every_scheme_and_baseline():
 @pytest.mark.parametrize("spec", AGENTS)
 def test_thirty_updates_with_a_resume_give_the_eager_weights(device, replayed, spec, model):
     assert_graphs_change_nothing(spec, device, model=MODELS[model])
-    assert set(replayed) >= STEP | (set() if spec.startswith("mle") else {"decoding"})
+    assert set(replayed) >= STEP | (set() if spec.startswith("mle") else {"sampling"})
     assert "counterfactual" not in spec or replayed["scoring"]
     assert replayed["the loss"] > 2  # So one half of the run had batches of two shapes.
 
@@ -132,7 +132,7 @@ def test_so_do_other_models_and_bfloat16(device, replayed, spec, options):
 def test_so_does_a_pretrained_model(device, replayed, pretrained, family, keys):
     options = {"model": pretrained(family) + keys, "metric": own_parts.length}
     assert_graphs_change_nothing("reinforce:kl=0.1", device, 5, resumes=False, **options)
-    assert set(replayed) >= STEP | {"decoding"}
+    assert set(replayed) >= STEP | {"sampling"}
 
 
 class Branching(Reinforce):
@@ -148,7 +148,8 @@ class Annealed(Reinforce):
     capturable = True
 
     def loss(self, rollout):
-        return super().loss(rollout).value * (1 - self.update / (self.updates + 1))
+        share = 1 - self.update / (self.updates + 1)
+        return Loss(super().loss(rollout).value * share, {"share": share, "constant": 3})
 
 
 @pytest.mark.parametrize(
@@ -159,7 +160,7 @@ class Annealed(Reinforce):
         ("reinforce:credit=tests.own_parts.to_go,baseline=tests.own_parts.median", None, set()),
         ("reinforce:credit=tests.own_parts.Redistributed", None, {"the loss"}),
         ("reinforce:baseline=tests.own_parts.Critic", None, {"the loss"}),
-        ("reinforce", "tests.own_parts.Decoder", {"the loss", "decoding"}),
+        ("reinforce", "tests.own_parts.Decoder", {"the loss", "sampling"}),
         ("mrt", None, {"the loss"}),
     ],
 )
@@ -167,7 +168,7 @@ def test_a_users_loss_is_captured_only_if_it_asks_and_the_rest_is_anyway(
     device, replayed, spec, model, eager
 ):
     assert_graphs_change_nothing(spec, device, 5, resumes=False, model=model or MODELS["lstm"])
-    assert set(replayed) - {"scoring"} == (STEP | {"decoding"}) - eager
+    assert set(replayed) - {"scoring"} == (STEP | {"sampling"}) - eager
 
 
 class Waiting(Reinforce):
@@ -177,24 +178,41 @@ class Waiting(Reinforce):
         return super().loss(rollout).value * rollout.rewards.sum().item()
 
 
-class Counting(Reinforce):
-    capturable, calls = True, 0
+class Counting(Ppo):
+    """Its capture and its first replay are in one update, and so have the same weight."""
+
+    capturable, weight = True, 0
+
+    def steps(self, rollout):
+        self.weight += 1
+        yield from super().steps(rollout)
 
     def loss(self, rollout):
-        self.calls += 1
-        return -self.score(rollout).log_probs.mean() * self.calls
+        return -self.score(rollout).log_probs.mean() * self.weight
 
 
 def test_a_loss_that_asks_but_waits_runs_eagerly_with_one_line(device, replayed):
     with pytest.warns(UserWarning, match="The loss runs without CUDA graphs, since it") as said:
         assert_graphs_change_nothing(f"{__name__}.Waiting", device, 5, False, model=MODELS["lstm"])
     assert len(said) == 1
-    assert set(replayed) == {"decoding", "clipping", "the optimizer"}
+    assert set(replayed) == {"sampling", "clipping", "the optimizer"}
 
 
 def test_so_does_one_whose_replay_differs(device):
     with pytest.warns(UserWarning, match="The loss runs without .* its replay gave another result"):
-        learnt(setup_for(f"{__name__}.Counting", device, model=MODELS["lstm"]), range(1, 5))
+        learnt(setup_for(f"{__name__}.Counting", device, model=MODELS["lstm"]), range(1, 7))
+
+
+class Imitating(Reinforce):
+    capturable = True
+
+    def loss(self, rollout):
+        return -self.score(self.world.references(rollout.batch)).log_probs.mean()
+
+
+def test_one_that_asks_the_host_for_references_is_told_where_to(device):
+    with pytest.raises(UsageError, match="get them in `collect`"):
+        learnt(setup_for(f"{__name__}.Imitating", device, model=MODELS["lstm"]), [1])
 
 
 class Spoilt(Reinforce):
@@ -220,7 +238,7 @@ def test_a_whole_run_has_graphs_by_default_and_resumes(device, replayed, tmp_pat
     assert not replayed
     train_until_interrupted(10, **options, out=tmp_path / "cut")
     run = seqgym.train(out=tmp_path / "cut", resume=True, quiet=True, device=str(device))
-    assert set(replayed) == STEP | {"decoding"}
+    assert set(replayed) == STEP | {"sampling", "greedy decoding"}
     assert [each.config["machine"]["cuda_graph"] for each in (eager, run)] == [False, True]
     assert eager.config | {"machine": None} == run.config | {"machine": None}
     if device.type == "cpu":
@@ -243,9 +261,7 @@ def test_running_out_of_memory_gets_its_message_and_a_checkpoint(device, tmp_pat
 
 
 @pytest.mark.parametrize("study", ["compare", "scorecard"])
-def test_a_study_has_graphs_and_one_precision(
-    device, replayed, monkeypatch, tmp_path, study
-):
+def test_a_study_has_graphs_and_one_precision(device, replayed, monkeypatch, tmp_path, study):
     machines, trainer = [], TrainingSetup.trainer
 
     def noted(setup, phase):
@@ -260,7 +276,7 @@ def test_a_study_has_graphs_and_one_precision(
     options = {"agents": ["reinforce:batch_size=2"], "updates": 4, "jobs": 1, "out": tmp_path}
     options |= {"device": str(device), "model": MODELS["lstm"], "quiet": True}
     run(**options, seeds=2, precision="bf16")
-    assert set(replayed) >= STEP | {"decoding"}
+    assert set(replayed) >= STEP | {"sampling"}
     run(**options, seeds=3, cuda_graph=False)
     assert machines == [("bf16", True), ("bf16", True), ("bf16", False)]
     with pytest.raises(UsageError, match="precision") if study == "compare" else nullcontext():
