@@ -25,14 +25,49 @@ from tests.support import ROOT
 SOURCES, OUTPUTS = ["eins zwei", "fünf drei eins"], ["one two", "five three one"]
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
 COMMANDS = json.loads((FIXTURES / "commands.json").read_text())
+EXPECTED = json.loads((FIXTURES / "expected.json").read_text("utf-8"))
 HERE = {"device": "cpu", "quiet": True}
 
 pytestmark = pytest.mark.filterwarnings("ignore:Since the run began")
 
 
 @pytest.fixture
-def stored(tmp_path):
-    return shutil.copytree(FIXTURES, tmp_path / "stored")
+def stored(tmp_path, monkeypatch):
+    monkeypatch.chdir(folder := shutil.copytree(FIXTURES, tmp_path / "stored"))
+    return folder
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize("name", EXPECTED)
+def test_a_run_reads_decodes_scores_and_resumes_as_it_did(stored, tune_again, name):
+    tune_again()
+    expected, run = EXPECTED[name], seqgym.load(name, weights="last", device="cpu")
+    given = {key: value for key, value in COMMANDS[name].items() if key == "metric"}
+    assert run.decode(expected["decoded"].keys()) == [*expected["decoded"].values()]
+    assert run.evaluate("valid", **given) == pytest.approx(expected["valid"])
+    for split in ("train", "test"):
+        assert run.evaluate(split, **given)["examples"] == expected["examples"][split]
+    before = (stored / name / "config.toml").read_text("utf-8")
+    for command in (given, COMMANDS[name]):
+        result = seqgym.train(**command, **HERE, out=name, resume=True).result
+    assert result["last"]["valid"]["reward"] == pytest.approx(expected["resumed"])
+    assert records(stored / name)[-1].get("reward") == pytest.approx(expected["sampled_reward"])
+    assert (stored / name / "config.toml").read_text("utf-8") == before
+
+
+@pytest.mark.filterwarnings("ignore")
+@pytest.mark.parametrize(("name", "study"), [("lineup", compare), ("scorecard", seqgym.scorecard)])
+def test_a_study_is_reused_whole_and_takes_another_seed(stored, tune_again, name, study):
+    tune_again()
+    table, runs = stored / name / "runs.csv", sorted((stored / name).glob("runs/*"))
+    before = table.read_text()
+    for command in ({}, COMMANDS[name]):
+        with mock.patch.object(Trainer, "run", side_effect=AssertionError):
+            study(**command, **HERE, out=name, jobs=1)
+        assert table.read_text() == before
+    study(**HERE, out=name, jobs=1, seeds=2)
+    assert set(before.splitlines()) < set(table.read_text().splitlines())
+    assert sorted((stored / name).glob("runs/*")) == runs
 
 
 @pytest.mark.parametrize("weights", ["warm_start", "final", "last"])
