@@ -16,10 +16,11 @@ from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.statistics import Pooled
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import NoKeys, name_of
+from seqgym.core.plugins import NoKeys, declares, name_of
 from seqgym.core.settings import Count, checked
-from seqgym.decoding.policy import GlobalScores, Policy, Scored
+from seqgym.decoding.policy import GlobalScores, Policy
 from seqgym.decoding.sampling import Prefixes, sample
+from seqgym.decoding.scored import Reads, Scored
 
 
 class Loss(NamedTuple):
@@ -31,10 +32,11 @@ class Loss(NamedTuple):
         return Loss(self.value + other.value, {**self.logs, **other.logs})
 
 
-def require_default(settings: Any, key: str, needs: str) -> None:
-    """Refuse a key that was set and would have no effect."""
-    if (value := getattr(settings, key)) != getattr(type(settings), key):
-        raise UsageError(f"{key}={value} would have no effect: it needs {needs}.")
+def require_samples(who: str, samples: int, least: int = 2, advice: str = "") -> None:
+    if samples < least:
+        raise UsageError(
+            f"{who} compares the samples of a source, so it needs samples={least} or more.{advice}"
+        )
 
 
 class Agent(nn.Module, ABC):
@@ -55,8 +57,14 @@ class Agent(nn.Module, ABC):
     is_global: ClassVar[bool] = False
     """Whether it trains the sum of an output's logits, which the search for the best
     output then uses too. The key `beam`, if it has one, is the width of that search."""
+
+    # A class promises these of its own code, so a subclass does not inherit them: see `declares`.
     capturable: ClassVar[bool] = False
-    """Whether its `loss` may be replayed as a CUDA graph. A subclass must say so again."""
+    """Whether its `loss` may be replayed as a CUDA graph."""
+    shares_logits: ClassVar[bool] = False
+    """Whether its `loss` treats sources apart, and takes no gradient at `hidden` or `logits`."""
+    enumerable: ClassVar[bool] = False
+    """Whether its `loss` of `expected_experience` has its expected gradient."""
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__()
@@ -90,10 +98,8 @@ class Agent(nn.Module, ABC):
 
     @torch.no_grad()
     def checked_advantages(self, rollout: Rollout) -> Tensor:
-        """`advantages` for a loss. If a user's class gives them, they are checked."""
-        advantages: Any = self.advantages(rollout)
-        if name_of(type(self).advantages).startswith("seqgym."):
-            return advantages
+        """`advantages`, refused unless they are a finite number for each token."""
+        advantages = self.advantages(rollout)
         return per_token(f"`advantages` of the agent {name_of(self)}", advantages, rollout)
 
     @property
@@ -119,16 +125,13 @@ class Agent(nn.Module, ABC):
 
     def score(self, rollout: Rollout) -> Scored:
         """The rollout under the policy as it is now, with gradients and without dropout."""
-        # A user's agent may ask for the gradient at each token's `hidden` or `logits`.
-        is_ours = type(self).__module__.startswith("seqgym.")
         sources = rollout.batch.sources
-        scored = self.policy.score(sources, rollout.tokens, rollout.mask, by_node=is_ours)
-        return replace(scored, keeps_logits=not is_ours or self._reads_logits)
+        return self.policy.score(sources, rollout.tokens, rollout.mask, reads=self._reads)
 
     @property
-    def _reads_logits(self) -> bool:
-        """Whether its loss takes more from the logits than the log-probabilities of its tokens."""
-        return True
+    def _reads(self) -> Reads:
+        """What its loss takes from `score`."""
+        return "logits" if declares(self, "shares_logits") else "states"
 
     def _host_inputs(self, batch: Batch) -> dict[str, Any]:
         """What its loss asks of `Batch._from_host`."""

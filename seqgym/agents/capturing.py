@@ -13,6 +13,7 @@ from seqgym.agents.imitation.mle import SupervisedBatch
 from seqgym.agents.rollouts import Rollout
 from seqgym.core.devices import to_device
 from seqgym.core.nested import map_arrays
+from seqgym.core.plugins import declares
 from seqgym.decoding.policy import Sources
 from seqgym.decoding.sampling import Prefixes
 from seqgym.models.padding import lengthened, padded_to
@@ -27,10 +28,10 @@ def modules_of_loss(module: nn.Module) -> Iterator[nn.Module]:
 
 
 def is_capturable(agent: Agent) -> bool:
-    """Each class with code in the loss must ask for it itself, since a subclass may do anything."""
+    """Each class with code in the loss must ask for it itself."""
     kinds = Agent | CreditScheme | Baseline
-    classes = [type(each) for each in modules_of_loss(agent) if isinstance(each, kinds)]
-    return agent.policy.has_fixed_shapes and all(vars(each).get("capturable") for each in classes)
+    parts = [each for each in modules_of_loss(agent) if isinstance(each, kinds)]
+    return agent.policy.has_fixed_shapes and all(declares(each, "capturable") for each in parts)
 
 
 def for_graph(agent: Agent, experience: Any) -> Any:

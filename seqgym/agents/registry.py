@@ -20,7 +20,6 @@ from seqgym.agents.structured.margins import CostHinge, Hinge, Perceptron
 from seqgym.agents.structured.mrt import Mrt
 from seqgym.agents.structured.soft_beam import SoftBeam
 from seqgym.core.errors import UsageError
-from seqgym.core.parts import parts_of
 from seqgym.core.plugins import declared_keys, find, is_path
 
 AGENTS: dict[str, type[Agent]] = {
@@ -56,15 +55,6 @@ _OF_OTHER_LIBRARIES = {  # Learners, which are imported with their library only 
     "sb3-dqn": "seqgym.sb3.learners:Dqn",
 }
 NAMES = (*AGENTS, *_OF_OTHER_LIBRARIES)
-
-
-def is_built_in(agent: Agent) -> bool:
-    """False for a user's subclass too, which may have changed anything."""
-    return type(agent) in AGENTS.values()
-
-
-def runs_users_code(agent: Agent) -> bool:
-    return not (is_built_in(agent) and all(part.is_built_in for part in parts_of(agent.settings)))
 
 
 def built_in_parent(kind: type) -> str | None:

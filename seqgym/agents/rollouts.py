@@ -1,7 +1,7 @@
 """Batches of examples, and rollouts of them."""
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
@@ -11,6 +11,7 @@ from torch.nn.functional import pad
 
 from seqgym.decoding.policy import Sources
 from seqgym.decoding.sampling import Prefixes
+from seqgym.decoding.scored import Scored
 from seqgym.models.layers import length_mask
 
 T = TypeVar("T")
@@ -75,7 +76,7 @@ class Alternatives(NamedTuple):
 
 
 @dataclass(frozen=True)
-class Estimated(Rollout):
+class CreditedRollout(Rollout):
     """A rollout with what a credit scheme and a baseline make of it."""
 
     credit: Tensor
@@ -83,9 +84,14 @@ class Estimated(Rollout):
     """The value targets less the baseline. None until a learned baseline has been applied."""
     value_targets: Any = None
     """What a learned baseline should predict: the credit, or under `gae` the lambda-return."""
-    _alternatives: Alternatives | None = None
-    """If given, a built-in loss credits these in place of the tokens that were written."""
-    _kept: Tensor | None = None
+    alternatives: Alternatives | None = None
+    """If given, the loss credits these in place of the tokens that were written."""
+    selected: Tensor | None = None
     """The tokens that `entropy_quantile` lets the policy learn from."""
-    _divisor: Tensor | int = 1
+    divisor: Tensor | int = 1
     """What the key `loss` divides each episode's terms by."""
+    scores: tuple[Tensor, Scored] | None = field(default=None, repr=False)
+    """Tokens and their scores, which save a scheme or a baseline a pass over the model."""
+
+    def with_scores(self, scored: Scored) -> "CreditedRollout":
+        return replace(self, scores=(self.tokens, scored.detached()))

@@ -28,3 +28,8 @@ def gaps_to_first(rewards: Tensor) -> Tensor:
     returns = rewards.sum(dim=-1, keepdim=True)
     gaps = returns - returns[:, :1]
     return gaps * differ(gaps, size_of(rewards))
+
+
+def gap_between(first: Tensor, second: Tensor) -> Tensor:
+    """Of single returns, one of which may be a score and the other a sum of rounded rewards."""
+    return (first - second).where(~first.isclose(second, rtol=1e-6, atol=1e-7), 0)

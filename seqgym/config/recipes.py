@@ -10,7 +10,7 @@ from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from seqgym.agents.registry import NAMES, built_in_parent
+from seqgym.agents.registry import AGENTS, NAMES, built_in_parent
 from seqgym.config.schedule import BUDGETS, Schedule
 from seqgym.core.errors import UsageError, unknown
 from seqgym.core.settings import checked, key_names, parse_keys, parse_spec
@@ -117,8 +117,7 @@ def recipe_keys(
         return keys
     kept = set(key_names(Schedule))
     if parent:
-        built_in = next(each for each in kind.__mro__ if each.__module__.startswith("seqgym."))
-        inherited = fields(built_in.Settings)  # A field that is declared again is another object.
+        inherited = fields(AGENTS[parent].Settings)  # One that is declared again is another object.
         kept |= {"reward", *(key.name for key in fields(kind.Settings) if key in inherited)}
     return {key: value for key, value in keys.items() if key in kept}
 

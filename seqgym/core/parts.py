@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, ClassVar, cast
 
 from seqgym.core.errors import UsageError, unknown
-from seqgym.core.plugins import find, is_path
+from seqgym.core.plugins import find
 from seqgym.core.settings import build, build_each, key_names
 
 
@@ -20,10 +20,6 @@ class Part:
     code: Any
     """The class or the function."""
     keys: Mapping[str, Any] = field(hash=False)
-
-    @property
-    def is_built_in(self) -> bool:
-        return not is_path(self.name)
 
 
 @dataclass(frozen=True)
@@ -56,8 +52,6 @@ class HasParts:
     """A base for settings, some of whose fields hold a `Part` once they are built."""
 
     slots: ClassVar[Mapping[str, Slot]] = {}
-    always_recorded: ClassVar[Mapping[str, Any]] = {}
-    """Keys of parts that are stored even where no part in use has them."""
 
     @classmethod
     def default_part(cls, key: str, chosen: Mapping[str, Part]) -> Any:
@@ -117,7 +111,6 @@ def to_table(settings: Any) -> dict[str, Any]:
     """The inverse of `build_with_parts`."""
     table = {key.name: getattr(settings, key.name) for key in fields(settings)}
     table = {key: value.name if isinstance(value, Part) else value for key, value in table.items()}
-    table |= settings.always_recorded if isinstance(settings, HasParts) else {}
     for part in parts_of(settings):
         table |= part.keys
     return table

@@ -120,6 +120,11 @@ def declared_keys(name: str, part: Any) -> type:
     return part.Settings
 
 
+def declares(part: object, promise: str) -> bool:
+    """Whether the part's own class sets that flag. A subclass may have changed anything."""
+    return bool(vars(type(part)).get(promise))
+
+
 def takes(function: Any, arguments: int) -> bool:
     """Whether it can be called with so many."""
     try:

@@ -80,6 +80,12 @@ def build(cls: type[T], values: Mapping[str, Any], owner: str) -> T:
     return build_each([cls], values, owner)[0]
 
 
+def require_default(settings: Any, key: str, needs: str) -> None:
+    """Refuse a key that was set and would have no effect."""
+    if (value := getattr(settings, key)) != getattr(type(settings), key):
+        raise UsageError(f"{key}={value} would have no effect: it needs {needs}.")
+
+
 def key_names(cls: Any) -> list[str]:
     return [field.name for field in fields(cls)]
 

@@ -45,7 +45,7 @@ def beam_search(
     """
     policy.use_dropout(False)
     model, device = policy.model, sources.tokens.device
-    start = model.start_shared if policy.takes_tree(device) else model.start
+    start = model.start_shared if policy.takes_shortcuts else model.start
     hidden, cache = start(model.encode(*sources))
     shape = (len(hidden), beam)
     totals = torch.zeros(shape, device=device)

@@ -13,13 +13,13 @@ from torch.autograd.function import once_differentiable
 _IN_CACHE = 2**16  # So many logits stay in a core's cache while they are read several times.
 
 
-def log_likelihood(logits: Tensor, tokens: Tensor, spread: Tensor | None = None) -> Tensor:
+def log_likelihood(logits: Tensor, tokens: Tensor, smoothing: Tensor | None = None) -> Tensor:
     """`log_softmax(logits)[i, tokens[i]]` for each row i.
 
-    With `spread [vocabulary]`, the expectation under a target that gives those probabilities to
+    With `smoothing [vocabulary]`, the expectation under a target that gives those probabilities to
     every row and the rest to its token: label smoothing.
     """
-    return _LogLikelihood.apply(logits, tokens[:, None], spread)
+    return _LogLikelihood.apply(logits, tokens[:, None], smoothing)
 
 
 def shared_log_likelihood(logits: Tensor, rows: Tensor, tokens: Tensor) -> Tensor:
@@ -33,14 +33,14 @@ def linear_log_likelihood(
     tokens: Tensor,
     weight: Tensor,
     bias: Tensor,
-    spread: Tensor | None = None,
+    smoothing: Tensor | None = None,
 ) -> Tensor:
     """`shared_log_likelihood` of the logits `linear(hidden, weight, bias)`, for a CPU.
 
     The logits turn into probabilities where they lie, and the gradient only multiplies by those.
-    `spread` is as in `log_likelihood`.
+    `smoothing` is as in `log_likelihood`.
     """
-    return _Linear.apply(hidden, rows, tokens, weight, bias, spread)
+    return _Linear.apply(hidden, rows, tokens, weight, bias, smoothing)
 
 
 def log_likelihood_and_entropy(logits: Tensor, tokens: Tensor) -> tuple[Tensor, Tensor]:
@@ -50,22 +50,24 @@ def log_likelihood_and_entropy(logits: Tensor, tokens: Tensor) -> tuple[Tensor, 
 
 class _LogLikelihood(torch.autograd.Function):
     @staticmethod
-    def forward(ctx: Any, logits: Tensor, tokens: Tensor, spread: Tensor | None) -> Tensor:
+    def forward(ctx: Any, logits: Tensor, tokens: Tensor, smoothing: Tensor | None) -> Tensor:
         log_probs = logits.log_softmax(dim=-1)
-        ctx.save_for_backward(log_probs, tokens, spread)
+        ctx.save_for_backward(log_probs, tokens, smoothing)
         chosen = log_probs.gather(1, tokens)[:, 0]
-        return chosen if spread is None else (1 - spread.sum()) * chosen + log_probs @ spread
+        return (
+            chosen if smoothing is None else (1 - smoothing.sum()) * chosen + log_probs @ smoothing
+        )
 
     @staticmethod
     @once_differentiable
     def backward(ctx: Any, upstream: Tensor) -> tuple[Tensor, None, None]:
         """The gradient is the target less the softmax."""
-        log_probs, tokens, spread = ctx.saved_tensors
+        log_probs, tokens, smoothing = ctx.saved_tensors
         excess = log_probs.softmax(dim=-1)  # Equal to exp, and on a CPU faster.
         rest = log_probs.new_ones(tokens.shape)
-        if spread is not None:
-            excess -= spread
-            rest -= spread.sum()
+        if smoothing is not None:
+            excess -= smoothing
+            rest -= smoothing.sum()
         return excess.scatter_add_(1, tokens, -rest).mul_(-upstream[:, None]), None, None
 
 
@@ -95,20 +97,20 @@ class _Linear(torch.autograd.Function):
         tokens: Tensor,
         weight: Tensor,
         bias: Tensor,
-        spread: Tensor | None,
+        smoothing: Tensor | None,
     ) -> Tensor:
-        excess = hidden @ weight.T  # It ends as the softmax less `spread`.
+        excess = hidden @ weight.T  # It ends as the softmax less `smoothing`.
         chosen = excess[rows, tokens] + bias[tokens]
         size = max(1, _IN_CACHE * torch.get_num_threads() // len(weight))
         tops, offsets = [], []
         for block in excess.split(size):
             tops.append(top := block.add_(bias).amax(dim=1))
-            smoothed = 0 if spread is None else block @ spread - top * spread.sum()
+            smoothed = 0 if smoothing is None else block @ smoothing - top * smoothing.sum()
             torch.softmax(block, 1, out=block)
             offsets.append(block.amax(dim=1).log() + smoothed)  # The top token's log-probability.
-            if spread is not None:
-                block -= spread
-        ctx.rest = rest = 1.0 if spread is None else 1 - spread.sum()
+            if smoothing is not None:
+                block -= smoothing
+        ctx.rest = rest = 1.0 if smoothing is None else 1 - smoothing.sum()
         ctx.save_for_backward(hidden, rows, tokens, weight, excess)
         return rest * (chosen - torch.cat(tops)[rows]) + torch.cat(offsets)[rows]
 

@@ -7,7 +7,8 @@ import torch
 from torch import Tensor
 
 from seqgym.core.nested import cloned, flatten, map_arrays, overwrite
-from seqgym.decoding.policy import Outputs, Policy, Sources, of_tokens
+from seqgym.decoding.policy import Outputs, Policy, Sources
+from seqgym.decoding.scored import of_tokens
 from seqgym.graphs.cache import Graphs
 from seqgym.models.padding import keeping_padding, padded_to, rounded_up
 from seqgym.models.precision import is_low

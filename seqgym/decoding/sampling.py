@@ -5,11 +5,12 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from seqgym.decoding.chain import ChainWriter
-from seqgym.decoding.policy import Outputs, Policy, Sources, of_tokens
+from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.decoding.rows import Chooser, FixedRows, Prefixes, Rows
+from seqgym.decoding.scored import of_tokens
+from seqgym.decoding.shortcuts.chain import ChainWriter
+from seqgym.decoding.shortcuts.tree import Tree
 from seqgym.decoding.sync import should_sync
-from seqgym.decoding.tree import Tree
 from seqgym.models.markov import Markov
 from seqgym.models.precision import without_autocast
 
@@ -79,7 +80,7 @@ def _writer(
 ) -> Writer:
     """Any other `choose` than our two may keep state, so it needs plain rows and no graph."""
     is_plain = choose in (_drawn, _likeliest)
-    if not (is_plain and policy.takes_tree(sources.tokens.device)):
+    if not (is_plain and policy.takes_shortcuts):
         if owners is not None:
             sources = Sources(*(each[owners] for each in sources))
         if not (is_plain and policy.has_fixed_shapes):

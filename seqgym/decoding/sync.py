@@ -13,10 +13,5 @@ def should_sync(steps: int, device: torch.device) -> bool:
     return steps % STEPS_BETWEEN_SYNCS[device.type] == 0
 
 
-def shares_prefixes(device: torch.device) -> bool:
-    """Finding the distinct prefixes reads every token, and a GPU gains little from fewer rows."""
-    return device.type == "cpu" and always_syncs(device)
-
-
 def always_syncs(device: torch.device) -> bool:
     return STEPS_BETWEEN_SYNCS[device.type] == 1

@@ -10,10 +10,10 @@ from torch import Tensor, nn
 from seqgym.agents.advantages.base import Enumerated
 from seqgym.agents.base import Agent
 from seqgym.agents.policy_gradient.sampling import SamplingAgent
-from seqgym.agents.registry import is_built_in
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.world import World
 from seqgym.core.devices import seeded
+from seqgym.core.plugins import declares
 from seqgym.decoding.chunks import chunk_count
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.experiments.gradients import gradient_of
@@ -93,9 +93,11 @@ class Enumeration:
         return gradient_of(agent, experience)[0]
 
     def _expected_experience(self, sources: int) -> Rollout | None:
-        """A user's agent may do anything with its episodes, and `mle_weight` draws examples."""
+        """`mle_weight` draws examples of its own."""
         agent, settings = self._agent, self._agent.settings
-        if not (is_built_in(agent) and isinstance(agent, SamplingAgent)) or settings.mle_weight:
+        if not (declares(agent, "enumerable") and isinstance(agent, SamplingAgent)):
+            return None
+        if settings.mle_weight:
             return None
         episodes = Enumerated(self._rollout, self._chances, sources, settings.samples)
         return agent.expected_experience(episodes)

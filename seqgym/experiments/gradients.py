@@ -11,8 +11,7 @@ import torch
 from torch import Tensor, nn
 
 from seqgym.agents.base import Agent
-from seqgym.agents.policy_gradient.ppo import Clipped
-from seqgym.agents.registry import is_built_in
+from seqgym.agents.policy_gradient.ppo import Ppo
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.config.schedule import Schedule, batches
 from seqgym.core.devices import seeded
@@ -79,9 +78,9 @@ def gradient_of(agent: Agent, experience: Any, accumulate: int = 1) -> tuple[Ten
 
 
 def samples_of(agent: Agent) -> int:
-    """How many episodes of each source it learns from. A user's agent may not have the key."""
-    if is_built_in(agent):
-        return getattr(agent.settings, "samples", 1)
+    """How many episodes of each source it learns from. With no such key, they are counted."""
+    if isinstance(samples := getattr(agent.settings, "samples", None), int):
+        return samples
     world = agent.world
     before = world.played
     with seeded([0], world.device), torch.no_grad():
@@ -94,7 +93,7 @@ def samples_of(agent: Agent) -> int:
 def _first_step(agent: Agent, batch: Batch) -> Any:
     """The experience of an update's first step, or the whole batch where steps are minibatches."""
     experience = agent.collect(batch)
-    return experience if isinstance(agent, Clipped) else next(steps_of(agent, experience))
+    return experience if isinstance(agent, Ppo) else next(steps_of(agent, experience))
 
 
 def measure(

@@ -4,12 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqgym.agents.advantages.baselines import BatchMean
 from seqgym.agents.advantages.truth import tables_and_chances
 from seqgym.agents.base import Agent
 from seqgym.agents.policy_gradient.ppo import Ppo
 from seqgym.agents.policy_gradient.reinforce import Reinforce
-from seqgym.agents.registry import runs_users_code
+from seqgym.core.plugins import declares
 from seqgym.envs.diagnostics.recursion import action_values, slopes
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
 from seqgym.training.stepping import trainable
@@ -31,16 +30,17 @@ class Recursion:
     def expected_gradient(self, sources: int) -> Tensor | None:
         """Of the agent's estimate from so many independent sources; None if there is no formula.
 
-        There is one where the credit is on average a discounted return. No built-in baseline then
-        changes the mean, but for `batch-mean`, which holds a share of the episode's own credit.
+        There is one where the credit is on average a discounted return. A baseline then
+        changes the mean only by the share that it holds of the episode's own credit.
         """
         agent, keys = self._agent, self._agent.settings
-        if runs_users_code(agent) or not isinstance(agent, Reinforce | Ppo):
+        if not (declares(agent, "enumerable") and isinstance(agent, Reinforce | Ppo)):
             return None
         gamma = agent.estimator.scheme._discount
-        if gamma is None or any(getattr(keys, key) for key in _OTHER_TERMS):
+        own_share = agent.estimator.baseline._own_share(sources * keys.samples)
+        if gamma is None or own_share is None or any(getattr(keys, key) for key in _OTHER_TERMS):
             return None
-        scale = 1 - isinstance(agent.estimator.baseline, BatchMean) / (sources * keys.samples)
+        scale = 1 - own_share
         if (loss := getattr(keys, "loss", None)) or keys.length_norm:
             scale /= agent.policy.max_length if loss == "dr-grpo" else len(self._scorer.due)
         return scale * (self.true_gradient if gamma == 1 else self._gradient(gamma))

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from seqgym.agents.base import Agent
 from seqgym.agents.losses import episode_mean
-from seqgym.agents.registry import is_built_in
+from seqgym.agents.registry import find_agent
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.splitting import row_counts
 from seqgym.agents.statistics import weighted
@@ -17,7 +17,8 @@ from seqgym.agents.world import World
 from seqgym.config.run_config import Phase, RunConfig
 from seqgym.config.schedule import Schedule, batches
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blaming, name_of
+from seqgym.core.parts import parts_of
+from seqgym.core.plugins import blaming, is_path
 from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 from seqgym.training.checks.agreement import check_agreement
@@ -35,7 +36,7 @@ class AgentLearner(Learner):
     def __init__(self, agent: Agent, schedule: Schedule, seed: Sequence[int] = ()) -> None:
         """`seed` decides the order of the examples."""
         super().__init__(agent.policy, agent.world, schedule)
-        self.agent, self._seed, self._name = agent, [*seed, 0], _name_in_errors(agent)
+        self.agent, self._seed, self._name = agent, [*seed, 0], find_agent(type(agent))[0]
         self._batches: Iterator[NDArray] | None = None
         self._examples: NDArray = np.zeros(1, np.int64)
         self._step_shape: tuple[int, int | None] = (0, None)
@@ -67,8 +68,9 @@ class AgentLearner(Learner):
 
     @classmethod
     def check(cls, phase: Phase, policy: Policy, world: World) -> None:
+        names = [phase.agent, *(part.name for part in parts_of(phase.settings))]
         with blaming("agent", phase.agent):
-            check_agreement(cls.make_agent(phase, policy, world))
+            check_agreement(cls.make_agent(phase, policy, world), any(map(is_path, names)))
 
     @property
     def has_changed_model(self) -> bool:
@@ -167,11 +169,6 @@ class AgentLearner(Learner):
         own = under_prefix(f"rank{self._ranks.rank}", tensors)
         self.agent.load_state_dict(under_prefix("agent", tensors) | own)
         load_moments(self._optimizer, tensors)
-
-
-def _name_in_errors(agent: Agent) -> str:
-    """The dotted path of a user's agent. Errors are not blamed on a built-in one."""
-    return "" if is_built_in(agent) else name_of(agent)
 
 
 def steps_of(agent: Agent, experience: Any) -> Iterator[Any]:

@@ -3,8 +3,9 @@ import weakref
 import pytest
 import torch
 
-from seqgym.decoding import chunks, policy
+from seqgym.decoding import chunks
 from seqgym.decoding.policy import Policy
+from seqgym.decoding.shortcuts import scoring
 from tests.every_agent import CASES, learn, make_agent, pretrained_agent
 from tests.tiny_models import save_model
 
@@ -26,7 +27,7 @@ def test_chunks_change_no_gradient_and_no_scoring_holds_more(monkeypatch, spec):
 
     monkeypatch.setattr(chunks, "MOST_SCORES", TOKENS * VOCABULARY)
     note_rows(Policy, "logits", 1)
-    note_rows(policy, "linear_log_likelihood", 0)
+    note_rows(scoring, "linear_log_likelihood", 0)
     torch.testing.assert_close(learn(make_agent(spec), [3]), whole, atol=1e-5, rtol=1e-4)
     assert max(sizes) <= TOKENS
 

@@ -11,8 +11,9 @@ import torch
 from scipy.stats import chi2
 
 from seqgym.agents.advantages.branches import branch_returns
+from seqgym.decoding.policy import Policy
 from seqgym.decoding.sampling import Prefixes, greedy, sample
-from seqgym.decoding.tree import _draw
+from seqgym.decoding.shortcuts.tree import _draw
 from seqgym.models.hf import packing
 from seqgym.models.prefix_tree import PrefixTree
 from tests.every_agent import SPECS, TAGGERS, learn, make_agent, pretrained_agent
@@ -76,9 +77,9 @@ def test_both_paths_give_the_same_scores_and_gradients(setting, monkeypatch):
 
     def scores(policy):
         is_sharing.append(policy.shares_prefixes)
-        scored = policy.score(sources, outputs.tokens, mask, by_node=True)
+        scored = policy.score(sources, outputs.tokens, mask, reads="logits")
         other = replace(start, shares_prefixes=policy.shares_prefixes).score(
-            sources, outputs.tokens, mask, by_node=True
+            sources, outputs.tokens, mask, reads="logits"
         )
         terms = [
             scored.entropy(),
@@ -86,7 +87,7 @@ def test_both_paths_give_the_same_scores_and_gradients(setting, monkeypatch):
             scored.hidden[:, 0],
             scored.logits[:, 6],
         ]
-        lean = replace(scored, keeps_logits=False)
+        lean = policy.score(sources, outputs.tokens, mask, reads="log_probs")
         terms.append(lean.likelihood(scored.tokens, 0.1 * policy.allowed / policy.allowed.sum()))
         whole = [scored.log_probs, lean.log_probs, scored.raw_scores]
         values = torch.stack([*whole, *map(scored.padded, terms)])
@@ -108,7 +109,7 @@ def test_both_paths_give_the_same_scores_and_gradients(setting, monkeypatch):
 )
 def test_every_sampling_agent_takes_the_same_step(spec, tagger):
     def gradient(shares):
-        with mock.patch("seqgym.decoding.sync.always_syncs", return_value=shares):
+        with mock.patch.object(Policy, "takes_shortcuts", shares):
             steps = learn(make_agent(spec, tagger), [3])[1]
         return torch.cat([each.flatten() for step in steps for each in step if each is not None])
 
@@ -165,7 +166,8 @@ def test_clipped_agents_leave_out_a_source_with_no_advantage(spec):
     with mock.patch.object(model, "encode", wraps=model.encode) as encode:
         loss = agent.loss(rollout)
     assert len(encode.call_args.args[0]) == 2
-    whole = agent.surrogate(rollout, agent.score(rollout))
+    agent.policy = replace(agent.policy, shares_prefixes=False)
+    whole = agent.loss(rollout)
     assert 0 < loss.logs["clipped"].value == whole.logs["clipped"].value
     torch.testing.assert_close(
         *(torch.autograd.grad(each.value, model.parameters()) for each in (loss, whole))
@@ -182,7 +184,8 @@ def test_a_source_with_no_advantage_is_scored_only_for_another_term(keys, scored
     with mock.patch.object(model, "encode", wraps=model.encode) as encode:
         loss = agent.loss(rollout).value
     assert len(encode.call_args.args[0]) == scored
-    whole = agent.policy_gradient(rollout, agent.score(rollout)).value
+    agent.policy = replace(agent.policy, shares_prefixes=False)
+    whole = agent.loss(rollout).value
     torch.testing.assert_close(
         *(torch.autograd.grad(each, model.parameters()) for each in (loss, whole))
     )
@@ -193,7 +196,7 @@ def test_a_users_agent_has_the_gradient_at_each_tokens_state():
         torch.manual_seed(0)
         agent = make_agent("reinforce:samples=3")
         agent.__class__ = type("Mine", (type(agent),), {"__module__": "mine"})
-        with mock.patch("seqgym.decoding.sync.always_syncs", return_value=shares):
+        with mock.patch.object(Policy, "takes_shortcuts", shares):
             scored = agent.score(agent.sample(agent.world.batch(np.arange(4)), 3))
         return torch.autograd.grad(scored.log_probs.sum(), scored.hidden)
 

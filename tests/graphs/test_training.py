@@ -12,8 +12,8 @@ from torch.nn.utils import parameters_to_vector
 import seqgym
 from seqgym import UsageError
 from seqgym.agents import Loss, Ppo, Reinforce
-from seqgym.agents.advantages.baselines import BASELINES
-from seqgym.agents.advantages.schemes import SCHEMES
+from seqgym.agents.advantages.builtin_baselines import BASELINES
+from seqgym.agents.advantages.builtin_schemes import SCHEMES
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.core.devices import seeded

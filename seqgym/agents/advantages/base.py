@@ -5,10 +5,11 @@ from typing import Any, ClassVar, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from seqgym.agents.rollouts import Estimated, Rollout
+from seqgym.agents.rollouts import CreditedRollout, Rollout
 from seqgym.agents.world import World
 from seqgym.core.plugins import NoKeys
-from seqgym.decoding.policy import Policy, Scored
+from seqgym.decoding.policy import Policy
+from seqgym.decoding.scored import Scored
 
 
 class Enumerated(NamedTuple):
@@ -25,6 +26,7 @@ class Enumerated(NamedTuple):
 class _Part(nn.Module):
     Settings: ClassVar[type] = NoKeys
     """A dataclass, whose fields become keys of the agent's spec."""
+    needs_samples: ClassVar[int] = 1
     capturable: ClassVar[bool] = False
     """Whether what it adds to the loss may be replayed as a CUDA graph. A subclass must say so
     again."""
@@ -32,16 +34,15 @@ class _Part(nn.Module):
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__()
         self.settings, self.policy, self.world = settings, policy, world
-        self._shared: tuple[Tensor, Scored] | None = None
 
     def score(self, rollout: Rollout) -> Scored:
         """The rollout under the policy as it is now. No gradient passes from it into the model."""
-        if self._shared and self._shared[0] is rollout.tokens:
-            return self._shared[1]
+        if (known := getattr(rollout, "scores", None)) and known[0] is rollout.tokens:
+            return known[1]
         with torch.no_grad():
             return self.policy.score(rollout.batch.sources, rollout.tokens, rollout.mask).detached()
 
-    def observe(self, rollout: Estimated) -> None:
+    def observe(self, rollout: CreditedRollout) -> None:
         """Called once an update, after the steps on its fresh rollout. Change any state here."""
 
 
@@ -53,12 +54,14 @@ class CreditScheme(_Part):
 
     needs_baseline: ClassVar[tuple[str, str] | None] = None
     """The only built-in baseline that it works with, which is then the default, and the reason."""
+    is_in_reward_units: ClassVar[bool] = False
+    """If so, an advantage within the rounding of the rewards counts as 0."""
 
     def forward(self, rollout: Rollout) -> Tensor:
         """The credit `[sources, samples, time]` of a whole batch. It runs without gradients."""
         raise NotImplementedError("A credit scheme must define forward(self, rollout).")
 
-    def loss(self, rollout: Estimated) -> Tensor | None:
+    def loss(self, rollout: CreditedRollout) -> Tensor | None:
         """What trains its own parameters: a scalar, or a loss for each token."""
         return None
 
@@ -78,8 +81,12 @@ class CreditScheme(_Part):
         kind = type(self)
         return (kind.loss, kind.value_targets) != (CreditScheme.loss, CreditScheme.value_targets)
 
-    def _estimate(self, rollout: Rollout) -> Estimated:
-        return rollout.extended(Estimated, credit=self(rollout))
+    def _credit(self, rollout: Rollout) -> CreditedRollout:
+        return rollout.extended(CreditedRollout, credit=self(rollout))
+
+    def _expected_rollout(self, episodes: Enumerated) -> CreditedRollout | None:
+        credit = self.expected(episodes)
+        return None if credit is None else episodes.rollout.extended(CreditedRollout, credit=credit)
 
     @property
     def _discount(self) -> float | None:
@@ -94,7 +101,6 @@ class Baseline(_Part):
     where the loss is taken, perhaps on some of the sources, and is trained by its `loss`.
     """
 
-    needs_samples: ClassVar[int] = 1
     scheme: CreditScheme
     """The credit scheme that it serves."""
 
@@ -102,13 +108,17 @@ class Baseline(_Part):
         """The values to subtract, which broadcast to `credit [sources, samples, time]`."""
         raise NotImplementedError("A baseline must define forward(self, credit, rollout).")
 
-    def loss(self, values: Tensor, rollout: Estimated) -> Tensor:
+    def loss(self, values: Tensor, rollout: CreditedRollout) -> Tensor:
         """What trains its parameters: a scalar, or a loss for each token."""
         return (values - rollout.value_targets).square()
 
     @property
     def _is_in_loss(self) -> bool:
         return any(weight.requires_grad for weight in self.parameters())
+
+    def _own_share(self, episodes: int) -> float | None:
+        """The weight of an episode's own credit in its baseline, in a batch of so many."""
+        return None
 
     def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor | None:
         """For `seqgym variance`: each possible episode's values, averaged over the batches that it

@@ -7,14 +7,16 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from seqgym.agents.advantages.base import CreditScheme
-from seqgym.agents.rollouts import Alternatives, Estimated, Rollout
+from seqgym.agents.advantages.base import CreditScheme, Enumerated
+from seqgym.agents.rollouts import Alternatives, CreditedRollout, Rollout
+from seqgym.agents.rounding import gap_between
 from seqgym.agents.world import World
 from seqgym.core.devices import to_device
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Count
-from seqgym.decoding.policy import Policy, Scored
+from seqgym.decoding.policy import Policy
 from seqgym.decoding.sampling import greedy
+from seqgym.decoding.scored import Scored
 from seqgym.envs.swaps import Swapper, Written
 
 
@@ -47,6 +49,7 @@ class Counterfactual(CreditScheme):
                 )
 
     needs_baseline = ("none", "compares each token with its alternatives")
+    is_in_reward_units = True
 
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
@@ -56,14 +59,17 @@ class Counterfactual(CreditScheme):
         self._count = min(settings.alternatives, int(policy.tokenizer.allowed.sum()))
 
     def forward(self, rollout: Rollout) -> Tensor:
-        return self._estimate(rollout).credit
+        return self._credit(rollout).credit
 
-    def _estimate(self, rollout: Rollout) -> Estimated:
+    def _expected_rollout(self, episodes: Enumerated) -> CreditedRollout:
+        return self._credit(episodes.rollout)  # An episode's credit is its own alone.
+
+    def _credit(self, rollout: Rollout) -> CreditedRollout:
         scored = self.policy.score(
-            rollout.batch.sources, rollout.tokens, rollout.mask, by_node=True
+            rollout.batch.sources, rollout.tokens, rollout.mask, reads="logits"
         )
-        tokens = scored.padded(scored._of_states(lambda logits: logits.topk(self._count).indices))
-        log_probs = scored._log_probs_of(tokens)
+        tokens = scored.padded(scored.of_states(lambda logits: logits.topk(self._count).indices))
+        log_probs = scored.log_probs_of(tokens)
         chances = log_probs.exp() * rollout.sampled[..., None]
         returns = rollout.rewards.sum(dim=-1)[..., None, None]
         if self.settings.swap == "control":
@@ -76,14 +82,16 @@ class Counterfactual(CreditScheme):
             for where, skipped in [(is_tried & ~comes_next, 0), (comes_next, 2)]:
                 other = self._returns(rollout, tokens, where, own, skipped)
                 swapped = swapped.maximum(other).where(where, swapped)
-        gains = _beyond_rounding(swapped, returns) * is_tried
+        gains = gap_between(swapped, returns) * is_tried
         credit = -(chances * gains).sum(dim=-1)
         if self.settings.untried == "worst":  # A constant for all tokens would change no gradient.
             gains = gains - gains.amin(dim=-1, keepdim=True)
         alternatives = Alternatives(tokens, log_probs, chances * gains)
-        return rollout.extended(Estimated, credit=credit, _alternatives=alternatives)
+        return rollout.extended(CreditedRollout, credit=credit, alternatives=alternatives)
 
-    def _controlled(self, rollout: Rollout, scored: Scored, likeliest: Alternatives) -> Estimated:
+    def _controlled(
+        self, rollout: Rollout, scored: Scored, likeliest: Alternatives
+    ) -> CreditedRollout:
         """Q(a) is the return of the prefix, a, and the rest of the greedy output.
 
         It does not depend on what was sampled from there on, so the sampled token's R - Q and the
@@ -98,7 +106,7 @@ class Counterfactual(CreditScheme):
         gaps = values - values[..., :1]  # So that equal values leave exactly nothing.
         mean = values[..., 0] + (chances * gaps).sum(dim=-1) / chances.sum(dim=-1).clamp(min=1e-12)
         gains, written = values - mean[..., None], rollout.tokens[..., None]
-        credit = _beyond_rounding(rollout.rewards.sum(dim=-1, keepdim=True), mean)
+        credit = gap_between(rollout.rewards.sum(dim=-1, keepdim=True), mean)
         unforeseen = credit[..., None] - (gains * (tokens == written)).sum(dim=-1, keepdim=True)
         pairs = [
             (tokens, written),
@@ -106,7 +114,7 @@ class Counterfactual(CreditScheme):
             (chances * gains, unforeseen),
         ]
         alternatives = Alternatives(*(torch.cat(pair, dim=-1) for pair in pairs))
-        return rollout.extended(Estimated, credit=credit, _alternatives=alternatives)
+        return rollout.extended(CreditedRollout, credit=credit, alternatives=alternatives)
 
     def _returns(
         self, rollout: Rollout, tokens: Tensor, where: Tensor, tails: Written, skipped: int
@@ -131,8 +139,3 @@ class Counterfactual(CreditScheme):
     @property
     def _discount(self) -> float | None:
         return 1.0 if self.settings.swap == "control" else None
-
-
-def _beyond_rounding(swapped: Tensor, returns: Tensor) -> Tensor:
-    """Their difference. A return is a sum of single-precision rewards, and so not quite a score."""
-    return (swapped - returns).where(~swapped.isclose(returns, rtol=1e-6, atol=1e-7), 0)

@@ -8,7 +8,8 @@ from torch.nn.functional import pad, relu
 
 from seqgym.agents.rollouts import Rollout
 from seqgym.decoding.chunks import chunk_count, in_chunks
-from seqgym.decoding.policy import Policy, Scored, Sources
+from seqgym.decoding.policy import Policy, Sources
+from seqgym.decoding.scored import Scored
 from seqgym.models.layers import length_mask
 from seqgym.models.padding import cells_of, rows_of
 

@@ -10,11 +10,12 @@ import torch
 from torch import Tensor
 
 from seqgym.agents.advantages.base import Baseline, CreditScheme
+from seqgym.agents.losses import episode_mean
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import Part
-from seqgym.core.plugins import NoKeys, blaming, declared_keys, takes
+from seqgym.core.plugins import NoKeys, blaming, declared_keys, is_path, takes
 from seqgym.core.printing import shortened
 from seqgym.decoding.policy import Policy
 from seqgym.models.padding import keeps_padding
@@ -37,14 +38,30 @@ def settings_of(base: Any, name: str, code: Any, _: Collection[str]) -> type:
 
 
 def make(base: Any, part: Part, policy: Policy, world: World) -> Any:
-    """The part as an instance of `base`. If it is a user's, every call of it is checked."""
+    """The part as an instance of `base`. Code that a user names is checked at every call."""
     is_class = isinstance(part.code, type)
     kind = part.code if is_class else base
     with blaming(KINDS[base], part.name):
         made = kind(kind.Settings(**part.keys), policy, world)
-    if not part.is_built_in:
+    if is_path(part.name):
         made.forward = partial(_checked, base, part.name, made.forward if is_class else part.code)
+        made.loss = partial(_checked_loss, base, part.name, made.loss)
+        made.observe = blaming(KINDS[base], part.name)(made.observe)
     return made
+
+
+def _checked_loss(base: Any, name: str, function: Callable, *arguments: Any) -> Tensor | None:
+    with blaming(KINDS[base], name):
+        loss = function(*arguments)
+    if loss is None and base is CreditScheme:
+        return None
+    who, mask = f"The loss of the {KINDS[base]} {name}", arguments[-1].sampled
+    if not (isinstance(loss, Tensor) and loss.shape in ((), mask.shape)):
+        raise UsageError(f"{who} must be a scalar tensor, or have the shape {list(mask.shape)}.")
+    value = episode_mean(loss, mask) if loss.dim() else loss
+    if not (keeps_padding() or value.isfinite()):
+        raise UsageError(f"{who} is {value.item()}, which is not finite.")
+    return loss
 
 
 def _checked(base: Any, name: str, function: Callable, *arguments: Any) -> Tensor:

@@ -6,7 +6,8 @@ from torch.nn.functional import pad
 
 from seqgym.agents.advantages.critics import value_head, zeroed
 from seqgym.agents.rollouts import Rollout
-from seqgym.decoding.policy import Scored, Sources
+from seqgym.decoding.policy import Sources
+from seqgym.decoding.scored import Scored
 
 _WIDTH = 64
 _REACH = 2  # An output is compared with the reference up to so many places out of step.
@@ -57,7 +58,7 @@ def _features(rollout: Rollout, references: Sources, scored: Scored) -> Tensor:
     clock = [times / lengths, (lengths - times).clamp(-3, 3) / 3, 1 / lengths, times == 0]
     parts = [
         pad(torch.cat(so_far, dim=-1)[:, :, :-1], (0, 0, 1, 0)),
-        scored._log_probs_of(near).exp() * is_real,
+        scored.log_probs_of(near).exp() * is_real,
         *(each.expand_as(tokens)[..., None] for each in clock),
     ]
     return torch.cat(parts, dim=-1)

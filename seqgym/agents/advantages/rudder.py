@@ -9,7 +9,7 @@ from seqgym.agents.advantages.base import CreditScheme
 from seqgym.agents.advantages.critics import value_head
 from seqgym.agents.credit import whole_return
 from seqgym.agents.losses import per_length
-from seqgym.agents.rollouts import Estimated, Rollout
+from seqgym.agents.rollouts import CreditedRollout, Rollout
 from seqgym.agents.world import World
 from seqgym.decoding.policy import Policy
 
@@ -22,7 +22,7 @@ class Rudder(CreditScheme):
     What is left of the return is spread evenly, so an episode's credit sums to its return.
     """
 
-    capturable = True
+    capturable = is_in_reward_units = True
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
@@ -37,7 +37,7 @@ class Rudder(CreditScheme):
         left = whole_return(rollout.rewards - changes)
         return changes + per_length(left, rollout.mask)
 
-    def loss(self, rollout: Estimated) -> Tensor:
+    def loss(self, rollout: CreditedRollout) -> Tensor:
         start, changes = self._predicted(rollout)
         return (start + changes.cumsum(dim=-1) - whole_return(rollout.rewards)).square()
 

@@ -33,10 +33,10 @@ class SupervisedBatch:
 
     def loss(self, policy: Policy, smoothing: float = 0.0) -> Loss:
         """The cross-entropy, with dropout."""
-        scored = policy.score(self.sources, self.inputs, self.mask, dropout=True)
-        spread = smoothing * policy.allowed / policy.allowed.sum() if smoothing else None
+        scored = policy.score(self.sources, self.inputs, self.mask, dropout=True, reads="log_probs")
+        uniform = smoothing * policy.allowed / policy.allowed.sum() if smoothing else None
         labels = rows_of(self.labels, self.mask)
-        fit = scored.padded(replace(scored, keeps_logits=False).likelihood(labels, spread))
+        fit = scored.padded(scored.likelihood(labels, uniform))
         value = -episode_mean(self.weights * fit, self.mask)
         return Loss(value, {"token_loss": token_mean(-fit, self.mask)})
 

@@ -4,13 +4,12 @@ from dataclasses import dataclass, fields, replace
 
 import torch
 
-from seqgym.agents.base import require_default
 from seqgym.agents.imitation import corruption
 from seqgym.agents.imitation.mle import Mle, SupervisedBatch
 from seqgym.agents.rollouts import Batch
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, NonNegative
+from seqgym.core.settings import Count, NonNegative, require_default
 from seqgym.decoding.policy import Policy
 from seqgym.envs.oracles import Distance, chosen_distance
 

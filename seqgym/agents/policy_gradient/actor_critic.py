@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from seqgym.agents.advantages.critics import Reading, ReferenceCritic
-from seqgym.agents.base import Loss
+from seqgym.agents.base import Agent, Loss
 from seqgym.agents.credit import one_step_returns
 from seqgym.agents.losses import episode_mean, spread
 from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplayKeys
@@ -19,7 +19,8 @@ from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.statistics import explained_variance
 from seqgym.agents.world import World
 from seqgym.core.settings import Bounds, Count, NonNegative, Share
-from seqgym.decoding.policy import Policy, Scored, Sources, of_tokens
+from seqgym.decoding.policy import Policy, Sources
+from seqgym.decoding.scored import Scored, of_tokens
 
 Delay = Annotated[float, Bounds(1)]
 
@@ -44,7 +45,8 @@ class ActorCritic(SamplingAgent):
             self.check_replay()
 
     reads_references = True
-    capturable = True
+    capturable = shares_logits = enumerable = True
+    _reads = Agent._reads  # Its loss sums over the vocabulary.
     lacks: ClassVar = {
         **dict.fromkeys(["baseline", "credit"], "its critic gives each token's credit"),
         **dict.fromkeys(
@@ -64,10 +66,6 @@ class ActorCritic(SamplingAgent):
     @property
     def behaviour(self) -> Policy:
         return self._delayed
-
-    @property
-    def _reads_logits(self) -> bool:
-        return True
 
     def _is_pretraining(self) -> bool:
         return self.update <= self.settings.pretrain * self.updates

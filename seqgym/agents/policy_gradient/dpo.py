@@ -6,13 +6,11 @@ from typing import ClassVar
 import torch
 from torch.nn.functional import softplus
 
-from seqgym.agents.advantages.base import Enumerated
-from seqgym.agents.base import Loss
+from seqgym.agents.base import Loss, require_samples
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
 from seqgym.agents.rollouts import TENSORS, Rollout
 from seqgym.agents.rounding import gaps_to_first
 from seqgym.agents.world import World
-from seqgym.core.errors import UsageError
 from seqgym.core.settings import Positive
 from seqgym.decoding.policy import Policy
 
@@ -26,12 +24,9 @@ class Dpo(SamplingAgent):
         """The scale of the log-ratios to the warm start. A larger one keeps the policy nearer."""
 
         def __post_init__(self) -> None:
-            if self.samples < 2:
-                raise UsageError(
-                    "dpo compares the samples of a source, so it needs samples=2 or more."
-                )
+            require_samples("dpo", self.samples)
 
-    capturable = True
+    capturable = shares_logits = True
     lacks: ClassVar = dict.fromkeys(
         ["baseline", "credit", "gamma", "replay"], "it learns only which of two outputs is better"
     )
@@ -47,10 +42,7 @@ class Dpo(SamplingAgent):
         ends = torch.stack([best, worst], dim=1)[..., None]
         pair = replace(rollout, **{n: getattr(rollout, n).take_along_dim(ends, 1) for n in TENSORS})
         scored = self.score(pair)
-        start = self._start.score(pair.batch.sources, pair.tokens, pair.mask, by_node=True)
+        start = self._start.score(pair.batch.sources, pair.tokens, pair.mask, reads="logits")
         chosen, rejected = (scored.log_probs - start.log_probs).sum(dim=-1).unbind(dim=1)
         value = (softplus(self.settings.beta * (rejected - chosen)) * (most != least)).mean()
         return Loss(value).plus(self.regularizers(pair, scored))
-
-    def expected_experience(self, episodes: Enumerated) -> None:
-        return None

@@ -4,21 +4,24 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import torch
+from torch import Tensor
 
+from seqgym.agents.advantages.estimator import AdvantageKeys
 from seqgym.agents.base import Loss
 from seqgym.agents.losses import episode_mean
-from seqgym.agents.policy_gradient.reinforce import PolicyGradient
-from seqgym.agents.rollouts import Batch, Estimated
+from seqgym.agents.policy_gradient.agent import PolicyGradient
+from seqgym.agents.rollouts import Batch, CreditedRollout, Rollout
 from seqgym.agents.statistics import token_mean
 from seqgym.core.settings import NonNegative, Share
 from seqgym.decoding.sampling import Prefixes
+from seqgym.decoding.scored import Scored
 
 
 class Mixer(PolicyGradient):
     """Ranzato et al. 2016: cross-entropy on a shrinking gold prefix, REINFORCE on the rest."""
 
     @dataclass(frozen=True)
-    class Settings(PolicyGradient.Settings):
+    class Settings(AdvantageKeys, PolicyGradient.Settings):
         baseline: Any = "state"
         gold_share: Share = 1.0
         """The share of each reference that is forced at first."""
@@ -27,19 +30,23 @@ class Mixer(PolicyGradient):
         gold_weight: NonNegative = 1.0
         """The weight of the forced tokens' cross-entropy."""
 
+        def __post_init__(self) -> None:
+            self.check_parts(self.samples)
+
     reads_references = True
-    capturable = True
+    capturable = shares_logits = enumerable = True
     lacks: ClassVar = {"replay": "an old episode's gold prefix would be off its schedule"}
 
-    def collect(self, batch: Batch) -> Estimated:
+    def collect(self, batch: Batch) -> CreditedRollout:
         prefixes = self._gold_prefixes(batch)
-        return self._estimate(self.sample(batch, self.settings.samples, prefixes))
+        return self.assign_credit(self.sample(batch, self.settings.samples, prefixes))
 
-    def loss(self, rollout: Estimated) -> Loss:
-        scored, gold = self.score(rollout), rollout.mask & ~rollout.sampled
+    def regularizers(self, rollout: Rollout, scored: Scored, weights: Tensor | int = 1) -> Loss:
+        """With the cross-entropy of the forced tokens."""
+        gold = rollout.mask & ~rollout.sampled
         imitation = -self.settings.gold_weight * episode_mean(scored.log_probs, gold)
         loss = Loss(imitation, {"forced": token_mean(gold, rollout.mask)})
-        return loss.plus(self.policy_gradient(rollout, scored))
+        return loss.plus(super().regularizers(rollout, scored, weights))
 
     @property
     def gold_share(self) -> float:

@@ -6,96 +6,55 @@ from typing import Any, ClassVar, Literal
 
 from torch import Tensor
 
-from seqgym.agents.advantages.base import Enumerated
-from seqgym.agents.advantages.estimator import AdvantageEstimator, AdvantageKeys
-from seqgym.agents.base import Loss, require_default
+from seqgym.agents.advantages.estimator import AdvantageKeys
+from seqgym.agents.base import Loss
 from seqgym.agents.losses import episode_mean, importance_weights
-from seqgym.agents.policy_gradient.credited import CreditedAgent, CreditedSettings
+from seqgym.agents.policy_gradient.agent import PolicyGradient, Surrogate
 from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplayKeys
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
-from seqgym.agents.rollouts import Batch, Estimated, Rollout
+from seqgym.agents.rollouts import CreditedRollout, Rollout
 from seqgym.agents.world import World
-from seqgym.core.settings import Positive
-from seqgym.decoding.policy import Policy, Scored
-
-
-class PolicyGradient(CreditedAgent):
-    """An agent that weights each token's log-probability by its credit less a baseline."""
-
-    @dataclass(frozen=True)
-    class Settings(AdvantageKeys, CreditedSettings):
-        def __post_init__(self) -> None:
-            self.check_parts(self.samples)
-
-    def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
-        super().__init__(settings, policy, world)
-        self.estimator = AdvantageEstimator(settings, self.policy, world)
-
-    def collect(self, batch: Batch) -> Estimated:
-        return self._estimate(super().collect(batch))
-
-    def _estimate(self, rollout: Rollout) -> Estimated:
-        return self._choosing_tokens(self.estimator.estimate(rollout))
-
-    def expected_experience(self, episodes: Enumerated) -> Estimated | None:
-        return None if self.settings.entropy_quantile else self.estimator.expected(episodes)
-
-    def steps(self, rollout: Estimated) -> Iterator[Estimated]:
-        yield rollout
-        self.estimator.observe(rollout)
-
-    def advantages(self, rollout: Estimated) -> Tensor:
-        return self._scaled(self.estimator.complete(rollout).advantages, rollout)
-
-    def policy_gradient(
-        self, rollout: Estimated, scored: Scored, weights: Tensor | int = 1
-    ) -> Loss:
-        """The whole loss for the sampled tokens, with `weights` on the episodes."""
-        rollout, mask = self.estimator.complete(rollout, scored), rollout.sampled
-        log_probs, _, advantages = self._credited(rollout, scored)
-        loss = Loss(-episode_mean((weights * advantages * log_probs).sum(dim=0), mask))
-        loss = loss.plus(self.estimator.loss(rollout, scored, mask, weights))
-        return loss.plus(self.regularizers(rollout, scored, weights * mask))
+from seqgym.core.settings import Positive, require_default
+from seqgym.decoding.policy import Policy
+from seqgym.decoding.scored import Scored
 
 
 class Reinforce(PolicyGradient):
     """Williams 1992: each token's log-probability, weighted by its credit less a baseline."""
 
     @dataclass(frozen=True)
-    class Settings(ReplayKeys, PolicyGradient.Settings):
+    class Settings(ReplayKeys, AdvantageKeys, PolicyGradient.Settings):
         importance: Literal["truncated", "none"] = "truncated"
         """How a replayed episode is weighted. `none` treats it as fresh, which is unstable."""
         importance_cap: Positive = 2.0
 
         def __post_init__(self) -> None:
-            super().__post_init__()
+            self.check_parts(self.samples)
             self.check_replay()
             if not self.replay:
                 require_default(self, "importance", "replay=1 or more")
             if not self.replay or self.importance == "none":
                 require_default(self, "importance_cap", "replay with importance=truncated")
 
-    capturable = True
+    capturable = shares_logits = enumerable = True
 
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         self.buffer = ReplayBuffer(settings, world)
 
-    def steps(self, rollout: Estimated) -> Iterator[Estimated]:
+    def steps(self, rollout: CreditedRollout) -> Iterator[CreditedRollout]:
         yield from super().steps(rollout)
-        yield from map(self._estimate, self.buffer.draw())
+        yield from map(self.assign_credit, self.buffer.draw())
         self.buffer.add(rollout)
 
-    def loss(self, rollout: Estimated) -> Loss:
-        if not (rollout.age or self.estimator.has_loss):
-            return self._without_idle_sources(self.policy_gradient, rollout)
-        scored = self.score(rollout)
+    def surrogate(self, rollout: CreditedRollout, scored: Scored) -> Surrogate:
         if not rollout.age or self.settings.importance == "none":
-            return self.policy_gradient(rollout, scored)
+            return super().surrogate(rollout, scored)
         cap = self.settings.importance_cap
         weights = importance_weights(scored.log_probs, rollout.log_probs, cap)
-        value, logs = self.policy_gradient(rollout, scored, weights)
-        return Loss(value, {**logs, "importance_weight": weights.mean()})
+        log_probs, _, advantages = self.actions(rollout, scored)
+        logs = {"importance_weight": weights.mean()}
+        return Surrogate(weights * advantages * log_probs, weights, logs)
 
 
 class A2c(Reinforce):
@@ -106,7 +65,7 @@ class A2c(Reinforce):
         baseline: Any = "state"
         credit: Any = "gae"
 
-    capturable = True
+    capturable = shares_logits = enumerable = True
 
 
 class ConstantReward(SamplingAgent):
@@ -116,7 +75,7 @@ class ConstantReward(SamplingAgent):
     """
 
     Settings = SamplingSettings
-    capturable = True
+    capturable = shares_logits = enumerable = True
     lacks: ClassVar = dict.fromkeys(
         ["baseline", "credit", "gamma", "replay"], "it is a control that gives every token 1"
     )

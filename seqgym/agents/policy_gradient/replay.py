@@ -8,10 +8,9 @@ import safetensors.torch
 import torch
 from torch import Tensor, nn
 
-from seqgym.agents.base import require_default
 from seqgym.agents.rollouts import TENSORS, Rollout
 from seqgym.agents.world import World
-from seqgym.core.settings import Count, Natural
+from seqgym.core.settings import Count, Natural, require_default
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,8 @@ from seqgym.agents.imitation.mle import labelled_batch, with_mle
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.world import World
 from seqgym.core.settings import Count, NonNegative, Positive
-from seqgym.decoding.policy import Policy, Scored
+from seqgym.decoding.policy import Policy
+from seqgym.decoding.scored import Reads, Scored
 
 
 @dataclass(frozen=True)
@@ -50,8 +51,9 @@ class SamplingAgent(Agent):
         return episodes.rollout
 
     @property
-    def _reads_logits(self) -> bool:
-        return bool(self.settings.entropy or self.settings.kl)
+    def _reads(self) -> Reads:
+        has_regularizer = self.settings.entropy or self.settings.kl
+        return "log_probs" if super()._reads == "logits" and not has_regularizer else super()._reads
 
     def _host_inputs(self, batch: Batch) -> dict[str, Any]:
         inputs: dict[str, Any] = {}
@@ -69,7 +71,7 @@ class SamplingAgent(Agent):
             penalties.append(-settings.entropy * scored.entropy())
         if self.reference_policy:
             start = self.reference_policy.score(
-                rollout.batch.sources, rollout.tokens, rollout.mask, by_node=True
+                rollout.batch.sources, rollout.tokens, rollout.mask, reads="logits"
             )
             penalties.append(settings.kl * scored.divergence_from(start))
         for penalty in penalties:

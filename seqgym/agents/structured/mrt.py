@@ -1,6 +1,6 @@
 """Minimum risk training."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import torch
 from torch import Tensor
@@ -54,7 +54,7 @@ class Mrt(Agent):
     def loss(self, rollout: Candidates) -> Loss:
         unique, log_probs = rollout.unique, self._log_probs(rollout)
         value = risk = self._risk(rollout, log_probs)
-        if type(self).advantages is not Mrt.advantages:  # With ours, the gradient is the risk's.
+        if type(self).advantages is not Mrt.advantages:  # Else the gradient is the risk's.
             value = -episode_mean(self.checked_advantages(rollout) * log_probs, rollout.mask)
         loss = Loss(value, {"risk": risk, "distinct": unique.sum(dim=1).float().mean()})
         return with_mle(loss, self, len(unique))
@@ -67,8 +67,8 @@ class Mrt(Agent):
 
     def _log_probs(self, rollout: Candidates) -> Tensor:
         mask = rollout.mask & rollout.unique[..., None]
-        scored = self.policy.score(rollout.batch.sources, rollout.tokens, mask, by_node=True)
-        return replace(scored, keeps_logits=False).log_probs
+        sources = rollout.batch.sources
+        return self.policy.score(sources, rollout.tokens, mask, reads="log_probs").log_probs
 
     def _risk(self, rollout: Candidates, log_probs: Tensor) -> Tensor:
         log_probs = log_probs.sum(dim=-1)

@@ -156,7 +156,7 @@ def require_distinct_names(configs: list[RunConfig]) -> None:
     """Folders are named by the parts' names, so two parts with one name could share their runs."""
     seen: dict[str, Any] = {}
     for part in (part for config in configs for part in parts_of(config.agent.settings)):
-        if not part.is_built_in and seen.setdefault(part.name, part.code) != part.code:
+        if seen.setdefault(part.name, part.code) != part.code:
             raise UsageError(f"Two different parts are called {part.name}: rename one of them.")
 
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 
 from seqgym.agents.base import Agent
-from seqgym.agents.registry import runs_users_code
-from seqgym.agents.rollouts import Estimated, Rollout
+from seqgym.agents.rollouts import CreditedRollout, Rollout
 from seqgym.core.errors import UsageError
 
 _SOURCES, _SAMPLES = 6, 2
@@ -17,9 +16,12 @@ _ROUNDING = 25  # Times the tolerance: up to here, half precision could be the c
 
 
 @torch.no_grad()
-def check_agreement(agent: Agent) -> None:
-    """Sample a few episodes as the agent does, score them as it does, and compare."""
-    rollout = _sampled(agent)
+def check_agreement(agent: Agent, tries_collect: bool = True) -> None:
+    """Sample a few episodes as the agent does, score them as it does, and compare.
+
+    `collect` may cost as much as an update, so it is worth trying only where a user names code.
+    """
+    rollout = _sampled(agent, tries_collect)
     scored = _scored(agent, rollout)
     tolerance = _TOLERANCE / min(1, agent.policy.temperature)
     if not (gap := _gap(scored, rollout.log_probs)) <= tolerance:
@@ -30,11 +32,10 @@ def check_agreement(agent: Agent) -> None:
         )
 
 
-def _sampled(agent: Agent) -> Rollout:
-    """By `collect` if that runs a user's code and gives a rollout. Ours only call `sample`."""
+def _sampled(agent: Agent, tries_collect: bool) -> Rollout:
     batch = agent.world.batch(agent.world.spread(_SOURCES))
-    experience = agent.collect(batch) if runs_users_code(agent) and not agent.imitates else None
-    if isinstance(experience, Estimated):  # So a learned baseline has been tried too.
+    experience = agent.collect(batch) if tries_collect and not agent.imitates else None
+    if isinstance(experience, CreditedRollout):  # So a learned baseline has been tried too.
         agent.checked_advantages(experience)
     return experience if isinstance(experience, Rollout) else agent.sample(batch, _SAMPLES)
 

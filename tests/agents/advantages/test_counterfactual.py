@@ -111,6 +111,6 @@ def test_each_variant_has_noise_of_its_own():
         "reinforce:credit=counterfactual,samples=1,untried=sampled", world, uneven_policy(world)
     )
     rollout = agent.collect(world.batch(np.arange(8)))
-    _, log_probs, advantages = rollout._alternatives
+    _, log_probs, advantages = rollout.alternatives
     gains = (advantages / log_probs.exp()).sum(dim=-1)
     assert gains.std(dim=-1).mean() == pytest.approx(2, abs=0.25)

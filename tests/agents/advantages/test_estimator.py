@@ -8,8 +8,8 @@ import torch
 from torch.distributions import Categorical, kl_divergence
 
 from seqgym import UsageError
-from seqgym.agents.advantages.baselines import BASELINES
-from seqgym.agents.advantages.schemes import SCHEMES
+from seqgym.agents.advantages.builtin_baselines import BASELINES
+from seqgym.agents.advantages.builtin_schemes import SCHEMES
 from seqgym.agents.world import World
 from seqgym.decoding.policy import Outputs
 from tests.support import CPU, agent_of, gradients, mdp_of, policy_for, world_of
@@ -67,7 +67,9 @@ def test_a_baseline_is_the_same_credit_of_a_shorter_or_longer_episode(
         estimator = agent_of(f"reinforce:baseline={baseline},credit={credit}", world).estimator
         other = written(world, episode)
         outputs = Outputs(other.tokens, other.mask.sum(dim=-1), other.log_probs)
-        monkeypatch.setattr("seqgym.agents.advantages.baselines.greedy", lambda *_, o=outputs: o)
+        monkeypatch.setattr(
+            "seqgym.agents.advantages.builtin_baselines.greedy", lambda *_, o=outputs: o
+        )
         estimator.observe(other)
         rollout = written(world, [A, A, EOS], *[episode] * (baseline == "leave-one-out"))
         assert estimator.estimate(rollout).advantages[0, 0, :3].tolist() == pytest.approx(
@@ -105,7 +107,7 @@ def test_the_explained_variance_is_of_the_targets():
     agent, targets = agent_of("a2c", world), torch.arange(4.0)[None, None]
     rollout = replace(agent.estimator.estimate(written(world, [A] * 4)), value_targets=targets)
     agent.estimator.baseline.forward = lambda *_: targets / 2
-    logs = agent.estimator.loss(rollout, agent.score(rollout), rollout.mask).logs
+    logs = agent.estimator.loss(rollout).logs
     assert logs["explained_variance"].value == 0.75
 
 
@@ -246,7 +248,7 @@ def test_the_loss_weights_each_token_by_its_credit_less_its_baseline(name, keys)
 def test_monte_carlo_credit_is_the_reward_plus_the_change_in_value(monkeypatch):
     world, gammas = world_of("Tiny-v0", reward="delta", metric=by_words), []
     monkeypatch.setattr(
-        "seqgym.agents.advantages.schemes.branch_returns",
+        "seqgym.agents.advantages.builtin_schemes.branch_returns",
         lambda *given: gammas.append(given[-1]) or torch.tensor([[VALUES]])[..., None],
     )
     estimator = agent_of("reinforce:credit=monte-carlo,baseline=none,gamma=0.5", world).estimator

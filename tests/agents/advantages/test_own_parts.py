@@ -51,7 +51,7 @@ def test_a_function_gives_the_weights_of_the_built_in_scheme(tmp_path, name):
 
 
 @pytest.mark.parametrize("name", ["reinforce", "a2c", "ppo", "mixer"])
-@pytest.mark.parametrize("baseline", agents.advantages.baselines.BASELINES)
+@pytest.mark.parametrize("baseline", agents.advantages.builtin_baselines.BASELINES)
 def test_it_gets_each_baseline_as_the_built_in_scheme_does(name, baseline):
     def steps(credit):
         world = world_of("Tiny-v0", reward="delta")

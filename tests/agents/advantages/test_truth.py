@@ -98,7 +98,7 @@ def test_the_expected_gradient_is_the_mean_of_the_agents_own(name, keys, is_bias
     for weight in agent.parameters():
         torch.nn.init.normal_(weight, std=0.2)
     estimated, scored = agent.estimator.estimate(every.rollout), agent.score(every.rollout)
-    log_probs, _, advantages = agent._credited(estimated, scored)
+    log_probs, _, advantages = agent.actions(estimated, scored)
     wanted = every.gradient((every.chances.detach() * advantages * log_probs).sum())
     recursion = every.recursion(agent, monkeypatch)
     assert distance(recursion.expected_gradient(2), wanted) < 1e-4

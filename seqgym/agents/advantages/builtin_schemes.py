@@ -15,8 +15,7 @@ from seqgym.agents.advantages.counterfactual import Counterfactual
 from seqgym.agents.advantages.rudder import Rudder
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.world import World
-from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, Positive, Share
+from seqgym.core.settings import Count, Positive, Share, require_default
 from seqgym.decoding.policy import Policy
 from seqgym.models.prefix_tree import PrefixTree
 
@@ -29,6 +28,8 @@ class _Discounted:
 
 class LinearCredit(CreditScheme):
     """A linear function of the episode's own rewards, so their mean gives the mean credit."""
+
+    is_in_reward_units = True
 
     def of_rewards(self, rewards: Tensor) -> Tensor:
         raise NotImplementedError
@@ -89,12 +90,12 @@ class Gae(ToGo):
     class Settings(_Discounted):
         gae_lambda: Share | Literal["adaptive"] = 0.95
         """1 is `to-go` less the critic's value; lower leans more on the critic."""
-        gae_alpha: Positive | None = None
-        """An adaptive lambda is max(0, 1 - 1 / (alpha * length)). By default 0.05."""
+        gae_alpha: Positive = 0.05
+        """An adaptive lambda is max(0, 1 - 1 / (alpha * length))."""
 
         def __post_init__(self) -> None:
-            if self.gae_alpha and self.gae_lambda != "adaptive":
-                raise UsageError("gae_alpha would have no effect: it needs gae_lambda=adaptive.")
+            if self.gae_lambda != "adaptive":
+                require_default(self, "gae_alpha", "gae_lambda=adaptive")
 
     needs_baseline = ("state", "is made of a critic's state values")
     capturable = True
@@ -104,7 +105,7 @@ class Gae(ToGo):
         values, gamma = values.where(rollout.mask, 0), self.settings.gamma
         if (gae_lambda := self.settings.gae_lambda) == "adaptive":  # Yue et al. 2025
             lengths = rollout.mask.sum(dim=-1).to(values)
-            gae_lambda = (1 - 1 / ((self.settings.gae_alpha or 0.05) * lengths)).clamp(min=0)
+            gae_lambda = (1 - 1 / (self.settings.gae_alpha * lengths)).clamp(min=0)
         return values + equations.generalized_advantages(rollout.rewards, values, gamma, gae_lambda)
 
     @property
@@ -123,6 +124,7 @@ class MonteCarlo(CreditScheme):
         """Branch only before tokens that are less likely than this (Guo et al. 2025)."""
 
     needs_baseline = ("none", "subtracts its own state values")
+    is_in_reward_units = True
 
     def forward(self, rollout: Rollout) -> Tensor:
         starts, branches, gamma = self._starts(rollout), self.settings.branches, self.settings.gamma
@@ -160,7 +162,7 @@ class Tree(CreditScheme):
 
     Settings = _Discounted
     needs_baseline = ("none", "subtracts its own state values")
-    _needs_samples = 2
+    needs_samples, is_in_reward_units = 2, True
 
     def forward(self, rollout: Rollout) -> Tensor:
         """On the host, in double precision: a prefix that no other sample has must get just 0."""

@@ -9,10 +9,10 @@ from torch import Tensor
 
 from seqgym.agents import baselines as equations
 from seqgym.agents.advantages.base import Baseline, Enumerated
+from seqgym.agents.advantages.builtin_schemes import LinearCredit
 from seqgym.agents.advantages.critics import value_head
 from seqgym.agents.advantages.privileged import PrivilegedCritic
-from seqgym.agents.advantages.schemes import LinearCredit
-from seqgym.agents.rollouts import Estimated, Rollout
+from seqgym.agents.rollouts import CreditedRollout, Rollout
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Bounds
@@ -20,7 +20,12 @@ from seqgym.decoding.policy import Policy
 from seqgym.decoding.sampling import greedy
 
 
-class _IgnoresOtherSamples(Baseline):
+class _Unbiased(Baseline):
+    def _own_share(self, episodes: int) -> float:
+        return 0
+
+
+class _IgnoresOtherSamples(_Unbiased):
     """Its values are the same whatever else was sampled."""
 
     def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor:
@@ -51,6 +56,9 @@ class BatchMean(Baseline):
         others = (samples - 1) * of_source + samples * (sources - 1) * of_source.mean(dim=0)
         return (credit + others) / (samples * sources)
 
+    def _own_share(self, episodes: int) -> float:
+        return 1 / episodes
+
 
 class RunningMean(_IgnoresOtherSamples):
     """At each position, a weighted mean of the credit of earlier batches."""
@@ -75,7 +83,7 @@ class RunningMean(_IgnoresOtherSamples):
         mean = scheme.of_rewards(self.mean) if isinstance(scheme, LinearCredit) else self.mean
         return mean[: credit.shape[-1]].expand_as(credit)
 
-    def observe(self, rollout: Estimated) -> None:
+    def observe(self, rollout: CreditedRollout) -> None:
         if isinstance(self.scheme, LinearCredit):
             batch = self.world.whole_batch(rollout.rewards)
         else:
@@ -84,7 +92,7 @@ class RunningMean(_IgnoresOtherSamples):
         self.batches += 1
 
 
-class LeaveOneOut(Baseline):
+class LeaveOneOut(_Unbiased):
     """Kool et al. 2019: at each position, the mean credit of the source's other samples."""
 
     needs_samples = 2
@@ -96,7 +104,7 @@ class LeaveOneOut(Baseline):
         return _mean_of_source(credit, episodes)
 
 
-class OptimalToken(Baseline):
+class OptimalToken(_Unbiased):
     """Li et al. 2026: the mean credit of the source's other samples that are still running.
 
     Each weighs W_t, the sum so far of the squared norms of its tokens' gradients at the logits.

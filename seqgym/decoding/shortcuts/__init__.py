@@ -1,0 +1,1 @@
+"""What a CPU saves by computing each distinct prefix once, behind `sample` and `score`."""
