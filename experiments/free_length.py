@@ -22,10 +22,10 @@ from torch import Tensor
 import seqgym
 from seqgym.decoding.policy import Policy
 from seqgym.envs.config import parse_keywords
-from seqgym.experiments.comparison import significance
-from seqgym.experiments.comparison.report.formats import as_csv
 from seqgym.rewards.reports import Report
 from seqgym.runs.scoring import evaluate
+from seqgym.studies import significance
+from seqgym.studies.report.formats import as_csv
 
 PENALTIES = (0.0, -0.5, 0.5, -1.0, 1.0)
 """In nats. A tie goes to the earlier."""

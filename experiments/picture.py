@@ -4,8 +4,8 @@ python -m experiments.picture
 """
 
 from experiments import tables
-from seqgym.experiments.comparison.report.plots import png
-from seqgym.experiments.scorecard.report import curves
+from seqgym.studies.report.plots import png
+from seqgym.studies.scorecard.report import curves
 
 PATH = tables.EXPERIMENTS.parent / "docs/images/scorecard.png"
 CREDITS = ("to-go", "to-go,gamma=0.7", "immediate", "gae", "counterfactual")

@@ -2,8 +2,8 @@
 
 from seqgym.api import available, compare, load, scorecard, train, variance
 from seqgym.core.errors import UsageError
-from seqgym.envs.cards import register, register_catalogue
 from seqgym.envs.diagnostics.base import Diagnostic
+from seqgym.envs.registering import register, register_catalogue
 from seqgym.version import VERSION as __version__
 
 __all__ = [

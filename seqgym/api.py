@@ -10,14 +10,14 @@ from seqgym.config.options import TrainOptions
 from seqgym.core.settings import build, choose
 from seqgym.core.threads import let_threads_sleep
 from seqgym.envs.cards import descriptions
-from seqgym.experiments.experiment_file import with_experiment
-from seqgym.experiments.options import CompareOptions, ScorecardOptions, VarianceOptions
+from seqgym.studies.experiment_file import with_experiment
+from seqgym.studies.options import CompareOptions, ScorecardOptions, VarianceOptions
 
 if TYPE_CHECKING:
-    from seqgym.experiments.comparison.report.files import Comparison
-    from seqgym.experiments.scorecard.report import Scorecard
-    from seqgym.experiments.variance_report import VarianceReport
     from seqgym.runs.run import Run
+    from seqgym.studies.comparison.report import Comparison
+    from seqgym.studies.scorecard.report import Scorecard
+    from seqgym.studies.variance.report import VarianceReport
 
 _Env = str | os.PathLike | gym.Env | None
 
@@ -47,9 +47,9 @@ def compare(env: _Env = None, **options: Any) -> "Comparison":
     `compare(experiment="mine.toml")`. The result has `rows`, `runs` and a `folder`.
     """
     checked = with_experiment(CompareOptions, {"env": env, **options})
-    from seqgym.experiments.comparison.study import run_comparison
+    from seqgym.studies.comparison.study import ComparisonStudy
 
-    return run_comparison(checked)
+    return ComparisonStudy.run(checked)
 
 
 def variance(env: _Env = None, **options: Any) -> "VarianceReport":
@@ -60,7 +60,7 @@ def variance(env: _Env = None, **options: Any) -> "VarianceReport":
     """
     checked = build(VarianceOptions, {"env": env, **options}, "variance")
     let_threads_sleep()
-    from seqgym.experiments.variance import measure_variance
+    from seqgym.studies.variance.study import measure_variance
 
     return measure_variance(checked)
 
@@ -74,9 +74,9 @@ def scorecard(agents: Sequence[Any] | None = None, **options: Any) -> "Scorecard
     """
     checked = with_experiment(ScorecardOptions, {"agents": agents, **options})
     let_threads_sleep()
-    from seqgym.experiments.scorecard.study import run_scorecard
+    from seqgym.studies.scorecard.study import ScorecardStudy
 
-    return run_scorecard(checked)
+    return ScorecardStudy.run(checked)
 
 
 def load(

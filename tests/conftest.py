@@ -80,8 +80,8 @@ def tune_again(tmp_path, monkeypatch):
         monkeypatch.setattr("seqgym.config.environment.DEFAULT_ENV", "seqgym/Reverse-v0")
         monkeypatch.setattr("seqgym.config.environment.DATA_ENV", "seqgym/Reverse-v0")
         monkeypatch.setattr("seqgym.config.sizing._TOKENS_IN_BATCH", 1)
-        monkeypatch.setattr("seqgym.experiments.comparison.lineup.SEEDS", 4)
-        monkeypatch.setattr("seqgym.experiments.comparison.lineup.CREDIT_SCHEMES", ["mrt"])
+        monkeypatch.setattr("seqgym.studies.comparison.lineup.SEEDS", 4)
+        monkeypatch.setattr("seqgym.studies.comparison.lineup.CREDIT_SCHEMES", ["mrt"])
 
     return tune
 

@@ -86,7 +86,7 @@ def learn(agent, updates=(1, 3), accumulate=1):
     learner, gradients = AgentLearner(agent, Schedule(updates=3, accumulate=accumulate)), []
     weights = [*agent.policy.model.parameters(), *agent.parameters()]
     learner._optimizer.step = lambda: gradients.append([weight.grad for weight in weights])
-    indices = agent.world.ranks.shard(agent.world.spread(7))
+    indices = agent.world.ranks.shard(agent.world.evenly_spaced(7))
     logs = []
     for update in updates:
         torch.manual_seed(update)

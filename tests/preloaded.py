@@ -3,9 +3,6 @@
 import gymnasium as gym
 import torch
 
-import seqgym.cli.main
-import seqgym.experiments.comparison.study
-import seqgym.sb3  # noqa: F401
 from tests import shortcuts
 
 torch.set_num_threads(1)

@@ -7,7 +7,7 @@ import os
 from seqgym.core.allocator import tune_allocator
 from seqgym.data import task
 from seqgym.envs import mdp
-from seqgym.experiments.comparison import measures
+from seqgym.studies.comparison import measures
 from seqgym.training.callbacks import logs, probe
 
 REAL = {

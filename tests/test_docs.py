@@ -12,9 +12,9 @@ from seqgym.cli.main import main
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.envs import cards
-from seqgym.experiments.comparison.lineup import line_up
-from seqgym.experiments.experiment_file import with_experiment
-from seqgym.experiments.options import CompareOptions
+from seqgym.studies.comparison.lineup import line_up
+from seqgym.studies.experiment_file import with_experiment
+from seqgym.studies.options import CompareOptions
 from tests.manual import PAGES, blocks
 from tests.support import ROOT
 

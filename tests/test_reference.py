@@ -22,13 +22,8 @@ MANUAL = "\n".join(path.read_text("utf-8") for path in PAGES)
 IN_PLACE_OF_NONE = {
     "algorithm": "SB3's own",
     "clip_high": "ε",
-    "cost": "`zero-one`",
     "distance": "as the [oracle's](environments.md#oracles)",
     "feedforward": "3 \N{MULTIPLICATION SIGN} `width`",
-    "gae_alpha": "0.05",
-    "optimizer": "`adamw`",
-    "positions": "`sinusoidal`",
-    "scores": "`sum`",
 }
 """What the manual says of a key whose default, None, stands for some other value."""
 TORCHRUN = {"--node-rank", "--max-restarts"}

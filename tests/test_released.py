@@ -27,8 +27,11 @@ def defaults(*classes):
 
 
 def assert_same_keys(now, released):
-    """A key that is None is not stored, so a new one leaves old folders and hashes as they are."""
-    assert now == dict.fromkeys(now) | released
+    """Null stands for a default that the release worked out for itself."""
+    assert released.keys() <= now.keys()
+    assert {
+        key: value for key, value in released.items() if value is not None
+    }.items() <= now.items()
 
 
 @pytest.mark.parametrize("module", RELEASED["exports"])
@@ -63,8 +66,10 @@ def test_keys_and_their_defaults(kind, classes):
 @pytest.mark.parametrize("name", RELEASED["agents"])
 def test_an_agents_keys_and_their_defaults(name):
     """Those of its credit schemes and baselines are among them."""
-    phase = Phase.of("agent", *find_agent(name), {}, name)
-    assert_same_keys(phase.to_table(), {"name": name, **RELEASED["agents"][name]})
+    given, usual = (
+        Phase.of("agent", *find_agent(name), x, name) for x in (RELEASED["agents"][name], {})
+    )
+    assert given == usual
 
 
 @pytest.mark.parametrize("command", RELEASED["flags"])

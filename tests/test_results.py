@@ -10,9 +10,9 @@ from matplotlib.image import imread
 
 from experiments import g2p, picture, tables
 from seqgym.agents.registry import NAMES
-from seqgym.experiments.comparison.lineup import CONTROLS, line_up
-from seqgym.experiments.experiment_file import with_experiment
-from seqgym.experiments.options import CompareOptions
+from seqgym.studies.comparison.lineup import CONTROLS, line_up
+from seqgym.studies.experiment_file import with_experiment
+from seqgym.studies.options import CompareOptions
 from tests.manual import page
 from tests.support import ROOT, shared_data
 

@@ -48,7 +48,7 @@ class Agent(nn.Module, ABC):
 
     Settings: ClassVar[type] = NoKeys
     """A dataclass, whose fields are the agent's keys."""
-    lacks: ClassVar[Mapping[str, str]] = {}
+    unsupported_keys: ClassVar[Mapping[str, str]] = {}
     """Keys that its relatives have, each with the reason why it does not."""
     imitates: ClassVar[bool] = False
     """Whether its batches come from the labelled examples, and not from all."""
@@ -149,4 +149,4 @@ class Agent(nn.Module, ABC):
             scored = policy.score(gold.batch.sources, gold.tokens, gold.mask)
             normalizers = scored.reduced(lambda logits: logits.logsumexp(dim=-1))
             scores = GlobalScores(offset=normalizers.mean().item())
-        return replace(scores, beam=getattr(self.settings, "beam", 1), is_last_step=None)
+        return replace(scores, beam=getattr(self.settings, "beam", 1), is_last_step=False)

@@ -57,7 +57,7 @@ def hinge(gold: Tensor, rival: Tensor, margin: Tensor | float) -> Tensor:
     return excess.where(excess >= 0, 0)
 
 
-def spread(values: Tensor, allowed: Tensor) -> Tensor:
+def squared_deviations(values: Tensor, allowed: Tensor) -> Tensor:
     """Each row's sum of squared deviations from its mean, over the `allowed` tokens."""
     mean = values @ (allowed / allowed.sum())
     return (values - mean[:, None]).square() @ allowed.to(values.dtype)

@@ -66,7 +66,7 @@ def built_in_parent(kind: type) -> str | None:
 def find_agent(given: Any) -> tuple[str, Any]:
     """The name and the class that a name, a dotted path or a class stands for.
 
-    The class is an `Agent` or a `Learner`. Both have `Settings`, `lacks`, `imitates` and
+    The class is an `Agent` or a `Learner`. Both have `Settings`, `unsupported_keys`, `imitates` and
     `reads_references`.
     """
     if isinstance(given, str) and given in _OF_OTHER_LIBRARIES:

@@ -51,7 +51,7 @@ class World:
     def batch(self, indices: NDArray[np.int64]) -> Batch:
         return Batch(indices, gather_sources(self.sources, indices, self.device))
 
-    def spread(self, count: int) -> NDArray[np.int64]:
+    def evenly_spaced(self, count: int) -> NDArray[np.int64]:
         """The indices of at most `count` examples, evenly spread over the split."""
         size = len(self.mdp.examples)
         return np.arange(min(count, size)) * size // min(count, size)
@@ -66,14 +66,14 @@ class World:
         both = torch.cat([outputs.tokens, outputs.lengths[..., None]], dim=-1)
         rows = both.cpu().numpy().reshape(-1, time + 1)
         self.mdp.ledger.take()
-        paid = self.paid(batch.indices.repeat(samples), rows[:, :-1], rows[:, -1], is_noisy)
+        paid = self.host_rewards(batch.indices.repeat(samples), rows[:, :-1], rows[:, -1], is_noisy)
         rewards = to_device(paid, self.device, outputs.log_probs.dtype).view_as(outputs.tokens)
         figures = self.mdp.ledger.take()
         return Rollout(
             batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs, figures=figures
         )
 
-    def paid(
+    def host_rewards(
         self, indices: NDArray, tokens: NDArray, lengths: NDArray, is_noisy: bool = True
     ) -> NDArray[np.float64]:
         """The rewards `[rows, time]` of whole episodes on the host. They do not count as played."""

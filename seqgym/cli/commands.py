@@ -18,7 +18,7 @@ from seqgym.data.examples import SplitName
 from seqgym.data.reading.lines import decode, read_text
 from seqgym.data.user_data import ReadingOptions, UserData
 from seqgym.envs import cards
-from seqgym.experiments.options import CompareOptions, ScorecardOptions, VarianceOptions
+from seqgym.studies.options import CompareOptions, ScorecardOptions, VarianceOptions
 
 _RunFolder = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
 _Experiment = Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")]

@@ -18,7 +18,6 @@ from seqgym.config.options import (
 from seqgym.config.run_config import Environment
 from seqgym.config.stored import Stored
 from seqgym.core.errors import UsageError
-from seqgym.core.huggingface import is_pretrained, located
 from seqgym.core.plugins import import_from_here, not_given
 from seqgym.core.settings import key_names
 from seqgym.data.task import load_corpus
@@ -27,6 +26,7 @@ from seqgym.envs import cards
 from seqgym.envs.config import all_keywords, parse_keywords
 from seqgym.envs.diagnostics.registry import is_diagnostic
 from seqgym.envs.wrapped import inner_of, wrapper_name
+from seqgym.huggingface import is_pretrained, located
 from seqgym.rewards.specs import metric_names
 from seqgym.runs.saved import SavedRun, environment_in, require_functions
 

@@ -8,13 +8,14 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.config.run_config import RunConfig
-from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_path
 from seqgym.core.storage import digest
+from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.data.reading.memory import InMemory
 from seqgym.data.user_data import UserDataWithColumns
 from seqgym.envs.config import all_keywords
 from seqgym.envs.wrapped import wrapper_name
+from seqgym.huggingface import is_pretrained
 from seqgym.models.base import Model
 from seqgym.models.hf.files import weights_hash
 from seqgym.models.hf.model import PretrainedModel
@@ -35,10 +36,10 @@ def describe(config: RunConfig, model: Model, library: str | None) -> dict[str, 
             env[key] = as_text(env[key])
             if functions_in(made):  # Under a key of its own, which nothing imports.
                 env |= {key: None, f"{key}_function": env[key]}
-    source, target = task.source_tokenizer, task.target_tokenizer
-    # What a stored run lacks means no template, and the tokenizer's own end.
-    env["chat_template"] = getattr(source, "is_chat", False) or None
-    env["stop_ids"] = [*target.stop_ids] if getattr(target, "has_other_stops", False) else None
+    env["chat_template"] = env["stop_ids"] = None
+    if isinstance(target := task.target_tokenizer, PretrainedTokenizer):
+        env["chat_template"] = getattr(task.source_tokenizer, "is_chat", False)
+        env["stop_ids"] = [*target.stop_ids] if target.has_other_stops else []
     env["wrapper"] = config.env.wrapper and wrapper_name(config.env.wrapper)
     if isinstance(env.get("data"), InMemory):  # The hashes stand for it.
         env["data"] = None

@@ -4,9 +4,9 @@ import warnings
 
 from seqgym.config.run_config import Environment, Phase
 from seqgym.core.errors import UsageError
-from seqgym.core.huggingface import is_pretrained
 from seqgym.core.printing import shortened
 from seqgym.data.user_data import UserDataWithColumns
+from seqgym.huggingface import is_pretrained
 
 _KEYS = ("mle_weight", "add_reference")
 

@@ -33,13 +33,14 @@ from seqgym.config.sizing import sized_recipe
 from seqgym.config.stored import Stored
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError
-from seqgym.core.huggingface import is_pretrained
 from seqgym.core.parts import Part, slots_of
 from seqgym.core.plugins import find, is_path, is_same_part, not_given
 from seqgym.core.settings import Count, checked, key_names
+from seqgym.data.user_data import UserData
 from seqgym.data.vocabularies import writes_tags
 from seqgym.envs.config import EnvConfig
 from seqgym.envs.diagnostics.registry import is_diagnostic
+from seqgym.huggingface import is_pretrained
 from seqgym.models.registry import Architecture, overlay_model, parse_model
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
@@ -55,40 +56,30 @@ def resolve(
     may_start_by_default: bool = True,
     recipes: Mapping[str, Table] | None = None,
 ) -> RunConfig:
-    """The agent's keys are checked before any data is read. `recipes` stand for today's."""
+    """`recipes` stand for today's."""
     saved = stored.config if stored else {}
-    machine = _machine(options, saved.get("machine", {}), ranks)
-    init = _init(options, stored)
+    machine, init = _machine(options, saved.get("machine", {}), ranks), _init(options, stored)
     choice = choose_environment(options, init.run if init else None, stored)
-    env_id = choice.recipe_id
+    spec, env_id, traits = parse_agent(options.agent), choice.recipe_id, _task_traits(choice.values)
 
-    # The kind of task and of model decide which tables of a recipe apply.
-    spec, traits = parse_agent(options.agent), _traits(choice.values)
-    users = [*layers(spec.recipe, env_id, traits)]
-    chosen = [init.run.model_table] if init else []
-    given_model: Any = options.model
-    if given_model is None and isinstance(options.init, Run):  # A loaded run holds its code.
-        given_model = options.init.architecture.own
-    chosen += [] if given_model is None else [parse_model(given_model)]
+    # The environment comes first, and needs only the model's name, for its tokenizer.
+    chosen, users = _chosen_models(options, init), [*layers(spec.recipe, env_id, traits)]
     model = _model([saved.get("model", {})], users, chosen).get("name")
+    env = make_environment(choice, model, options, init.run if init else None, stored)
+    has_references = not isinstance(env.source, UserData) or env.mdp.task.corpus.has_references
+
+    # The task, the data and the model decide which tables of the recipes apply.
     is_default_start = stored.is_default_start if stored else None
     if is_default_start is None:
-        is_chosen = chosen or _changes_start(options, users)
-        is_default_start = may_start_by_default and not is_chosen
-    if is_pretrained(model) or is_default_start:
-        traits = ["pretrained"] if is_pretrained(model) else [*traits, "default_start"]
-        users = [*layers(spec.recipe, env_id, traits)]
-
+        is_default_start = may_start_by_default and not (chosen or _changes_start(options, users))
+    if is_pretrained(model) or not has_references:
+        traits = ["pretrained"] * is_pretrained(model) + ["no_references"] * (not has_references)
+    traits += ["default_start"] * (is_default_start and not is_pretrained(model))
+    users = [*layers(spec.recipe, env_id, traits)]
     recipes = shipped_recipes() | dict(stored.recipes if stored else recipes or {})
     if choice.wrapper:  # It pays when it was made to, unless the user says.
         recipes = {name: without_key(recipe, "reward") for name, recipe in recipes.items()}
     agent, given = _agent(options, spec, users, saved, recipes, env_id, traits)
-    env = make_environment(choice, model, options, init.run if init else None, stored)
-    if not (has_references := env.mdp.task.corpus.has_references):
-        traits = ["no_references", *{"pretrained", "default_start"}.intersection(traits)]
-        users = [*layers(spec.recipe, env_id, traits)]
-        with warnings.catch_warnings(action="ignore"):  # They have just been given.
-            agent, given = _agent(options, spec, users, saved, recipes, env_id, traits)
 
     # All agents start alike, from the model and the warm start in the recipe of mle.
     lowest = [*layers(recipes[WARM_START_AGENT], env_id, traits)]
@@ -123,11 +114,19 @@ def resolve(
         machine=machine,
         eval_examples=checked("eval_examples", eval_examples, Count | None),
         batch_limit=limit,
-        is_default_start=is_default_start,
+        traits=tuple(traits),
     )
 
 
-def _traits(keywords: Mapping[str, Any]) -> list[str]:
+def _chosen_models(options: TrainOptions, init: Init | None) -> list[Table]:
+    given: Any = options.model
+    if given is None and isinstance(options.init, Run):  # A loaded run holds its code.
+        given = options.init.architecture.own
+    inherited = [init.run.model_table] if init else []
+    return inherited if given is None else [*inherited, parse_model(given)]
+
+
+def _task_traits(keywords: Mapping[str, Any]) -> list[str]:
     if is_diagnostic(keywords.get("corpus")):
         return ["tagging", "diagnostic"]
     if writes_tags(keywords.get("tokenizer")):

@@ -10,7 +10,7 @@ import torch
 from gymnasium.envs.registration import parse_env_id
 
 from seqgym.config.options import Precision
-from seqgym.config.schedule import FORMAT_1_KEYS, Schedule
+from seqgym.config.schedule import Schedule
 from seqgym.config.sizing import without_outliers
 from seqgym.core.devices import choose_device
 from seqgym.core.distributed import ALONE, Ranks
@@ -27,6 +27,9 @@ from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.models.registry import Architecture
 from seqgym.rewards.ledger import Ledger
 from seqgym.runs.saved import SavedRun
+
+_RESERVED = {"name", "reward", *key_names(Schedule)} - {"optimizer", "patience"}
+"""Keys that a user's agent may not give a meaning of its own."""
 
 
 @dataclass(frozen=True)
@@ -75,12 +78,12 @@ class Phase:
     def of(cls, name: str, agent: str, kind: Any, keys: Mapping[str, Any], owner: str) -> "Phase":
         """From one flat table of unchecked keys. `owner` is named in errors."""
         own = key_names(kind.Settings)
-        if is_path(agent) and (taken := sorted({"name", "reward", *FORMAT_1_KEYS} & {*own})):
+        if is_path(agent) and (taken := sorted(_RESERVED & {*own})):
             raise UsageError(
                 f"Rename {' and '.join(taken)} in the Settings of {agent}: "
                 "every agent has such a key already, with a meaning of its own."
             )
-        for key, reason in kind.lacks.items():
+        for key, reason in kind.unsupported_keys.items():
             if key in keys and key not in own:
                 raise UsageError(f"{agent} has no key {key}: {reason}.")
         common = [key for key in key_names(Schedule) if key not in own]
@@ -90,7 +93,9 @@ class Phase:
         return cls(name, agent, kind, settings, schedule, reward)
 
     def to_table(self) -> dict[str, Any]:
-        schedule = {k: v for k, v in asdict(self.schedule).items() if k not in self.kind.lacks}
+        schedule = {
+            k: v for k, v in asdict(self.schedule).items() if k not in self.kind.unsupported_keys
+        }
         return {"name": self.agent, **schedule, **to_table(self.settings)}
 
     def scheduled(self, **keys: Any) -> "Phase":
@@ -158,8 +163,8 @@ class RunConfig:
     eval_examples: int | None
     batch_limit: int | None = None
     """What a user's corpus lowers the batch size of a recipe to."""
-    is_default_start: bool = False
-    """Whether the recipes' tables `default_start` apply."""
+    traits: tuple[str, ...] = ()
+    """The names of the recipes' tables that apply, besides the environment's."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "mdp"}

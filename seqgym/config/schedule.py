@@ -14,11 +14,6 @@ from seqgym.core.settings import Count, NonNegative, Positive, Share
 
 BUDGETS = ("updates", "episodes", "seconds")
 """The keys that each say how long a phase is."""
-FORMAT_1_KEYS = (
-    *("updates", "max_epochs", "episodes", "seconds", "batch_size", "accumulate", "learning_rate"),
-    *("critic_learning_rate", "warmup", "decay", "weight_decay", "clip", "evaluations"),
-)
-"""A user's agent may not have these as its own. It may have a newer one, and then keeps it."""
 _POOL = 16  # Batches are cut from pools of this many, sorted by length to save padding.
 
 
@@ -39,8 +34,8 @@ class Schedule:
     """Take each step's gradient in this many pieces, to save memory. It stays the same."""
     learning_rate: NonNegative = 1e-4
     """The optimizer's peak rate."""
-    optimizer: Literal["adamw", "muon"] | None = None
-    """`muon` is for the model's hidden matrices, and leaves the rest to AdamW, the default."""
+    optimizer: Literal["adamw", "muon"] = "adamw"
+    """`muon` is for the model's hidden matrices, and leaves the rest to AdamW."""
     critic_learning_rate: NonNegative = 1e-3
     """The peak rate for the agent's own parameters."""
     warmup: Share = 0.05

@@ -7,45 +7,51 @@ from typing import Any, TypeVar
 import numpy as np
 import torch
 from torch import Tensor
+from torch.utils._pytree import tree_flatten, tree_map
 
 T = TypeVar("T")
 
 
 def map_arrays(value: T, change: Callable[[Any], Any], kind: Any = Tensor | np.ndarray) -> T:
     """A copy in which everything of that `kind` has been through `change`."""
-    node: Any = value
-    if isinstance(node, kind):
-        return change(node)
-    if is_dataclass(node) and not isinstance(node, type):
-        names = [field.name for field in fields(node) if field.init]
-        node = replace(node, **{n: map_arrays(getattr(node, n), change, kind) for n in names})
-    elif isinstance(node, dict):
-        node = {key: map_arrays(item, change, kind) for key, item in node.items()}
-    elif isinstance(node, tuple | list):
-        items = [map_arrays(item, change, kind) for item in node]
-        node = getattr(node, "_make", type(node))(items)
-    return node
+
+    def visit(leaf: Any) -> Any:
+        if isinstance(leaf, kind):
+            return change(leaf)
+        return replace(leaf, **map_arrays(own, change, kind)) if (own := _fields(leaf)) else leaf
+
+    return tree_map(visit, value, is_leaf=lambda node: isinstance(node, kind))
 
 
 def flatten(value: Any) -> tuple[list[Tensor], Hashable]:
     """Its tensors, and a layout that holds everything about it but the numbers in them."""
     tensors: list[Tensor] = []
 
-    def layout(node: Any) -> Hashable:
-        if isinstance(node, Tensor):
-            tensors.append(node)
-            return node.shape, node.dtype
-        if is_dataclass(node) and not isinstance(node, type):
-            return type(node), *(layout(getattr(node, field.name)) for field in fields(node))
-        if isinstance(node, dict):
-            return dict, *((key, layout(item)) for key, item in node.items())
-        if isinstance(node, tuple | list):
-            return type(node), *map(layout, node)
-        if not isinstance(node, Hashable) or (hasattr(node, "__dict__") and not callable(node)):
-            raise TypeError(f"a {type(node).__name__} is no dataclass, tuple, list or dictionary")
-        return node
+    def layout(leaf: Any) -> Any:
+        if isinstance(leaf, Tensor):
+            tensors.append(leaf)
+            return leaf.shape, leaf.dtype
+        if own := _fields(leaf):
+            return type(leaf), of_tree(own)
+        if not isinstance(leaf, Hashable) or (hasattr(leaf, "__dict__") and not callable(leaf)):
+            raise TypeError(f"a {type(leaf).__name__} is no dataclass, tuple, list or dictionary")
+        return leaf
 
-    return tensors, layout(value)
+    def of_tree(tree: Any) -> Hashable:
+        leaves, spec = tree_flatten(tree)
+        return spec, *map(layout, leaves)
+
+    return tensors, of_tree(value)
+
+
+def _fields(node: Any) -> dict[str, Any]:
+    """A pytree takes a dataclass for a leaf, and to register a user's would change it for all."""
+    is_instance = is_dataclass(node) and not isinstance(node, type)
+    return (
+        {key.name: getattr(node, key.name) for key in fields(node) if key.init}
+        if is_instance
+        else {}
+    )
 
 
 def cloned(value: T) -> T:

@@ -165,7 +165,7 @@ def keys_from_signature(part: Callable, skipped: Collection[str]) -> type:
     return make_dataclass("Settings", keys, frozen=True, kw_only=True)
 
 
-def blame(error: BaseException, culprit: str, where: str = "") -> None:
+def attribute_error(error: BaseException, culprit: str, where: str = "") -> None:
     """Note on an error which of the user's parts it came from, for `explained` to tell."""
     error.add_note(f"{culprit} failed{where}.")
     vars(error).setdefault("seqgym_blame", error.__notes__[-1])
@@ -177,7 +177,7 @@ def advise(error: BaseException, advice: str) -> None:
 
 
 @contextmanager
-def blaming(kind: str, name: str) -> Iterator[None]:
+def attributing_errors(kind: str, name: str) -> Iterator[None]:
     """A block that runs a part. If that is a user's, any error in it is noted as the part's."""
     try:
         yield
@@ -185,7 +185,7 @@ def blaming(kind: str, name: str) -> Iterator[None]:
         raise
     except Exception as error:
         if is_path(name):
-            blame(error, f"The {kind} {name}", _line_of(error, name))
+            attribute_error(error, f"The {kind} {name}", _line_of(error, name))
         raise
 
 

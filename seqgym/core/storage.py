@@ -17,7 +17,7 @@ import platformdirs
 
 from seqgym.core.errors import UsageError
 
-FORMAT = 1
+FORMAT = 2
 """The version of cards, recipes and run folders that this release writes."""
 
 DISK_FAULTS = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG, errno.EIO, errno.EROFS)
@@ -128,7 +128,12 @@ def write_to_cache(path: Path, content: bytes | str) -> None:
 
 
 def read_toml(path: Path, kind: str) -> dict[str, Any]:
-    """A card, recipe or run configuration, less its `format` key, which is checked."""
+    """A card, a recipe or an experiment. Every format of these means the same."""
+    return read_versioned_toml(path, kind)[0]
+
+
+def read_versioned_toml(path: Path, kind: str) -> tuple[dict[str, Any], int]:
+    """The table less its `format` key, and that."""
     try:
         table = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
@@ -138,9 +143,9 @@ def read_toml(path: Path, kind: str) -> dict[str, Any]:
     version = table.pop("format", FORMAT)
     if isinstance(version, str):
         raise UsageError(f"In the {kind} {path}, write format = {FORMAT} with no quotes.")
-    if version != FORMAT:
+    if version not in range(1, FORMAT + 1):
         raise UsageError(
-            f"The {kind} {path} has format {version!r}, and this release reads format {FORMAT}. "
+            f"The {kind} {path} has format {version!r}, and this release reads up to {FORMAT}. "
             "Upgrade seqgym."
         )
-    return table
+    return table, version

@@ -12,7 +12,7 @@ _KEYWORDS = ("src_lang", "tgt_lang")
 
 @dataclass(frozen=True)
 class Languages:
-    """What a tokenizer keeps of them. Those of stored runs that have none get the defaults."""
+    """What a tokenizer keeps of them."""
 
     keywords: dict[str, str] = field(default_factory=dict)
     """As the user gave them."""

@@ -17,7 +17,7 @@ from seqgym.data.corpora.reasoning import Reasoning
 from seqgym.data.corpora.spelling import Spelling
 from seqgym.data.corpora.treebank import Treebank
 from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
-from seqgym.data.pretrained import Pretrained
+from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
 from seqgym.data.tagging import Tags, require_one_tag_per_word

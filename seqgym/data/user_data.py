@@ -16,9 +16,8 @@ from seqgym.data.reading.formats.cells import Quotes
 from seqgym.data.reading.layout import find_files
 from seqgym.data.reading.memory import InMemory
 from seqgym.data.reading.packing import stamp_of
-from seqgym.data.reading.splits import dealt
-
-READER_VERSION = 2
+from seqgym.data.reading.rules import READER_VERSION, Rules
+from seqgym.data.reading.splits import assign_splits
 
 
 @dataclass(frozen=True)
@@ -50,12 +49,12 @@ class ReadingOptions:
 class UserData(ReadingOptions):
     data: str | os.PathLike | Iterable | None = None
     """A file, a folder of `train`, `valid` and `test` files, or rows in memory."""
-    reader_version: Annotated[int, Bounds(1, READER_VERSION)] | None = None
-    """By default the latest. A run stores it, so that its files always give the same examples."""
+    reader_version: Annotated[int, Bounds(1, READER_VERSION)] = READER_VERSION
+    """A run stores it, so that its files always give the same examples."""
     keeps_columns: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "reader_version", self.reader_version or READER_VERSION)
+        object.__setattr__(self, "group", bool(self.group))
         if isinstance(self.data, str | os.PathLike):
             object.__setattr__(self, "data", str(Path(self.data).expanduser().absolute()))
         elif self.data is not None:
@@ -75,7 +74,7 @@ class UserData(ReadingOptions):
             files, reader = find_files(self._path, columns, warn=True), self._reader(columns)
             readings = {split: reader.read(shards) for split, shards in files.items()}
         columns.require_all_found()
-        readings = dealt(readings, columns.is_legacy)
+        readings = assign_splits(readings, columns.rules)
         if len({bool(reading.examples[0].references) for reading in readings.values()}) > 1:
             raise UsageError(
                 "Some splits of the data have references, and some have none. Add them, or give "
@@ -106,7 +105,7 @@ class UserData(ReadingOptions):
             _names(None if self.source == "" else self.source),
             None if [*map(str.lower, names)] == ["none"] else names,
             self.keeps_columns,
-            is_legacy=self.reader_version == 1,
+            Rules.of(self.reader_version),
         )
 
     def _reader(self, columns: Columns) -> FileReader:

@@ -12,11 +12,11 @@ from typing import Annotated, Any, ClassVar
 import sentencepiece
 
 from seqgym.core.errors import UsageError, unknown
-from seqgym.core.huggingface import is_pretrained, located
 from seqgym.core.settings import Bounds, build, parse_spec
 from seqgym.core.storage import cache_folder, digest, write_to_cache
 from seqgym.data.examples import Corpus
-from seqgym.data.pretrained import SLOT, Pretrained, PretrainedTokenizer
+from seqgym.data.pretrained import SLOT, PretrainedTokenizer
+from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.tagging import Tags, TagTokenizer, WordShapes, WordShapeTokenizer
 from seqgym.data.tokenizers import (
     SPECIAL_TOKENS,
@@ -27,6 +27,7 @@ from seqgym.data.tokenizers import (
     WordTokenizer,
 )
 from seqgym.data.word_lists import word_list_sides
+from seqgym.huggingface import is_pretrained, located
 
 Size = Annotated[int, Bounds(len(SPECIAL_TOKENS) + 1, 1_000_000)]
 _PIECES = {0: 4000, 4_000_000: 8000, 16_000_000: 16_000}  # For at least so many words.

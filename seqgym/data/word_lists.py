@@ -24,13 +24,13 @@ _MOST_PARTS, _MOST_LETTERS = 2, 24
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
 
 
-def spread(items: Sequence[_Item], count: int) -> Sequence[_Item]:
+def evenly_spaced(items: Sequence[_Item], count: int) -> Sequence[_Item]:
     """At most so many, from the whole of a sequence that may be sorted."""
     return items[:: -(-len(items) // count) or 1]
 
 
 def side_of(texts: Sequence[str]) -> Side:
-    texts = [*dict.fromkeys(sample := spread(texts, _LOOKED_AT))]
+    texts = [*dict.fromkeys(sample := evenly_spaced(texts, _LOOKED_AT))]
     if len(sample) < _FEWEST or sum(bool(_SENTENCE_END.search(t)) for t in texts) > len(texts) / 4:
         return "text"
     length = statistics.median(len(text.split()) for text in texts)
@@ -61,7 +61,7 @@ def word_list_sides(corpus: Corpus) -> tuple[Side, Side] | None:
 
     Phrases count as words if they spell the other side, as a lemma with its tags does a form.
     """
-    examples = spread(corpus.splits["train"], _LOOKED_AT)
+    examples = evenly_spaced(corpus.splits["train"], _LOOKED_AT)
     sides = side_of(sources_of(examples)), side_of(references_of(examples))
     if "words" not in sides or "text" in sides:
         return None

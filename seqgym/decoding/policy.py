@@ -65,7 +65,7 @@ class GlobalScores:
     """It may be of no use with a narrower beam than it was trained for."""
     offset: float = 0.0
     """Taken off every logit. Normalized logits can lie at any height, which would favour length."""
-    is_last_step: bool | None = None
+    is_last_step: bool = False
     """Whether a prefix's score is the logit of its last token alone, and not the sum."""
 
 

@@ -11,7 +11,7 @@ from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.decoding.scored import of_tokens
 from seqgym.graphs.cache import Graphs
 from seqgym.models.padding import keeping_padding, padded_to, rounded_up
-from seqgym.models.precision import is_low
+from seqgym.models.precision import bf16_enabled
 
 _FAR = 2**31  # Longer than any output.
 
@@ -154,7 +154,7 @@ class FixedRows:
 
             return graphs.bind(name, write, key, writes=flatten(state)[0])
 
-        key = policy.graph_key(), samples, choose, is_low(), flatten(given)[1]
+        key = policy.graph_key(), samples, choose, bf16_enabled(), flatten(given)[1]
         if state := graphs.kept(key):
             in_place(start)(*given)
         else:

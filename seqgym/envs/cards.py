@@ -1,4 +1,4 @@
-"""Cards: the TOML files that define environments, and their registration with Gymnasium."""
+"""Cards: the TOML files that define environments, and the ids that are known."""
 
 import os
 import re
@@ -10,12 +10,8 @@ from gymnasium.envs.registration import parse_env_id
 
 from seqgym.core.errors import UsageError, unknown
 from seqgym.core.plugins import is_path
-from seqgym.core.storage import catalogue, read_toml
-from seqgym.data.reading.memory import held
+from seqgym.core.storage import read_toml
 from seqgym.envs.diagnostics.registry import find_diagnostic
-
-ENTRY_POINT = "seqgym.envs.single:SequenceEnv"
-VECTOR_ENTRY_POINT = "seqgym.envs.vector:SequenceVectorEnv"
 
 descriptions: dict[str, str] = {}
 """One line about each id registered through seqgym."""
@@ -23,52 +19,12 @@ built_in: set[str] = set()
 """The ids whose cards come with seqgym."""
 
 
-def register(id_or_card: str | os.PathLike, /, **keywords: Any) -> str:
-    """Register an environment with Gymnasium, and return its id.
-
-    Give an id and the environment's keywords, as in
-    `register("mine/Legal-v0", data="legal/", source="de", target="en")`,
-    or the path of a card; keywords then replace the card's.
-    """
-    from seqgym.envs.config import parse_keywords  # Loads the metrics, so not at import.
-
-    card: dict[str, Any] = {"id": id_or_card}
-    if is_card(id_or_card):
-        card = read_card(Path(id_or_card))
-    card |= keywords
-    card |= absolute_paths(card) | _own_corpus(card)
-    if "data" in card:
-        card["data"] = held(card["data"])
-    env_id, description = card.pop("id"), card.pop("description", "")
-    try:
-        parse_env_id(env_id)
-    except (gym.error.Error, TypeError):
-        raise UsageError(f"{env_id!r} is not an id: write it like mine/Legal-v0.") from None
-    parse_keywords(card)
-    if env_id not in gym.registry:
-        _register(env_id, description, card)
-    elif env_id not in descriptions or gym.spec(env_id).kwargs != card:
-        raise UsageError(
-            f"{env_id} is already registered with other keywords. Choose another name or version."
-        )
-    return env_id
-
-
-def register_catalogue() -> None:
-    """Register the environments that come with seqgym."""
-    for path in sorted(catalogue("envs").glob("*.toml")):
-        card = read_card(path)
-        built_in.add(card["id"])
-        if card["id"] not in gym.registry:
-            _register(card.pop("id"), card.pop("description"), card)
-
-
 def find(env: str | os.PathLike | type) -> tuple[str, dict[str, Any]]:
     """The id and keywords of an id (`seqgym/` may be left out), a card or a diagnostic."""
     if not isinstance(env, type) and is_card(env):
         card = read_card(Path(env))
         card.pop("description", None)
-        return str(card.pop("id")), card | _own_corpus(card)
+        return str(card.pop("id")), card | own_corpus(card)
     name = str(env).removeprefix("seqgym:")
     for env_id in (name, f"seqgym/{name}"):
         if env_id in descriptions:
@@ -79,7 +35,7 @@ def find(env: str | os.PathLike | type) -> tuple[str, dict[str, Any]]:
     raise unknown("environment", name, descriptions)
 
 
-def _own_corpus(card: dict[str, Any]) -> dict[str, type]:
+def own_corpus(card: dict[str, Any]) -> dict[str, type]:
     """A user's diagnostic is imported here, where the user names it."""
     return {"corpus": find_diagnostic(card["corpus"])[1]} if is_path(card.get("corpus")) else {}
 
@@ -112,8 +68,3 @@ def absolute_paths(keywords: dict[str, Any], folder: Path = Path()) -> dict[str,
         for key in ("data", "costs")
         if isinstance(path := keywords.get(key), str | os.PathLike)
     }
-
-
-def _register(env_id: str, description: str, keywords: dict[str, Any]) -> None:
-    gym.register(env_id, ENTRY_POINT, vector_entry_point=VECTOR_ENTRY_POINT, kwargs=keywords)
-    descriptions[env_id] = description

@@ -9,7 +9,6 @@ from typing import Annotated, Any, Literal, cast
 import gymnasium as gym
 
 from seqgym.core.errors import UsageError
-from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_path
 from seqgym.core.settings import Bounds, Count, Natural, build_each, choose
 from seqgym.data.examples import SplitName
@@ -28,6 +27,7 @@ from seqgym.envs.diagnostics.registry import (
     find_diagnostic,
     is_diagnostic,
 )
+from seqgym.huggingface import is_pretrained
 from seqgym.metrics.costs import Costs, checked_costs, parse_costs
 from seqgym.rewards.reports import Judge
 from seqgym.rewards.specs import Spec, make_metric, metric_names

@@ -77,10 +77,10 @@ def compute_rewards(
     """The rewards `[batch, time]` of whole episodes `tokens[row, :lengths[row]]`; 0 after each."""
     if isinstance(scorer := mdp.scorer, DiagnosticScorer) and _are_whole(mdp, tokens, lengths):
         mdp.ledger.scored += tokens.size if mdp.reward == "delta" else len(tokens)
-        return scorer.paid(scorer.walk(indices, tokens)[1])
+        return scorer.as_rewards(scorer.walk(indices, tokens)[1])
     episodes = Episodes(mdp, len(indices))
     episodes.reset(np.arange(len(indices)), indices)
-    episodes._scorer.foresee(indices, tokens, lengths)
+    episodes._scorer.prefetch(indices, tokens, lengths)
     rewards = np.zeros(tokens.shape)
     for time in range(lengths.max(initial=0)):
         rows = np.flatnonzero(lengths > time)

@@ -21,9 +21,9 @@ from seqgym.rewards.batched import BatchedMetric
 from seqgym.rewards.diagnostic import Return
 from seqgym.rewards.function import Function, FunctionScorer
 from seqgym.rewards.ledger import Ledger
-from seqgym.rewards.paying import Setting, TermScorer
 from seqgym.rewards.reports import Judge
 from seqgym.rewards.sums import WeightedSum
+from seqgym.rewards.term_scorer import Setting, TermScorer
 
 
 @dataclass(frozen=True)

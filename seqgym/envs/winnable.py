@@ -11,7 +11,7 @@ from seqgym.core.printing import shortened
 from seqgym.data.examples import SPLITS, Example
 from seqgym.data.task import Task
 from seqgym.data.vocabularies import Pieces, Vocabulary, Words
-from seqgym.data.word_lists import HAN, UNSPACED, side_of, spread, word_list_sides
+from seqgym.data.word_lists import HAN, UNSPACED, evenly_spaced, side_of, word_list_sides
 from seqgym.metrics.base import Metric
 from seqgym.metrics.distances import Exact
 from seqgym.metrics.registry import METRICS
@@ -42,7 +42,11 @@ def _faults(
 
 
 def _samples(task: Task, count: int = _SAMPLE) -> Iterator[tuple[str, Sequence[Example]]]:
-    return ((name, spread(task.split(name), count)) for name in SPLITS if task.corpus.splits[name])
+    return (
+        (name, evenly_spaced(task.split(name), count))
+        for name in SPLITS
+        if task.corpus.splits[name]
+    )
 
 
 def _worst(
@@ -132,7 +136,7 @@ def uncut_references(metric: Metric, texts: Sequence[str], or_words: bool = True
     """The warning for a metric that counts words, on texts that have no spaces to tell them by."""
     if isinstance(metric, Exact):
         return None
-    sample = [text[:_SCORED_LETTERS] for text in spread(texts, _SCORED)]
+    sample = [text[:_SCORED_LETTERS] for text in evenly_spaced(texts, _SCORED)]
     whole = " ".join(sample)
     longest_word = 3 if HAN.search(whole) else 9  # On average, in text that is cut into words.
     least = max(len(whole) / 3, longest_word * len(whole.split()))

@@ -17,7 +17,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blame
+from seqgym.core.plugins import attribute_error
 from seqgym.data.examples import SPLITS
 from seqgym.envs.mdp import MDP
 from seqgym.envs.single import SequenceEnv
@@ -157,7 +157,7 @@ class WrappedEnv:
                     paid.append([cast(float, self._env.step(token)[1]) for token in ids])
                 except Exception as error:
                     example = describe_example(self._parts[split][index], index, split)
-                    blame(error, f"The environment {self.name}", f" on {example}")
+                    attribute_error(error, f"The environment {self.name}", f" on {example}")
                     raise
         return paid
 

@@ -15,7 +15,7 @@ from seqgym.core.nested import cloned, flatten, overwrite
 from seqgym.graphs.card import Card
 from seqgym.graphs.verifying import agree
 from seqgym.models.padding import keeping_padding
-from seqgym.models.precision import is_low
+from seqgym.models.precision import bf16_enabled
 
 MOST_GRAPHS = 128
 MEMORY_SHARE = 0.3
@@ -85,7 +85,7 @@ class Graphs:
         differ whenever anything else that it reads does, the `addresses` of weights included.
         `writes` are the tensors that it changes in place. `name` is for messages.
         """
-        key = self._device and (name, key, is_low(), addresses(writes))
+        key = self._device and (name, key, bf16_enabled(), addresses(writes))
 
         def call(*arguments: Any) -> Any:
             with keeping_padding():

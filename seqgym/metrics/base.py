@@ -105,7 +105,7 @@ class PrefixScorer:
     def restart(self, rows: NDArray) -> None:
         """Forget the prefixes of `rows`. Between restarts a row's prefix may only grow."""
 
-    def foresee(self, examples: NDArray, tokens: NDArray, lengths: NDArray) -> None:
+    def prefetch(self, examples: NDArray, tokens: NDArray, lengths: NDArray) -> None:
         """Be shown the whole episodes `tokens[row, :lengths[row]]` that the rows will play."""
 
     def scores(

@@ -9,7 +9,7 @@ from torch import Tensor, nn
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import (
-    blaming,
+    attributing_errors,
     declared_keys,
     keys_from_signature,
     parameters_of,
@@ -43,7 +43,7 @@ def make(
     name: str, code: Any, keys: Mapping[str, Any], source: Tokenizer, target: Tokenizer
 ) -> "OwnModel":
     """A module that is given ready made is copied, and gives the first weights."""
-    with blaming("model", name):
+    with attributing_errors("model", name):
         if isinstance(code, nn.Module):
             module = copy.deepcopy(code)
         elif _is_like_ours(code):
@@ -76,7 +76,7 @@ class OwnModel(Model):
         return self.module.state_dict(*arguments, **keywords)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        with blaming("model", self.name):
+        with attributing_errors("model", self.name):
             return getattr(self.module, method)(*arguments)
 
     def _checked(self, what: str, result: Any, axes: str, *shape: int) -> Tensor:

@@ -27,13 +27,13 @@ def bfloat16(is_on: bool = True) -> Iterator[None]:
         _IS_LOW.reset(before)
 
 
-def is_low() -> bool:
+def bf16_enabled() -> bool:
     return _IS_LOW.get()
 
 
 def autocast(device: torch.device) -> AbstractContextManager:
     """What a model puts around its body."""
-    return torch.autocast(device.type, torch.bfloat16) if is_low() else nullcontext()
+    return torch.autocast(device.type, torch.bfloat16) if bf16_enabled() else nullcontext()
 
 
 def without_autocast(device: torch.device) -> AbstractContextManager:
@@ -41,4 +41,4 @@ def without_autocast(device: torch.device) -> AbstractContextManager:
 
     Around it, torch keeps the trainable weights that it has cast until this block ends.
     """
-    return torch.autocast(device.type, enabled=False) if is_low() else nullcontext()
+    return torch.autocast(device.type, enabled=False) if bf16_enabled() else nullcontext()

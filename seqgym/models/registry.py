@@ -8,7 +8,7 @@ from typing import Any, cast
 
 from torch import nn
 
-from seqgym.core import huggingface
+from seqgym import huggingface
 from seqgym.core.errors import UsageError, unknown
 from seqgym.core.parts import Part, to_table
 from seqgym.core.plugins import find, is_path, is_same_part, not_given
@@ -94,6 +94,7 @@ class Architecture:
             raise not_given("model", name, f"--model {name}, or in Python model=")
         elif name in MODELS:
             settings = MODELS[name].Settings
+            keys = {key: value for key, value in keys.items() if value is not None}
         else:
             raise unknown("model", name, MODELS)
         owner = "Hugging Face model" if huggingface.is_pretrained(name) else name
@@ -113,8 +114,7 @@ class Architecture:
     def require_same(self, table: Mapping[str, Any], place: object) -> None:
         """Refuse to stand for the stored `table`, if that is of another model or shape."""
         # A built-in model's key that the table lacks has its default.
-        is_built_in = table["name"] in MODELS
-        whole = Architecture.from_table(table).to_table() if is_built_in else table
+        whole = Architecture.from_table(table).to_table() if table["name"] in MODELS else table
         if not whole.items() <= self.to_table().items():
             advice = (
                 "give that one, with no keys"

@@ -23,7 +23,7 @@ from seqgym.models.layers import (
     with_end_mark,
 )
 from seqgym.models.padding import Packing, TreePacking, cells_of, padded_to
-from seqgym.models.precision import autocast, is_low
+from seqgym.models.precision import autocast, bf16_enabled
 from seqgym.models.prefix_tree import PrefixTree
 from seqgym.models.shared_cache import Keys, SharedCache
 from seqgym.models.transformer_layers import DecoderLayer, EncoderLayer, Layout
@@ -60,8 +60,8 @@ class Transformer(Model[Memory, Any]):
         encoder_layers: Count = 3
         decoder_layers: Count = 2
         dropout: DropoutRate = 0.1
-        positions: Literal["sinusoidal", "rotary"] | None = None
-        """By default sinusoids are added to the embeddings. `rotary` turns queries and keys."""
+        positions: Literal["sinusoidal", "rotary"] = "sinusoidal"
+        """Sinusoids are added to the embeddings. `rotary` turns queries and keys."""
 
         def __post_init__(self) -> None:
             if self.width % self.heads or self.width % 2:
@@ -70,8 +70,6 @@ class Transformer(Model[Memory, Any]):
                 )
             if self.positions == "rotary" and self.width // self.heads % 2:
                 raise UsageError("positions=rotary needs width / heads to be even.")
-            if self.positions == "sinusoidal":  # As in the runs that were stored without the key.
-                object.__setattr__(self, "positions", None)
             object.__setattr__(self, "feedforward", self.feedforward or 3 * self.width)
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
@@ -79,7 +77,7 @@ class Transformer(Model[Memory, Any]):
         self.width = width = settings.width
         self._source_end, self._start = source.eos_id, target.start_id
         self._writes_tags = target.writes_tags
-        self._rotary_width = width // settings.heads if settings.positions else 0
+        self._rotary_width = width // settings.heads if settings.positions == "rotary" else 0
         self.embedding = small_embedding(len(target), width)
         self.source_embedding = None if source == target else small_embedding(len(source), width)
         self.dropout = Dropout(settings.dropout)
@@ -113,7 +111,7 @@ class Transformer(Model[Memory, Any]):
         return self.step(cache, torch.full((sources,), self._start, device=device))
 
     def start_shared(self, encoded: Memory) -> tuple[Tensor, Cache | SharedCache]:
-        is_cast = is_low() or torch.is_autocast_enabled("cpu")
+        is_cast = bf16_enabled() or torch.is_autocast_enabled("cpu")
         if self._writes_tags or is_cast or self.embedding.weight.dtype != torch.float32:
             return self.start(encoded)
         starts = torch.full((len(encoded.mask),), self._start, device=encoded.mask.device)

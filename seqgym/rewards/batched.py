@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from typing import Any, NoReturn
 
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blame
+from seqgym.core.plugins import attribute_error
 from seqgym.core.printing import shortened
 from seqgym.metrics.base import Metric, References
 from seqgym.rewards.completions import Completions
@@ -47,10 +47,10 @@ class BatchedMetric(Metric):
         try:
             values = self._one_each(batch)
         except Exception as error:
-            blame(
+            attribute_error(
                 error,
                 "The reward",
-                f" on {self._culprit(batch)}, in the metric {self.display_name}",
+                f" on {self._faulty_example(batch)}, in the metric {self.display_name}",
             )
             raise
         checked = []
@@ -58,7 +58,7 @@ class BatchedMetric(Metric):
             try:
                 checked.append(self._checked(value, len(row.ids)))
             except UsageError as error:
-                blame(error, "The reward", f" on {batch.describe(place)}")
+                attribute_error(error, "The reward", f" on {batch.describe(place)}")
                 raise
         return checked
 
@@ -86,7 +86,7 @@ class BatchedMetric(Metric):
             )
         return [finite(each, self.display_name) for each in value]
 
-    def _culprit(self, batch: Completions) -> str:
+    def _faulty_example(self, batch: Completions) -> str:
         """Halves the batch for as long as one half fails by itself."""
         while len(batch) > 1:
             middle = len(batch) // 2
@@ -125,7 +125,7 @@ def nothing_applies(where: str, metric: Metric) -> UsageError:
         f"The metric {labels} returned None, so the output has no reward. None leaves one term "
         "out of a sum, and some other term must then give a number."
     )
-    blame(error, "The reward", f" on {where}")
+    attribute_error(error, "The reward", f" on {where}")
     return error
 
 

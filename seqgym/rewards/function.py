@@ -12,7 +12,7 @@ from functools import cache, partial
 from typing import Any
 
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blame, takes
+from seqgym.core.plugins import attribute_error, takes
 from seqgym.data.conversations import Conversation
 from seqgym.data.examples import Example, columns_of
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
@@ -167,7 +167,7 @@ def score_example(metric: Metric, output: str, example: Example, index: int, spl
         return metric.score(output, example.references)
     except Exception as error:
         where = describe_output(output, example, index, split)
-        blame(error, "The reward", f" on {where}, in the metric {metric.display_name}")
+        attribute_error(error, "The reward", f" on {where}, in the metric {metric.display_name}")
         raise
 
 

@@ -8,7 +8,7 @@ from typing import Any, ClassVar, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from seqgym.core import huggingface
+from seqgym import huggingface
 from seqgym.core.errors import UsageError, unknown
 from seqgym.data.chat_templates import rendered, user_message
 from seqgym.data.conversations import Conversation

@@ -34,7 +34,7 @@ def episodes_of(
     policy: Policy, world: World, examples: int, samples: int, rollouts: int
 ) -> Iterator[Episode]:
     """`samples` for each of `examples` that are spread evenly over the split."""
-    indices, size = world.spread(examples), max(1, _TOKENS // (samples * policy.max_length))
+    indices, size = world.evenly_spaced(examples), max(1, _TOKENS // (samples * policy.max_length))
     for start in range(0, len(indices), size):
         batch = world.batch(indices[start : start + size])
         rollout = world.compute_rewards(batch, sample(policy, batch.sources, samples), False)

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 from seqgym.core.errors import UsageError
 from seqgym.runs import folder as files
+from seqgym.runs import migrate
 from seqgym.runs.tensors import Tensors, read_tensors, under_prefix
 
 _MODEL_PREFIXES = ("model", "policy.reader.model", "policy.q_net.reader.model")  # Ours, and SB3's.
@@ -30,9 +31,11 @@ def read_checkpoint(folder: Path) -> Checkpoint | None:
         Path.exists, (folder / files.CHECKPOINT, folder / files.PREVIOUS_CHECKPOINT)
     ):
         try:
-            return Checkpoint(*read_tensors(path), *errors)
+            stored = read_tensors(path)
         except UsageError as error:
             errors.append(error)
+        else:
+            return Checkpoint(*migrate.checkpoint(*stored, files.read_config(folder)), *errors)
     if errors:
         them = "it" if len(errors) == 1 else f"it and {files.PREVIOUS_CHECKPOINT}"
         raise UsageError(f"{errors[0]} Delete {them} to train that phase again.")

@@ -14,11 +14,12 @@ import tomli_w
 from filelock import FileLock, Timeout
 
 from seqgym.core.errors import UsageError
-from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_path
-from seqgym.core.storage import FORMAT, read_toml, remove_partials, write_atomically
+from seqgym.core.storage import FORMAT, read_versioned_toml, remove_partials, write_atomically
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.vocabularies import tokenizer_from_json
+from seqgym.huggingface import is_pretrained
+from seqgym.runs import migrate
 
 T = TypeVar("T")
 
@@ -57,7 +58,7 @@ def check_free(folder: Path, resume: bool | None = None, called: str = "--out") 
 
 @contextmanager
 def claim(
-    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool
+    folder: Path | None, label: str, config: Mapping[str, Any], resume: bool, comment: str = ""
 ) -> Iterator[Path]:
     """Hold the folder, by default a new one under `runs/`, as this process's alone.
 
@@ -73,7 +74,7 @@ def claim(
                 check_free(folder, resume)
                 remove_partials(folder)
             if not (folder / CONFIG).is_file():
-                write_config(folder, config)
+                write_config(folder, config, comment)
         except Timeout:
             raise UsageError(
                 f"Another process is training in {folder}. Stop it, or choose another --out."
@@ -83,8 +84,8 @@ def claim(
         yield folder
 
 
-def write_config(folder: Path, config: Mapping[str, Any]) -> None:
-    write_atomically(folder / CONFIG, _as_toml(config))
+def write_config(folder: Path, config: Mapping[str, Any], comment: str = "") -> None:
+    write_atomically(folder / CONFIG, f"# {comment}\n" * bool(comment) + _as_toml(config))
 
 
 def _as_toml(config: Mapping[str, Any]) -> str:
@@ -143,7 +144,7 @@ def own_parts_as_flags(config: Mapping[str, Any], more: str = "") -> str:
 def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {CONFIG}.")
-    return read_toml(folder / CONFIG, "run configuration")
+    return migrate.config(*read_versioned_toml(folder / CONFIG, "run configuration"))
 
 
 def parsed(path: Path, parse: Callable[[bytes], T]) -> T:

@@ -9,9 +9,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seqgym.agents.registry import AGENTS
 from seqgym.core.errors import MissingExtraError, UsageError
-from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_path
 from seqgym.core.settings import Count, build, checked, choose
 from seqgym.data.examples import SPLITS
@@ -33,10 +31,6 @@ def environment_in(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
     for key in _METRICS:
         if any(map(is_path, metric_names(keywords.get(key)))):
             del keywords[key]
-    if is_pretrained(keywords.get("tokenizer")):
-        keywords = {"chat_template": False, "stop_ids": []} | keywords
-    if keywords.get("corpus", "files") == "files":
-        keywords = {"reader_version": 1} | keywords
     return keywords.pop("id"), keywords
 
 
@@ -78,8 +72,8 @@ class SavedRun:
             self.model_table = dict(self.config["model"])
             self.update: int = about["update"]
             """The update that gave the weights."""
-            table = about.get("global_scores")
-            self.global_scores = table and build(GlobalScores, table, "global_scores")
+            table = files.without_none(about.get("global_scores") or {})
+            self.global_scores = build(GlobalScores, table, "global_scores") if table else None
 
     def __fspath__(self) -> str:
         return str(self.folder)
@@ -101,7 +95,8 @@ class SavedRun:
         if checkpoint and (checkpoint.notes["phase"] == files.AGENT or not warm_start.is_file()):
             if checkpoint.damage:
                 warnings.warn(f"{checkpoint.damage} Reading the one before it.", stacklevel=2)
-            self._warn_of_lost_search(checkpoint.notes)
+            if caveat := checkpoint.notes.get("caveat"):
+                warnings.warn(f"The checkpoint in {self.folder} {caveat}", stacklevel=2)
             self._checkpoint = checkpoint.model  # It is kept, as the file may soon be replaced.
             return checkpoint.notes
         if self.weights != "final" and warm_start.is_file():
@@ -113,20 +108,6 @@ class SavedRun:
             + advice * (self.weights != "last")
             + files.how_to_resume(self.folder, self.config)
         )
-
-    def _warn_of_lost_search(self, notes: Mapping[str, Any]) -> None:
-        kind = AGENTS.get(self.config.get("agent", {}).get("name"))
-        if (
-            notes["phase"] == files.AGENT
-            and "global_scores" not in notes
-            and kind
-            and kind.is_global
-        ):
-            warnings.warn(
-                f"The checkpoint in {self.folder} does not record its agent's search, so it is "
-                "decoded by its softmax. Resume the run to have the search that it is trained for.",
-                stacklevel=2,
-            )
 
     def read_weights(self) -> Tensors:
         with self._reading():

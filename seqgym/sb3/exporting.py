@@ -12,12 +12,12 @@ from stable_baselines3.common.base_class import BaseAlgorithm
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.core.errors import UsageError
-from seqgym.core.huggingface import is_pretrained
 from seqgym.core.plugins import is_same_part
 from seqgym.core.settings import build
 from seqgym.core.storage import writing_to
 from seqgym.data.pretrained import keywords_of
 from seqgym.envs.config import all_keywords, parse_keywords
+from seqgym.huggingface import is_pretrained
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
 from seqgym.runs.tensors import snapshot

@@ -20,7 +20,7 @@ from seqgym.config.run_config import Phase, RunConfig
 from seqgym.config.schedule import Schedule
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import HasParts, Part, Slot
-from seqgym.core.plugins import blaming, keys_from_signature, parameters_of
+from seqgym.core.plugins import attributing_errors, keys_from_signature, parameters_of
 from seqgym.core.settings import Bounds, Count, NonNegative, Positive, Share, key_names
 from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
@@ -78,7 +78,7 @@ class _OnPolicySettings(_RolloutSettings):
 class _Sb3Learner(Learner):
     """An update is one rollout and the training on it. The keys have SB3's names."""
 
-    lacks: ClassVar = {
+    unsupported_keys: ClassVar = {
         "samples": "each of its n_envs environments draws its own examples",
         "max_epochs": "it counts steps, not passes over the examples. Set updates",
         "optimizer": "SB3 is given AdamW",
@@ -120,7 +120,7 @@ class _Sb3Learner(Learner):
             device=world.device,
         )
         taken = {key: value for key, value in arguments.items() if key in parameters}
-        with blaming("algorithm", self._name):
+        with attributing_errors("algorithm", self._name):
             self._algorithm = own.code(env=VecMonitor(self._venv), **taken)
         if not any(each is policy.model for each in self._algorithm.policy.modules()):
             raise UsageError(
@@ -157,7 +157,7 @@ class _Sb3Learner(Learner):
         self._venv.seed(seed)  # Read at a reset, so only in this process's first update.
         self._venv.action_space.seed(seed)
         self.world.mdp.ledger.take()
-        with _numpy_seeded(seed), blaming("algorithm", self._name):
+        with _numpy_seeded(seed), attributing_errors("algorithm", self._name):
             steps = self.settings.n_envs * self.settings.n_steps
             algorithm.learn(steps, log_interval=None, reset_num_timesteps=False)
         if not all(weight.isfinite().all() for weight in algorithm.policy.parameters()):
@@ -220,7 +220,9 @@ class A2c(_Sb3Learner):
     class Settings(_OnPolicySettings):
         normalize_advantage: bool = True
 
-    lacks: ClassVar = _Sb3Learner.lacks | {"batch_size": "its batch is n_envs times n_steps steps"}
+    unsupported_keys: ClassVar = _Sb3Learner.unsupported_keys | {
+        "batch_size": "its batch is n_envs times n_steps steps"
+    }
 
     algorithm = A2C
 

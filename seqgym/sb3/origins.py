@@ -7,7 +7,7 @@ from typing import Any
 
 from gymnasium import spaces
 
-from seqgym.core import huggingface
+from seqgym import huggingface
 from seqgym.core.errors import UsageError
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.data.tokenizers import Tokenizer

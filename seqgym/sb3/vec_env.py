@@ -16,6 +16,7 @@ from seqgym.envs.config import parse_keywords
 from seqgym.envs.draws import ExampleDraws
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.oracles import Distance, best_actions
+from seqgym.envs.registering import ENTRY_POINT
 from seqgym.envs.views import ObservedEpisodes, require_known_options
 
 
@@ -27,7 +28,7 @@ def make_vec_env(
     values |= keywords.pop("env_kwargs", None) or {}  # As SB3's function of this name takes them.
     values |= keywords
     settings, source = parse_keywords(values)
-    spec = EnvSpec(env_id, cards.ENTRY_POINT, kwargs=values)
+    spec = EnvSpec(env_id, ENTRY_POINT, kwargs=values)
     venv = SequenceVecEnv(load_mdp(settings, source), n_envs, settings.render_mode, spec)
     if seed is not None:
         venv.seed(seed)
@@ -40,7 +41,7 @@ def environment_of(venv: VecEnv | None) -> tuple[str, dict[str, Any]]:
     if venv is None:
         raise UsageError("The model has no environment. Give it one: load(path, env=venv).")
     spec = venv.get_attr("spec", 0)[0]
-    if spec is None or spec.entry_point != cards.ENTRY_POINT:
+    if spec is None or spec.entry_point != ENTRY_POINT:
         raise UsageError("Make the environment from a seqgym id, with make_vec_env or gym.make.")
     return spec.id, {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
 

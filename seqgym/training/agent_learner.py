@@ -18,7 +18,7 @@ from seqgym.config.run_config import Phase, RunConfig
 from seqgym.config.schedule import Schedule, batches
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import parts_of
-from seqgym.core.plugins import blaming, is_path
+from seqgym.core.plugins import attributing_errors, is_path
 from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 from seqgym.training.checks.agreement import check_agreement
@@ -53,7 +53,7 @@ class AgentLearner(Learner):
 
     @classmethod
     def make_agent(cls, phase: Phase, policy: Policy, world: World) -> Agent:
-        with blaming("agent", phase.agent):
+        with attributing_errors("agent", phase.agent):
             return phase.kind(phase.settings, policy, world).to(world.device)
 
     @classmethod
@@ -69,7 +69,7 @@ class AgentLearner(Learner):
     @classmethod
     def check(cls, phase: Phase, policy: Policy, world: World) -> None:
         names = [phase.agent, *(part.name for part in parts_of(phase.settings))]
-        with blaming("agent", phase.agent):
+        with attributing_errors("agent", phase.agent):
             check_agreement(cls.make_agent(phase, policy, world), any(map(is_path, names)))
 
     @property
@@ -85,7 +85,7 @@ class AgentLearner(Learner):
         self._examples = self._ranks.shard(next(self._batches))
         self.is_unchanged, self._step_shape = True, (0, None)
         batch, before = world.batch(self._examples), world.played
-        with blaming("agent", self._name):
+        with attributing_errors("agent", self._name):
             logs = self.learn_from(batch, update)
         world.played = max(world.played, before + len(batch.indices))
         return logs
@@ -112,7 +112,7 @@ class AgentLearner(Learner):
         share = self._share(experience, batch)
         log, is_finite = self._stepper.gradient(experience, share, self._ranks)
         if not is_finite:
-            raise not_finite(self.agent.update, self._culprit(experience, batch), self._name)
+            raise not_finite(self.agent.update, self._faulty_example(experience, batch), self._name)
         self.is_unchanged = False
         self._stepper.step()
         if isinstance(experience, Rollout) and experience.age:
@@ -124,7 +124,7 @@ class AgentLearner(Learner):
         sizes = row_counts(experience) if self._ranks.world_size > 1 else set()
         return share_of(self._ranks, sizes.pop() if len(sizes) == 1 else len(batch.indices))
 
-    def _culprit(self, experience: Any, batch: Batch) -> str:
+    def _faulty_example(self, experience: Any, batch: Batch) -> str:
         """Describe the example that made the gradient non-finite, on whichever rank it occurred."""
         is_finite = self._stepper.is_finite
         culprit = describe_nonfinite(experience, batch, self.agent.world.mdp, is_finite)

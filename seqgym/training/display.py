@@ -63,7 +63,7 @@ class Display:
         self.say(f"{config.architecture.name} of {weights:,} weights on {where}, in {folder}")
         if config.init and not (run := config.init.run).is_finished:
             self.say(f"{run.folder} has not finished: starting from its {run.weights} weights.")
-        if self._validate.is_blind:
+        if self._validate.is_metric_flat:
             mean = "reward" if self._validate.is_what_is_paid else "score of single outputs"
             self.say(f"The references are too short for corpus BLEU, so the mean {mean} decides.")
 

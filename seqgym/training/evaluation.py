@@ -39,13 +39,13 @@ class Validator:
             if fault := uncut_references(Bleu(), firsts, or_words=False):  # It is reported anyway.
                 warnings.warn(fault, stacklevel=2)
         # With no reference of four words, right answers get a corpus BLEU of 0 and wordy ones more.
-        self.is_blind = any(
+        self.is_metric_flat = any(
             not part.corpus_score([texts[0] for texts in references], references).value
             for part in metric.parts
             if isinstance(part, Bleu)
         )
         self._mean = EVAL_MEAN if judge.eval_metric else PAID
-        is_by_mean = self.is_blind or (judge.environment and not judge.eval_metric)
+        is_by_mean = self.is_metric_flat or (judge.environment and not judge.eval_metric)
         self.criterion = self._mean if is_by_mean else metric.name
         """The score that decides. Its ties go by the mean score of single outputs."""
         self.sign = 1 if is_by_mean else metric.corpus_sign

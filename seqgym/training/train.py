@@ -4,7 +4,7 @@ import shlex
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import MISSING, fields, replace
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -12,10 +12,12 @@ from seqgym.config.config_diff import check_alike, check_unchanged
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.config.run_config import Phase
+from seqgym.config.schedule import Schedule
 from seqgym.config.stored import Stored
 from seqgym.core.devices import choose_device
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
+from seqgym.core.parts import parts_of
 from seqgym.core.plugins import advise, explained
 from seqgym.core.storage import writing_to
 from seqgym.core.threads import keeping_threads
@@ -92,10 +94,12 @@ def _stored(out: Path, options: TrainOptions) -> Stored | None:
 def claimed(out: Path | None, label: str, setup: TrainingSetup, resume: bool) -> Iterator[Path]:
     """Hold the run's folder. If that has a run already, its settings must be this one's."""
     record, config = files.without_none(setup.record), setup.config
-    with files.claim(out, label, record, resume) as folder:
+    tables = ", ".join(f"[{name}]" for name in ("env", *config.traits))
+    comment = f"What the command left out is from the recipes, with their tables {tables}."
+    with files.claim(out, label, record, resume, comment) as folder:
         saved = files.read_config(folder)
         for phase in filter(None, (config.warm_start, config.agent)):
-            saved[phase.name] = _defaults(phase, record[phase.name]) | saved.get(phase.name, {})
+            saved[phase.name] = _as_keys_of(phase, saved.get(phase.name, {}))
         drift = check_unchanged(folder, saved, files.as_stored(record))
         if not (folder / files.RESULT).is_file():
             if drift:
@@ -117,11 +121,12 @@ def _keep_accumulate(folder: Path, record: dict[str, Any]) -> None:
             files.write_config(folder, saved | now)
 
 
-def _defaults(phase: Phase, table: dict[str, Any]) -> dict[str, Any]:
-    """A key that a stored run lacks is newer than it, and its default is the old behaviour."""
-    keys = [key for each in (phase.schedule, phase.settings) for key in fields(each)]
-    found = {key.name: key.default for key in keys if key.default not in (None, MISSING)}
-    return {name: default for name, default in found.items() if table.get(name) == default}
+def _as_keys_of(phase: Phase, saved: dict[str, Any]) -> dict[str, Any]:
+    """Only the keys in use count. One that a user's class has gained since has its default."""
+    table, parts = phase.to_table(), [part.code for part in parts_of(phase.settings)]
+    kinds = [Schedule, phase.kind.Settings, *(getattr(code, "Settings", None) for code in parts)]
+    defaults = {k: v for k, v in table.items() for kind in kinds if getattr(kind, k, None) == v}
+    return files.without_none(defaults) | {k: v for k, v in saved.items() if k in table}
 
 
 def _carry_out(setup: TrainingSetup, folder: Path, display: Display, own: OwnCallbacks) -> None:

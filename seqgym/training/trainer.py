@@ -167,10 +167,9 @@ class Trainer:
         self.learner.restore(tensors)
         self.best, self.best_update = under_prefix("best", tensors), notes["best_update"]
         self.update, self.records = notes["update"], notes["records"]
-        due = self.learner.schedule.evaluations_due(self.update)
-        self._evaluations = notes.get("evaluations", due)
-        self._evaluations_since_gain = notes.get("evaluations_since_gain", 0)
-        self._best_merit, self.ended_by = tuple(notes["best_merit"]), notes.get("ended_by")
+        self._evaluations, self.ended_by = notes["evaluations"], notes["ended_by"]
+        self._evaluations_since_gain = notes["evaluations_since_gain"]
+        self._best_merit = tuple(notes["best_merit"])
         self._so_far, device = notes.get("so_far", {}), self.learner.world.device
         self._logs = [
             {name: torch.tensor(value, device=device) for name, value in log.items()}

@@ -86,9 +86,9 @@ def test_importance_weights_are_of_whole_episodes_and_capped_before_they_overflo
     assert not weights.requires_grad
 
 
-def test_spread_ignores_banned_tokens():
+def test_squared_deviations_ignore_banned_tokens():
     allowed = torch.tensor([False, True, True])
-    assert losses.spread(torch.tensor([[9.0, 1, 5]]), allowed).tolist() == [8]
+    assert losses.squared_deviations(torch.tensor([[9.0, 1, 5]]), allowed).tolist() == [8]
 
 
 def test_explained_variance_is_that_of_stable_baselines3_and_never_nan():

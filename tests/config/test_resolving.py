@@ -163,13 +163,13 @@ def test_the_tuned_start_is_only_for_a_run_that_chooses_no_other(options, is_tun
         options = {"agent": path}
     config = plan(**options)
     start = (config.architecture.name, config.warm_start.schedule.optimizer)
-    assert start == (("lstm", "muon") if is_tuned else ("transformer", None))
+    assert start == (("lstm", "muon") if is_tuned else ("transformer", "adamw"))
 
 
 def test_a_run_that_starts_from_a_transformer_warms_up_with_adamw(tmp_path):
     options = {"warm_start_updates": 1, "updates": 1, "eval_examples": 2, "quiet": True}
     run = seqgym.train(model="transformer", **options, out=tmp_path)
-    assert plan(init=run.folder, warm_start_updates=5).warm_start.schedule.optimizer is None
+    assert plan(init=run.folder, warm_start_updates=5).warm_start.schedule.optimizer == "adamw"
 
 
 def test_trained_weights_are_refused_other_positions(finished_run):

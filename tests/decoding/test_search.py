@@ -60,9 +60,9 @@ def test_text_is_decoded_by_viterbi_only_under_raw_scores_and_at_any_length():
     world, policy, _ = setting("crf", True)
     reader = world.mdp.task.source_tokenizer
     exact = replace(policy, global_scores=GlobalScores())
-    sources = world.batch(world.spread(200)).sources
+    sources = world.batch(world.evenly_spaced(200)).sources
     best = [ranked(raw_scores(policy, sources, row))[0] for row in range(0, 200, 20)]
-    texts = [world.mdp.examples[index].source for index in world.spread(200)[::20]]
+    texts = [world.mdp.examples[index].source for index in world.evenly_spaced(200)[::20]]
     assert decode_texts(exact, reader, texts) == [*map(policy.tokenizer.decode, best)]
     assert decode_texts(exact, reader, texts) != decode_texts(policy, reader, texts)
     for each in (policy, exact):

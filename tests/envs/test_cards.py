@@ -38,7 +38,7 @@ def test_a_cards_data_is_relative_to_the_card(tmp_path):
         ('id = "not an id"', "not an id"),
         ('id = "mine/C-v0"\nsorce = "de"', "Did you mean 'source'"),
         ('id = "mine/C-v0"\nmetric = "chrff"', "Did you mean 'chrf'"),
-        ('id = "mine/C-v0"\nformat = 2', "Upgrade"),
+        ('id = "mine/C-v0"\nformat = 99', "Upgrade"),
         ('id = "seqgym/Copy-v0"', "already registered"),
         ('id = "CartPole-v1"', "already registered"),
         ("id = ", "not valid"),

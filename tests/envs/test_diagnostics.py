@@ -43,7 +43,7 @@ def test_stepping_and_paying_whole_episodes_follow_the_rules(name, reward):
         tokens = (symbols + (random.random(19) < 0.2)) % 2
         wanted = plain_rewards(name, symbols.tolist(), tokens.tolist())
         wanted = wanted if reward == "delta" else [0] * 18 + [sum(wanted)]
-        whole = world.paid(np.array([index]), letters[tokens][None], np.array([19]))[0]
+        whole = world.host_rewards(np.array([index]), letters[tokens][None], np.array([19]))[0]
         assert play(env, letters[tokens].tolist(), index) == pytest.approx(wanted)
         assert whole.tolist() == pytest.approx(wanted)
 
@@ -74,10 +74,10 @@ def test_noise_has_mean_0_and_its_deviation_in_the_return_and_is_not_in_the_scor
     envs.reset(seed=0, options={"index": [0] * 600})
     steps = [envs.step(np.full(600, token)) for token in ids]
     episodes = (np.zeros(600, int), np.tile(ids, (600, 1)), np.full(600, 8))
-    for returns in (sum(step[1] for step in steps), world.paid(*episodes).sum(axis=1)):
+    for returns in (sum(step[1] for step in steps), world.host_rewards(*episodes).sum(axis=1)):
         assert (returns.mean(), returns.std()) == pytest.approx((1, 0.5), abs=0.08)
     assert (steps[-1][4]["score"] == 1).all()
-    assert (world.paid(*episodes, is_noisy=False).sum(axis=1) == 1).all()
+    assert (world.host_rewards(*episodes, is_noisy=False).sum(axis=1) == 1).all()
 
 
 def test_the_longest_length_is_played():

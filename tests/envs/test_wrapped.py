@@ -11,7 +11,7 @@ from gymnasium import wrappers
 import seqgym
 from seqgym import UsageError
 from seqgym.envs.single import SequenceEnv
-from tests.experiments.comparing import ALONE, compare
+from tests.studies.comparing import ALONE, compare
 from tests.support import QUICK, interrupting, log_of, same_weights
 
 KEYWORDS = {"length": 3, "vocabulary": 4, "max_length": 5}

@@ -21,8 +21,8 @@ from seqgym.core.nested import cloned
 from seqgym.models import padding
 from seqgym.training.setup import TrainingSetup
 from tests import own_parts
-from tests.experiments.comparing import compare
 from tests.runs.folders import assert_same_run
+from tests.studies.comparing import compare
 from tests.support import QUICK, train_until_interrupted
 
 pytestmark = pytest.mark.filterwarnings("error:.*without CUDA graphs")

@@ -1,7 +1,7 @@
 """Chat templates and several stop ids, against the library's `generate`."""
 
-import json
 import pickle
+import re
 
 import cloudpickle
 import gymnasium as gym
@@ -132,19 +132,19 @@ def test_any_end_id_ends_an_episode_and_references_end_the_turn(pretrained):
 
 
 def test_a_stored_run_keeps_the_prompt_and_the_end_that_it_had(pretrained, tmp_path):
-    """With these keywords a run stores just what it did before there were any."""
     options = SHORT | {"model": pretrained("chat"), "prompt": None}
     with pytest.warns(UserWarning, match="drops line breaks"):
         old = seqgym.train(**options, env_options=AS_RELEASED, out=tmp_path / "old")
-    assert not old.config["env"].keys() & AS_RELEASED.keys()
-    state = json.loads((old.folder / "target_tokenizer.json").read_text("utf-8"))
-    assert state.keys() == {"kind", "files", "prompt", "is_causal", "spaced"}
     source, target = pickle.loads(pickle.dumps(old.tokenizers))  # As in SB3's files.
     assert (source.encode("a b"), target.stop_ids) == ([6, 7], (EOS,))
 
     stop = [interrupting("agent", 1)]
     with pytest.raises(KeyboardInterrupt):
         seqgym.train(**options, env_options=AS_RELEASED, out=tmp_path / "cut", callbacks=stop)
+    config = tmp_path / "cut" / "config.toml"  # Format 1 did not store those keywords.
+    text, count = re.subn(r"(chat_template|stop_ids) = .*", "", config.read_text("utf-8"))
+    assert count == 2
+    config.write_text(text.replace("format = 2", "format = 1"), "utf-8")
     assert same_weights(old, seqgym.train(**options, out=tmp_path / "cut", resume=True))
     further = seqgym.train(**SHORT, init=old, out=tmp_path / "further")
     assert further.tokenizers == old.tokenizers

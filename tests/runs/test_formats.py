@@ -1,26 +1,23 @@
 """What users stored with each format still opens."""
 
+import csv
 import json
 import shutil
 from unittest import mock
 
 import pytest
 import torch
-from stable_baselines3 import PPO
+from stable_baselines3 import A2C, PPO
 
 import seqgym
 from seqgym import UsageError, sb3
-from seqgym.config.config_diff import differences
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.experiments.comparison.resuming import resumed_lineup
-from seqgym.experiments.experiment_file import with_experiment
-from seqgym.experiments.options import CompareOptions
 from seqgym.runs.tensors import read_tensors
 from seqgym.training.trainer import Trainer
-from tests.experiments.comparing import compare
 from tests.runs.folders import records
-from tests.support import ROOT
+from tests.studies.comparing import compare
+from tests.support import ROOT, interrupting
 
 SOURCES, OUTPUTS = ["eins zwei", "fünf drei eins"], ["one two", "five three one"]
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
@@ -130,6 +127,23 @@ def test_sb3s_file_decodes_as_it_did_and_learns_on(stored):
     assert not torch.equal(model.policy.reader.model.embedding.weight, run.model.embedding.weight)
 
 
+def test_sb3s_file_opens_without_the_run_that_it_began_from(stored):
+    policy, run = A2C.load("init.zip", device="cpu").policy, seqgym.load("muon", weights="last")
+    torch.testing.assert_close(policy.reader.model.state_dict(), run.model.state_dict())
+
+
+def test_a_run_that_began_on_a_gpu_goes_on_with_graphs(stored):
+    config = stored / "muon" / "config.toml"
+    config.write_text(config.read_text().replace('device = "cpu"', 'device = "cuda"'))
+    assert seqgym.load("muon", weights="last", device="cpu").config["machine"]["cuda_graph"]
+
+
+def test_a_run_of_format_1_goes_on_from_a_checkpoint_of_format_2(stored):
+    with pytest.raises(KeyboardInterrupt):
+        seqgym.train(out="ppo", resume=True, **HERE, callbacks=[interrupting("agent", 4)])
+    assert seqgym.train(out="ppo", resume=True, **HERE).result["last"]["update"] == 4
+
+
 @pytest.mark.parametrize(
     ("command", "lost"),
     [(COMMANDS["comparison"], None), (COMMANDS["comparison"], "runs.csv"), ({}, None)],
@@ -165,14 +179,13 @@ def test_a_comparisons_label_names_no_recipe_file(stored):
 def test_a_comparisons_missing_runs_get_the_recipes_that_it_began_with(stored, tune_again):
     tune_again()
     folder, command = stored / "comparison", COMMANDS["comparison"]
-    names = sorted(path.name for path in (folder / "runs").iterdir())
+    before = (folder / "runs.csv").read_text()
     shutil.rmtree(folder / "runs")
     (folder / "runs.csv").unlink()
-    lineup = resumed_lineup(with_experiment(CompareOptions, command | HERE), folder)
-    assert sorted(entry.variants[0].name for entry in lineup.entries) == names
-    assert not differences(
-        json.loads((folder / "settings.json").read_text()), {"format": 1, **lineup.settings}
-    )
+    found = compare(folder, **command, **HERE, jobs=1).runs
+    wanted = [*csv.DictReader(before.splitlines())]
+    for key in ("learning_rate", "updates", "episodes"):
+        assert [run[key] for run in found[1:]] == [float(row[key]) for row in wanted[1:]]
 
 
 def test_the_whole_command_of_a_users_card_and_recipe_resumes(stored, tune_again):

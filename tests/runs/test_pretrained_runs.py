@@ -15,9 +15,9 @@ from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.data import task
 from seqgym.data.pretrained import PretrainedTokenizer
-from seqgym.experiments.comparison.resuming import resumed_lineup
-from seqgym.experiments.options import CompareOptions
 from seqgym.runs.tensors import read_tensors, snapshot
+from seqgym.studies.comparison.study import ComparisonStudy
+from seqgym.studies.options import CompareOptions
 from seqgym.training.setup import TrainingSetup
 from tests.support import tokenizers_for, train_until_interrupted
 from tests.tiny_models import FAMILIES, from_pretrained, save_model
@@ -203,7 +203,7 @@ def test_what_is_stored_keeps_the_way_in_which_its_outputs_begin(pretrained, tmp
         patch.setattr("seqgym.data.task._task", task._task.__wrapped__)
         seqgym.train(**options, agent="mle:batch_size=2", out=old)
     (tmp_path / "settings.json").write_text('{"budget": "1 updates"}')
-    comparison = resumed_lineup(CompareOptions(agents=("mle",), no_controls=True), tmp_path)
+    comparison = ComparisonStudy(CompareOptions(agents=("mle",), no_controls=True), tmp_path).lineup
     further = resolve(TrainOptions(init=old))
     targets = [further.mdp.task.target_tokenizer, comparison.setup.policy.tokenizer]
     targets.append(tokenizers_for(pretrained("llama"))[1])

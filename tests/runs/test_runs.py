@@ -27,7 +27,7 @@ def write_corpus(folder, test_reference="a b"):
 def test_the_folder_holds_the_whole_record(finished_run):
     folder = finished_run.folder
     config = tomllib.loads((folder / "config.toml").read_text())
-    assert (config["format"], config["env"]["id"]) == (1, "seqgym/Copy-v0")
+    assert (config["format"], config["env"]["id"]) == (2, "seqgym/Copy-v0")
     assert (config["agent"]["baseline"], config["agent"]["updates"]) == ("leave-one-out", 20)
     assert config["versions"]["sacrebleu"] == sacrebleu.__version__
     assert (folder / "curves.png").read_bytes().startswith(b"\x89PNG")

@@ -15,7 +15,7 @@ from seqgym.runs.folder import AGENT
 from seqgym.runs.tensors import read_tensors
 from seqgym.training.callbacks.base import Callback, Callbacks
 from seqgym.training.setup import TrainingSetup
-from tests.experiments.comparing import ALONE, compare
+from tests.studies.comparing import ALONE, compare
 from tests.support import QUICK, train_until_interrupted
 
 NAMES = ["sb3-ppo", "sb3-a2c", "sb3-dqn"]

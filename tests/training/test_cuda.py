@@ -9,7 +9,7 @@ import torch
 import seqgym
 from seqgym.core.nested import map_arrays
 from seqgym.decoding.sampling import sample
-from seqgym.experiments.gradients import gradient_of
+from seqgym.studies.variance.gradients import gradient_of
 from tests.every_agent import CASES, TAGS, make_agent, on_device
 from tests.pretend_gpu import syncing_every
 from tests.support import QUICK

@@ -10,7 +10,7 @@ from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from tests import own_parts
 from tests.every_agent import SPECS, learn
-from tests.experiments.comparing import SMALL, compare
+from tests.studies.comparing import SMALL, compare
 from tests.support import QUICK, SMALL_SPEC, agent_of, log_of, mdp_of, same_weights, world_of
 
 PROMPTS = [f"{x} {y}" for x in "abcdef" for y in "abcde"]

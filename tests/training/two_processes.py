@@ -72,7 +72,7 @@ def with_more_steps_in_one(ranks):
 
 def with_a_fault_in_the_second(ranks):
     agent = agent_in(ranks, "reinforce")
-    faulty = agent.world.spread(7)[3]
+    faulty = agent.world.evenly_spaced(7)[3]
     agent.loss = lambda rollout: (
         Reinforce.loss(agent, rollout).value / (faulty not in rollout.batch.indices)
     )

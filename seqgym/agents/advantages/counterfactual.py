@@ -55,7 +55,7 @@ class Counterfactual(CreditScheme):
         super().__init__(settings, policy, world)
         if settings.swap == "edit" and policy.stopping.has_fixed_length:
             raise UsageError("swap=edit inserts and deletes, and here an output's length is fixed.")
-        self._swapper = Swapper(world.mdp, world.paid if world.wrapped else None)
+        self._swapper = Swapper(world.mdp, world.host_rewards if world.wrapped else None)
         self._count = min(settings.alternatives, int(policy.tokenizer.allowed.sum()))
 
     def forward(self, rollout: Rollout) -> Tensor:

@@ -15,7 +15,7 @@ from seqgym.agents.rollouts import Rollout
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import Part
-from seqgym.core.plugins import NoKeys, blaming, declared_keys, is_path, takes
+from seqgym.core.plugins import NoKeys, attributing_errors, declared_keys, is_path, takes
 from seqgym.core.printing import shortened
 from seqgym.decoding.policy import Policy
 from seqgym.models.padding import keeps_padding
@@ -41,17 +41,17 @@ def make(base: Any, part: Part, policy: Policy, world: World) -> Any:
     """The part as an instance of `base`. Code that a user names is checked at every call."""
     is_class = isinstance(part.code, type)
     kind = part.code if is_class else base
-    with blaming(KINDS[base], part.name):
+    with attributing_errors(KINDS[base], part.name):
         made = kind(kind.Settings(**part.keys), policy, world)
     if is_path(part.name):
         made.forward = partial(_checked, base, part.name, made.forward if is_class else part.code)
         made.loss = partial(_checked_loss, base, part.name, made.loss)
-        made.observe = blaming(KINDS[base], part.name)(made.observe)
+        made.observe = attributing_errors(KINDS[base], part.name)(made.observe)
     return made
 
 
 def _checked_loss(base: Any, name: str, function: Callable, *arguments: Any) -> Tensor | None:
-    with blaming(KINDS[base], name):
+    with attributing_errors(KINDS[base], name):
         loss = function(*arguments)
     if loss is None and base is CreditScheme:
         return None
@@ -72,7 +72,7 @@ def _checked(base: Any, name: str, function: Callable, *arguments: Any) -> Tenso
     *others, rollout = arguments
     own = {key: getattr(rollout, key).clone() for key in ("mask", "rewards", "log_probs")}
     copies = [*(each.clone() for each in others), replace(rollout, **own)]
-    with blaming(KINDS[base], name):
+    with attributing_errors(KINDS[base], name):
         result = function(*copies)
     return per_token(f"The {KINDS[base]} {name}", result, rollout, may_broadcast=base is Baseline)
 

@@ -79,7 +79,9 @@ def _walk(scorer: DiagnosticScorer, rollout: Rollout) -> list[NDArray]:
     """For each token, the state before it, what it earns, and what its step is paid."""
     ids = rollout.tokens.flatten(0, 1).cpu().numpy()
     states, earned = scorer.walk(rollout.batch.indices.repeat(rollout.tokens.shape[1]), ids)
-    return [each.reshape(rollout.tokens.shape) for each in (states, earned, scorer.paid(earned))]
+    return [
+        each.reshape(rollout.tokens.shape) for each in (states, earned, scorer.as_rewards(earned))
+    ]
 
 
 def _exact(policy: Policy, scorer: DiagnosticScorer, rollout: Rollout) -> tuple[NDArray, NDArray]:

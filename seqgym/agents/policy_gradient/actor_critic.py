@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from seqgym.agents.advantages.critics import Reading, ReferenceCritic
 from seqgym.agents.base import Agent, Loss
 from seqgym.agents.credit import one_step_returns
-from seqgym.agents.losses import episode_mean, spread
+from seqgym.agents.losses import episode_mean, squared_deviations
 from seqgym.agents.policy_gradient.replay import ReplayBuffer, ReplayKeys
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
 from seqgym.agents.rollouts import Batch, Rollout
@@ -47,7 +47,7 @@ class ActorCritic(SamplingAgent):
     reads_references = True
     capturable = shares_logits = enumerable = True
     _reads = Agent._reads  # Its loss sums over the vocabulary.
-    lacks: ClassVar = {
+    unsupported_keys: ClassVar = {
         **dict.fromkeys(["baseline", "credit"], "its critic gives each token's credit"),
         **dict.fromkeys(
             ["importance", "importance_cap"],
@@ -116,7 +116,7 @@ class ActorCritic(SamplingAgent):
             preferences = self.critic.preferences(*rows)
             mean = (logits.detach().softmax(dim=-1) * preferences).sum(dim=-1)
             advantages = of_tokens(preferences, tokens) - mean
-            return torch.stack([advantages, spread(preferences, allowed)], dim=1)
+            return torch.stack([advantages, squared_deviations(preferences, allowed)], dim=1)
 
         advantages, spreads = scored.reduced(summed_up, scored.tokens, *reading).unbind(dim=1)
         chosen, spreads = map(scored.padded, (self.critic.values(reading) + advantages, spreads))

@@ -27,7 +27,7 @@ class Dpo(SamplingAgent):
             require_samples("dpo", self.samples)
 
     capturable = shares_logits = True
-    lacks: ClassVar = dict.fromkeys(
+    unsupported_keys: ClassVar = dict.fromkeys(
         ["baseline", "credit", "gamma", "replay"], "it learns only which of two outputs is better"
     )
 

@@ -35,7 +35,9 @@ class Mixer(PolicyGradient):
 
     reads_references = True
     capturable = shares_logits = enumerable = True
-    lacks: ClassVar = {"replay": "an old episode's gold prefix would be off its schedule"}
+    unsupported_keys: ClassVar = {
+        "replay": "an old episode's gold prefix would be off its schedule"
+    }
 
     def collect(self, batch: Batch) -> CreditedRollout:
         prefixes = self._gold_prefixes(batch)

@@ -59,7 +59,7 @@ class Ppo(PolicyGradient):
             self.check_parts(self.samples)
 
     capturable = shares_logits = enumerable = True
-    lacks: ClassVar = {"replay": "it reuses each batch for several passes instead"}
+    unsupported_keys: ClassVar = {"replay": "it reuses each batch for several passes instead"}
 
     def assign_credit(self, rollout: Rollout) -> CreditedRollout:
         """The advantages are the critic's as it is before the passes, and stay so through them."""
@@ -123,7 +123,7 @@ class Grpo(Ppo):
             return Part("group-relative", GroupRelative, {"is_scaled": self.loss != "dr-grpo"})
 
     capturable = shares_logits = enumerable = True
-    lacks: ClassVar = Ppo.lacks | dict.fromkeys(
+    unsupported_keys: ClassVar = Ppo.unsupported_keys | dict.fromkeys(
         ["baseline", "credit", "gamma"],
         "every token gets its episode's normalized return. ppo clips any credit and baseline",
     )

@@ -76,7 +76,7 @@ class ConstantReward(SamplingAgent):
 
     Settings = SamplingSettings
     capturable = shares_logits = enumerable = True
-    lacks: ClassVar = dict.fromkeys(
+    unsupported_keys: ClassVar = dict.fromkeys(
         ["baseline", "credit", "gamma", "replay"], "it is a control that gives every token 1"
     )
 

@@ -30,16 +30,16 @@ class Bso(Agent):
         margin: Positive = 1.0
         anneal: Share = 0.5
         """The share of the updates over which the beam grows from 2."""
-        scores: Literal["sum", "last"] | None = None
+        scores: Literal["sum", "last"] = "sum"
         """A prefix's score: by default the sum of its tokens' logits, or that of its last alone."""
-        cost: Literal["zero-one", "bleu"] | None = None
+        cost: Literal["zero-one", "bleu"] = "zero-one"
         """A violation's weight: by default 1, or 1 - BLEU of the rival since the last one."""
 
     imitates = is_global = True
 
     def _global_scores(self, policy: Policy) -> GlobalScores | None:
         scores = super()._global_scores(policy)
-        return scores and replace(scores, is_last_step=self.settings.scores == "last" or None)
+        return scores and replace(scores, is_last_step=self.settings.scores == "last")
 
     @property
     def beam(self) -> int:

@@ -15,6 +15,7 @@ from seqgym.data.reading.names import (
     role_of,
     stem_of,
 )
+from seqgym.data.reading.rules import LATEST, Rules
 
 _Guess = tuple[list[int], bool]
 """The places of the source and the references, if any; and whether that needs no warning."""
@@ -33,7 +34,7 @@ class Columns:
         sources: Sequence[str],
         targets: Sequence[str] | None,
         keeps_rest: bool = False,
-        is_legacy: bool = False,
+        rules: Rules = LATEST,
     ) -> None:
         """`targets` is None for sources alone, and empty if they are to be guessed."""
         if targets is not None and bool(sources) != bool(targets):
@@ -41,8 +42,7 @@ class Columns:
         self.wanted = [*sources, *(targets or ())] if sources else []
         """The user's names: the parts of the source, then the targets."""
         self.source_count = len(sources) or 1
-        self.is_legacy = is_legacy
-        """Whether to choose as version 1 of the readers did, for a run that was stored then."""
+        self.rules = rules
         self.has_targets = targets is not None
         self.keeps_rest = keeps_rest
         """Whether each example keeps the other columns of its row, for a reward to read."""
@@ -58,7 +58,7 @@ class Columns:
 
     def naming(self, source: str, targets: Sequence[str] | None) -> "Columns":
         """The same choice, once the names are known."""
-        return Columns([source], targets, self.keeps_rest, self.is_legacy)
+        return Columns([source], targets, self.keeps_rest, self.rules)
 
     def keep_whole(self, names: Collection[str]) -> None:
         """A source that was cut at its commas is one column after all, if one has that name."""
@@ -72,7 +72,7 @@ class Columns:
         return all(self.places_of(wanted, names) for wanted in self.needed)
 
     def places_of(self, wanted: str, names: Sequence[str]) -> list[int]:
-        if self.is_legacy:
+        if not self.rules.language_tags:
             return [place for place, name in enumerate(names) if fold(name) == fold(wanted)]
         return matching(wanted, names, self.wanted)
 
@@ -135,12 +135,13 @@ class Columns:
         Those that are `constant` are passed over, provided that two others could hold text.
         """
         folded = list(map(fold, names))
+        constant = constant if self.rules.constant_columns else ()
         kept = [place for place in range(len(names)) if place not in constant]
-        if self.is_legacy or sum(role_of(names[p], loosely=True) != "other" for p in kept) < 2:
+        if sum(role_of(names[p], loosely=True) != "other" for p in kept) < 2:
             kept = list(range(len(names)))
         own, is_sure = _by_role([folded[place] for place in kept])
         own = [kept[place] for place in own] or _by_role(folded)[0]
-        guess = own, is_sure and (self.is_legacy or len(names) == 2 or not {*own} & {*constant})
+        guess = own, is_sure and (len(names) == 2 or not {*own} & {*constant})
         places, is_sure = self._as_in_the_first(folded, guess) or guess
         if not places:
             listed = f" ({', '.join(name[:40] for name in names[:12])})" if any(names) else ""
@@ -181,7 +182,7 @@ class Columns:
         return [] if shared else own, False  # With one name shared, as a test set with no answers.
 
     def _language(self, name: str) -> str:
-        return language_code(name if self.is_legacy else primary_subtag(name) or name)
+        return language_code((primary_subtag(name) or name) if self.rules.language_tags else name)
 
 
 def joined(parts: Sequence[str]) -> str:

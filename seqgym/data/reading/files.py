@@ -7,6 +7,7 @@ from pathlib import Path
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
 from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.file_names import SUFFIXES, suffix_of
 from seqgym.data.reading.formats.cells import Quotes, split_cells
 from seqgym.data.reading.formats.conllu import is_conllu, read_conllu
 from seqgym.data.reading.formats.json_files import read_json
@@ -17,11 +18,12 @@ from seqgym.data.reading.formats.sgml import is_sgml
 from seqgym.data.reading.formats.tables import read_table
 from seqgym.data.reading.formats.tmx import read_xml
 from seqgym.data.reading.formats.workbooks import read_workbook
-from seqgym.data.reading.layout import SUFFIXES, Shards, other_side, suffix_of
+from seqgym.data.reading.layout import Shards
 from seqgym.data.reading.lines import Text, decoded, peek, read_text
 from seqgym.data.reading.names import role_of
 from seqgym.data.reading.packing import Allowance, head_of, read_bytes
 from seqgym.data.reading.rows import NoRowsError
+from seqgym.data.reading.sides import other_side
 from seqgym.data.reading.splits import concatenated
 
 _BINARY = {b"PAR1\x15": "parquet", b"PK\x03\x04": "workbook"}
@@ -65,7 +67,7 @@ class FileReader:
         opening = "".join(first[:20].split())[:2]
         if "\t" not in first and (first in ("{", "[") or opening in ('{"', "[{")):
             return "json"
-        if not self.columns.is_legacy:
+        if self.columns.rules.markup:
             start = "\n".join(top.lines).lstrip()
             if suffix == ".json" and start.startswith(("[", "{", "//", "/*", "```")):
                 return "json"
@@ -92,7 +94,7 @@ class FileReader:
             return read_parallel(paths, self.encoding, columns)
         if kind in ("table", "conllu"):
             return self._read_lines(path, kind)
-        content = read_bytes(path, not columns.is_legacy)
+        content = read_bytes(path, columns.rules.refusals)
         allowance = Allowance(name, path.stat().st_size)
         if kind == "parquet":
             return read_parquet(content, name, columns, allowance)
@@ -102,18 +104,22 @@ class FileReader:
             return read_xml(content, name, columns, self.encoding)
         text, encoding = decoded(content, name, self.encoding)
         del content
-        is_lines = columns.is_legacy or suffix_of(path) in SUFFIXES["json"]
+        is_lines = not columns.rules.markup or suffix_of(path) in SUFFIXES["json"]
         return read_json(text, name, encoding, columns, is_lines)
 
     def _read_lines(self, path: Path, kind: str) -> Reading:
         columns = self.columns
-        text = read_text(path, self.encoding, not columns.is_legacy)
+        text = read_text(path, self.encoding, columns.rules.refusals)
         if not columns.has_targets:
             return read_prompts(path, text, columns, self.separator, self.quotes, self.header)
         if kind == "conllu":
             return read_conllu(text, "upos")
         is_told = self.separator or self.quotes or self.header is not None or columns.wanted
-        if not (is_told or columns.is_legacy or _is_plainly_a_table(text)) and other_side(path):
+        if (
+            columns.rules.refusals
+            and not (is_told or _is_plainly_a_table(text))
+            and other_side(path)
+        ):
             raise _one_side(path, "parallel text")
         cells = split_cells(text, suffix_of(path), self.separator, self.quotes)
         text.lines.clear()  # The cells are a second copy of the file.

@@ -42,7 +42,7 @@ def read_records(
         raise NoRowsError(f"{origin} holds no examples.")
     names, guessed_from = list(seen[0][1]), []
     columns.keep_whole(names)
-    if are_splits([*splits.values()]) and not columns.is_legacy:
+    if are_splits([*splits.values()]) and columns.rules.split_column:
         names = [name for name in names if fold(name) != SPLIT]
     columns = chat_columns([record for _, record in seen], columns) or columns
     if not (columns.wanted or columns.has_targets):
@@ -78,7 +78,7 @@ def _flattened(
         if isinstance(languages := record.get("translation"), Mapping):
             others = {key: value for key, value in record.items() if key != "translation"}
             record = {**others, **languages} if columns.wanted else languages
-        yield number, record if columns.is_legacy else with_messages(record, columns)
+        yield number, with_messages(record, columns) if columns.rules.chats else record
 
 
 def _constant(

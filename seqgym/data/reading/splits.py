@@ -8,6 +8,7 @@ from pathlib import Path
 
 from seqgym.data.examples import SPLIT_NAMES, SPLITS, Example, Reading
 from seqgym.data.reading.names import fold
+from seqgym.data.reading.rules import Rules
 
 SPLIT = "split"
 """The name of the column."""
@@ -48,7 +49,7 @@ def concatenated(readings: Sequence[Reading], origin: str) -> Reading:
     )
 
 
-def dealt(readings: Mapping[str, Reading], is_legacy: bool) -> dict[str, Reading]:
+def assign_splits(readings: Mapping[str, Reading], rules: Rules) -> dict[str, Reading]:
     """With the training file's examples in the splits that it names for them."""
     splits: dict[str, Reading] = {}
     for split, reading in readings.items():
@@ -56,7 +57,7 @@ def dealt(readings: Mapping[str, Reading], is_legacy: bool) -> dict[str, Reading
         named = set(map(split_named, set(labels)))
         if named <= {split} or not any(labels):
             reason = None
-        elif is_legacy:
+        elif not rules.split_column:
             reason = "the run began before such fields were read (reader_version=1)"
         elif not are_splits(labels):
             reason = "its values are not train, valid, dev or test"

@@ -10,7 +10,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blaming, explained, name_of
+from seqgym.core.plugins import attributing_errors, explained, name_of
 from seqgym.core.settings import Bounds, NonNegative, checked
 from seqgym.data.examples import Corpus, Example, with_columns
 from seqgym.envs.diagnostics import recursion
@@ -72,7 +72,7 @@ class Diagnostic:
     @cached_property
     def _sources(self) -> dict[str, NDArray]:
         random = np.random.RandomState(0)  # Unlike Generator's, its stream is frozen.
-        with explained(), blaming("diagnostic", name_of(self)):
+        with explained(), attributing_errors("diagnostic", name_of(self)):
             drawn = [np.asarray(self.source(random)) for _ in range(sum(_SIZES.values()))]
         if any(each.shape != (self.length,) or each.dtype.kind not in "iub" for each in drawn):
             raise UsageError(
@@ -138,7 +138,7 @@ def tables_of(diagnostic: Diagnostic, sources: NDArray) -> Tables:
     """Its `step` for every state and token, at each symbol of `sources [sources, length]`."""
     name = name_of(diagnostic)
     grid = np.ogrid[: diagnostic.length, : diagnostic.states, : diagnostic.tokens]
-    with explained(), blaming("diagnostic", name):
+    with explained(), attributing_errors("diagnostic", name):
         given = diagnostic.step(sources[:1, :, None, None], *grid)
         states, rewards = step(diagnostic, sources[..., None, None], *grid)
     if (np.asarray(given[0]) % 1).any():
@@ -175,7 +175,7 @@ def walk(diagnostic: Diagnostic, sources: NDArray, tokens: NDArray) -> tuple[NDA
 def due_times(diagnostic: Diagnostic, pays_at_end: bool) -> NDArray[np.int64]:
     """`[length]`: when each step's reward is paid."""
     times, name = np.arange(diagnostic.length), name_of(diagnostic)
-    with explained(), blaming("diagnostic", name):
+    with explained(), attributing_errors("diagnostic", name):
         due = np.broadcast_to(times[-1] if pays_at_end else diagnostic.paid_at(times), times.shape)
     if due.dtype.kind not in "iu" or (due < times).any():
         raise UsageError(f"`paid_at` of the diagnostic {name} must give that step or a later one.")

@@ -51,7 +51,7 @@ class DiagnosticScorer(PrefixScorer):
         """For whole episodes, the state before each token and the reward that it earns."""
         return walk(self.diagnostic, self.symbols[examples], choices_of(self.diagnostic, ids))
 
-    def paid(self, earned: NDArray) -> NDArray:
+    def as_rewards(self, earned: NDArray) -> NDArray:
         """What each step is paid, of the rewards `[rows, length]` that were earned."""
         cells = np.arange(len(earned))[:, None] * len(self.due) + self.due
         return np.bincount(cells.ravel(), earned.ravel(), earned.size).reshape(earned.shape)

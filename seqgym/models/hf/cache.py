@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor
 
-from seqgym.core.huggingface import library
+from seqgym.huggingface import library
 from seqgym.models.padding import padded_to
 
 

@@ -12,10 +12,11 @@ from typing import Any
 from safetensors import SafetensorError
 from torch import Tensor
 
-from seqgym.core import huggingface
+from seqgym import huggingface
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Count, Positive
-from seqgym.data.pretrained import SLOT, Pretrained, PretrainedTokenizer
+from seqgym.data.pretrained import SLOT, PretrainedTokenizer
+from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.hf.model import PretrainedModel
 

@@ -12,7 +12,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from seqgym.core.huggingface import library
+from seqgym.huggingface import library
 
 _COPYING = 32  # To copy a number out and back costs about as much as so many multiplications.
 

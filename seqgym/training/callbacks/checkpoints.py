@@ -11,7 +11,7 @@ import torch
 from seqgym.config.config_diff import check_unedited, settings_in
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
-from seqgym.core.storage import write_atomically
+from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.runs import folder as files
 from seqgym.runs.checkpoints import Checkpoint, read_checkpoint
 from seqgym.runs.tensors import serialize
@@ -45,7 +45,7 @@ class Checkpoints(Callback):
         if found.damage:
             warnings.warn(f"{found.damage} Going on from the one before it.", stacklevel=2)
             self._previous.replace(self._latest)
-        check_unedited(folder / files.CONFIG, found.notes.get("config", self._config), self._config)
+        check_unedited(folder / files.CONFIG, settings_in(found.notes["config"]), self._config)
         return found
 
     def restore(self, trainer: Trainer) -> bool:
@@ -83,7 +83,7 @@ class Checkpoints(Callback):
             raise not_finite(trainer.update)
         if not self._ranks.is_writer:
             return
-        notes = {"phase": trainer.phase.name, "config": self._config, **notes}
+        notes = {"format": FORMAT, "phase": trainer.phase.name, "config": self._config, **notes}
         write_atomically(self._latest, serialize(tensors, notes), keep_old_as=self._previous)
         end = time.monotonic()
         self._due = end + max(SECONDS_BETWEEN, (end - start) / _MOST_TIME_SAVING)

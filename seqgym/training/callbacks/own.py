@@ -7,7 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.core.errors import UsageError
-from seqgym.core.plugins import blame, blaming, find, is_path, takes
+from seqgym.core.plugins import attribute_error, attributing_errors, find, is_path, takes
 from seqgym.core.settings import choose
 from seqgym.training.callbacks.base import Callback, Record
 from seqgym.training.callbacks.trackers import TRACKERS
@@ -52,7 +52,7 @@ class OwnCallbacks(Callback):
     def _ask(self, record: Record) -> bool:
         answers = []
         for name, function in self._functions:
-            with blaming("callback", name):
+            with attributing_errors("callback", name):
                 answer = function(dict(record))
             # Only true counts, of Python, numpy or torch: `file.write` returns a number too.
             answers.append((answer.item() if getattr(answer, "shape", 0) == () else answer) is True)
@@ -61,7 +61,7 @@ class OwnCallbacks(Callback):
 
 def _function(name: str, code: Any) -> Callable:
     """A class stands for an instance of it, so that a dotted path can name one with state."""
-    with blaming("callback", name):
+    with attributing_errors("callback", name):
         function = code() if isinstance(code, type) else code
     if not takes(function, 1):
         raise UsageError(f"The callback {name} must take one argument: a line of the log.")
@@ -74,5 +74,5 @@ def _starting(name: str) -> Iterator[None]:
     try:
         yield
     except Exception as error:
-        blame(error, f"Logging to {name}")
+        attribute_error(error, f"Logging to {name}")
         raise

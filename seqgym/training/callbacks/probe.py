@@ -29,7 +29,7 @@ class Probe:
     ) -> None:
         self._policy, self._reference_policy, self._world = policy, policy.frozen(), world
         count = min(_SOURCES, max(_LEAST_SOURCES, _TOKENS // policy.max_length))
-        self._batch = world.batch(world.spread(count))
+        self._batch = world.batch(world.evenly_spaced(count))
         self._pieces = min(_PIECES, math.ceil(count / batch_size)) * accumulate
 
     @torch.no_grad()

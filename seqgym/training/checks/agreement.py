@@ -33,7 +33,7 @@ def check_agreement(agent: Agent, tries_collect: bool = True) -> None:
 
 
 def _sampled(agent: Agent, tries_collect: bool) -> Rollout:
-    batch = agent.world.batch(agent.world.spread(_SOURCES))
+    batch = agent.world.batch(agent.world.evenly_spaced(_SOURCES))
     experience = agent.collect(batch) if tries_collect and not agent.imitates else None
     if isinstance(experience, CreditedRollout):  # So a learned baseline has been tried too.
         agent.checked_advantages(experience)

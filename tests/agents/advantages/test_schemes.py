@@ -11,8 +11,8 @@ from seqgym.agents import credit
 from seqgym.agents.advantages import builtin_schemes as schemes
 from seqgym.agents.advantages.truth import truth_of
 from seqgym.config.schedule import Schedule
-from seqgym.experiments.enumeration import Enumeration
-from seqgym.experiments.gradients import fit
+from seqgym.studies.variance.enumeration import Enumeration
+from seqgym.studies.variance.gradients import fit
 from tests.agents.advantages.test_truth import uneven_policy
 from tests.agents.tiny import INDEX, Tiny, distance
 from tests.every_agent import make_agent

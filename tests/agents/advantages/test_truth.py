@@ -13,8 +13,8 @@ import seqgym
 from seqgym.agents.advantages.truth import idle_tokens, truth_of
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.decoding.sampling import Prefixes, sample
-from seqgym.experiments.recursion import Recursion
 from seqgym.models.registry import Architecture
+from seqgym.studies.variance.recursion import Recursion
 from tests.agents.tiny import Tiny, distance
 from tests.envs.test_diagnostics import NAMES, Echo
 from tests.support import agent_of, play, world_of

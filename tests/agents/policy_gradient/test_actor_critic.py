@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from seqgym.agents.losses import spread
+from seqgym.agents.losses import squared_deviations
 from seqgym.agents.splitting import take
 from seqgym.config.schedule import Schedule
 from seqgym.runs.tensors import snapshot
@@ -70,7 +70,7 @@ def test_tokens_that_are_always_sampled_teach_values_and_no_preferences():
     rollout = pretrained(agent, world.batch(ALL), 30).collect(world.batch(ALL))
     q = q_values(agent, rollout)
     assert q.max() > 0.5
-    assert spread(q, agent.policy.allowed).max() < 1e-6
+    assert squared_deviations(q, agent.policy.allowed).max() < 1e-6
 
 
 def test_the_variance_penalty_draws_the_q_values_together():
@@ -78,7 +78,7 @@ def test_the_variance_penalty_draws_the_q_values_together():
         world = world_of("Tiny-v0", reward="delta")
         agent = agent_of(f"actor-critic:variance_penalty={penalty}", world)
         rollout = pretrained(agent, world.batch(ALL), 30).collect(world.batch(ALL))
-        return spread(q_values(agent, rollout), agent.policy.allowed).mean()
+        return squared_deviations(q_values(agent, rollout), agent.policy.allowed).mean()
 
     assert spread_after(10) < spread_after(0) / 10
 

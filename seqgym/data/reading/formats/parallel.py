@@ -22,8 +22,8 @@ def read_parallel(
     """
     columns = columns or Columns((), ())
     count = columns.source_count
-    texts = [read_text(path, encoding, not columns.is_legacy) for path in paths]
-    marked = [read_sgml(text) if is_sgml(text) and not columns.is_legacy else [] for text in texts]
+    texts = [read_text(path, encoding, columns.rules.refusals) for path in paths]
+    marked = [read_sgml(text) if is_sgml(text) and columns.rules.markup else [] for text in texts]
     order = marked[0][0] if marked[0] else None
     sides: list[list[str]] = []
     for place, (text, versions) in enumerate(zip(texts, marked, strict=True)):

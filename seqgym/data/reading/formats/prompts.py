@@ -5,6 +5,7 @@ from pathlib import Path
 
 from seqgym.data.examples import Reading
 from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.file_names import SUFFIXES, suffix_of
 from seqgym.data.reading.formats.cells import (
     SEPARATORS,
     Cells,
@@ -14,10 +15,10 @@ from seqgym.data.reading.formats.cells import (
     split_cells,
 )
 from seqgym.data.reading.formats.tables import read_table
-from seqgym.data.reading.layout import SUFFIXES, is_side, suffix_of
 from seqgym.data.reading.lines import Text
 from seqgym.data.reading.names import role_of
 from seqgym.data.reading.rows import to_reading
+from seqgym.data.reading.sides import is_side
 
 _NO_SEPARATOR = "\x1f"
 _MOST_TITLES = 6

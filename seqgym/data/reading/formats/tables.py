@@ -52,7 +52,7 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
         row += [""] * (width - len(row))
     split = next((place for place, name in enumerate(names) if fold(name) == SPLIT), None)
     splits = None if split is None else {number: row[split] for number, row in body}
-    is_apart = splits and are_splits([*splits.values()]) and not columns.is_legacy
+    is_apart = splits and are_splits([*splits.values()]) and columns.rules.split_column
     places = _places(origin, names, body, columns, width, split if is_apart else None)
     chosen = [names[p].strip() if p < len(names) else f"column {p + 1}" for p in places]
     count = columns.source_count
@@ -122,7 +122,7 @@ def _header(rows: Rows, origin: str, columns: Columns, width: int) -> int | None
         return None
     if columns.wanted and not columns.are_numbers(width):
         return next((place for place in top if columns.are_in(rows[place][1])), top[0])
-    labels = {} if columns.is_legacy else _labels([rows[place][1] for place in top], width)
+    labels = _labels([rows[p][1] for p in top], width) if columns.rules.constant_columns else {}
     given, rows = rows, [(line, _without(labels, row)) for line, row in rows[: top[0] + 200]]
     for place in top[: _MOST_PAIRLIKE_TITLES + 1]:
         below = [row for _, row in rows[place + 1 : place + 21]]
@@ -132,7 +132,7 @@ def _header(rows: Rows, origin: str, columns: Columns, width: int) -> int | None
         is_alone = not any(_has_usual_names(other, loosely=True) for other in below)
         if _has_usual_names(row, loosely=is_alone) and (place == top[0] or not is_word_list):
             return place
-        if _heads_splits(row, below) and not columns.is_legacy:
+        if _heads_splits(row, below) and columns.rules.split_column:
             return place
     first, *below = (row for _, row in rows[top[0] : top[0] + 200])
     if _is_counted(first) and not any("".join(row).isdigit() for row in below):

@@ -1,0 +1,143 @@
+"""Loading a Hugging Face model's tokenizer, and setting it up for one side of a task."""
+
+import warnings
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, field
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from seqgym import huggingface
+from seqgym.core.errors import UsageError
+from seqgym.data.chat_templates import end_ids, rendered, reply_gap, user_message
+from seqgym.data.conversations import Conversation
+from seqgym.data.languages import choose_languages, has_language_tokens, with_target_code
+from seqgym.data.pretrained import SLOT, PretrainedTokenizer
+
+
+@dataclass(frozen=True)
+class Pretrained:
+    """The vocabulary of the model `hf:NAME_OR_PATH`, for one side of a task."""
+
+    name: str
+    prompt: str
+    is_source: bool
+    chat_template: bool | None = False
+    """None uses it if the model has one."""
+    stop_ids: tuple[int, ...] | None = ()
+    """By default the tokenizer's end-of-sequence. None takes all of the model's end ids."""
+    continues: bool = False
+    """Whether a causal model writes on from the source, as it is, with no line break between."""
+    src_lang: str | None = None
+    tgt_lang: str | None = None
+    stamp: tuple = field(init=False)
+    """Changes when a folder's files do, so that what is cached of it is read again."""
+
+    def __post_init__(self) -> None:
+        folder = Path(self.name.removeprefix(huggingface.PREFIX))
+        files = sorted(path for path in folder.glob("*") if path.is_file())
+        stamp = tuple((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+        object.__setattr__(self, "stamp", stamp)
+
+    def learn(self, texts: Sequence[str] = (), held_out: Sequence[str] = ()) -> PretrainedTokenizer:
+        """Nothing is learnt from the texts."""
+        inner, is_causal = _load(self.name, self.stamp)
+        inner, code, languages = self._in_its_languages(inner, [*texts, *held_out])
+        if self.chat_template and not inner.chat_template:
+            raise UsageError(f"{self.name} has no chat template: leave out chat_template.")
+        is_chat = self.chat_template is not False and bool(inner.chat_template)
+        # A causal model goes on from the prompt, and has to be shown where the source stops.
+        is_open = is_causal and self.prompt.endswith(SLOT) and not (is_chat or self.continues)
+        prompt = code + self.prompt + "\n" * is_open
+        if not self.is_source:
+            before = rendered(inner, [user_message("a")]) if is_chat else prompt
+            spaced = is_causal and not before[-1:].isspace() and _must_be_given_a_space(inner)
+            stops = self._stops(inner, is_chat)
+            target = PretrainedTokenizer(
+                inner, None, is_causal, spaced, stop_ids=stops, languages=languages
+            )
+            if is_causal:
+                target._go_on_from(before, reply_gap(inner) if is_chat else None)
+            return target
+        tokenizer = PretrainedTokenizer(
+            inner,
+            prompt,
+            is_causal,
+            is_chat=is_chat,
+            is_verbatim=self.continues,
+            languages=languages,
+        )
+        if inner.chat_template and not is_chat and texts and isinstance(texts[0], Conversation):
+            warnings.warn(
+                f"The messages are read as plain text, outside the chat template of {self.name}. "
+                "To put a prompt of yours inside the template, add the keyword chat_template=true.",
+                stacklevel=2,
+            )
+        plain = PretrainedTokenizer(inner, self.prompt, is_causal) if is_open else tokenizer
+        if is_open and tokenizer.encode(plain.sample) == plain.encode(plain.sample):
+            warnings.warn(
+                f"The tokenizer of {self.name} drops line breaks, so nothing shows the model where "
+                f"a source ends. End the prompt with a mark that it has, as in '{SLOT} ='.",
+                stacklevel=2,
+            )
+        return tokenizer
+
+    def _in_its_languages(self, inner: Any, texts: Sequence[str]) -> tuple[Any, str, dict]:
+        """The library's tokenizer for them, what goes before the prompt, and their `Languages`."""
+        keywords = {"src_lang": self.src_lang, "tgt_lang": self.tgt_lang}
+        given = {key: code for key, code in keywords.items() if code is not None}
+        if has_language_tokens(inner):
+            settings = _generation_settings(self.name, self.stamp)
+            keys = ("decoder_start_token_id", "forced_bos_token_id")
+            opening = [getattr(settings, key, None) for key in keys]
+            codes, languages = choose_languages(inner, self.name, given, opening)
+            return _load(self.name, self.stamp, **codes)[0], "", asdict(languages)
+        if not self.is_source:
+            return inner, "", {}
+        read = (self.prompt.replace(SLOT, text) for text in texts or [""])
+        code, languages = with_target_code(inner, self.name, given, read)
+        return inner, code, asdict(languages)
+
+    def _stops(self, inner: Any, is_chat: bool) -> Sequence[int]:
+        known = set(inner.get_vocab().values())
+        if self.stop_ids is None:
+            ends = getattr(_generation_settings(self.name, self.stamp), "eos_token_id", None)
+            declared = [ends] if isinstance(ends, int) else ends or ()
+            return end_ids(inner, [id_ for id_ in declared if id_ in known], is_chat)
+        if wrong := [id_ for id_ in self.stop_ids if id_ not in known]:
+            raise UsageError(f"In stop_ids: {self.name} has no token {wrong[0]}.")
+        return self.stop_ids
+
+
+@lru_cache(maxsize=4)
+def _generation_settings(name: str, stamp: tuple) -> Any:
+    """They have the ids with which `generate` starts, and those at which it stops."""
+    try:
+        return huggingface.load("GenerationConfig", name)
+    except UsageError:  # The file is optional.
+        return huggingface.load("AutoConfig", name)
+
+
+def _must_be_given_a_space(inner: Any) -> bool:
+    """Not if it has none, or begins every text with one itself, as SentencePiece does."""
+    vocabulary = inner.get_vocab()
+    if marks := tuple(mark for mark in "▁Ġ" if mark in vocabulary):
+        return not "".join(inner.tokenize("a")).startswith(marks)
+    return " " in vocabulary
+
+
+@lru_cache(maxsize=4)
+def _load(name: str, stamp: tuple, **languages: str) -> tuple[Any, bool]:
+    """The library's tokenizer, and whether its model is causal."""
+    config = huggingface.load("AutoConfig", name)
+    inner = huggingface.load("AutoTokenizer", name, **languages)
+    if len(inner) <= len(inner.all_special_ids) + 1:  # Without files, the library makes one up.
+        raise UsageError(f"{name} has no tokenizer. Save one beside it, with save_pretrained.")
+    if inner.eos_token_id is None:
+        raise UsageError(
+            f"The tokenizer of {name} has no end-of-sequence token, so no output could end. "
+            "Use a model that writes text, such as T5, BART, Marian, GPT-2 or Llama."
+        )
+    if getattr(inner, "separate_vocabs", False):
+        raise UsageError(f"{name} has a vocabulary for each language. Use a model with one.")
+    return inner, not config.is_encoder_decoder

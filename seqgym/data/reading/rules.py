@@ -1,0 +1,34 @@
+"""The rules of reading that decide which examples a file gives.
+
+A run must get the examples that it began with. So a rule that changes them is added here, under a
+new `reader_version`.
+"""
+
+from typing import NamedTuple
+
+READER_VERSION = 2
+
+
+class Rules(NamedTuple):
+    split_column: bool = True
+    """A column called `split` deals the rows to the splits."""
+    wide_layouts: bool = True
+    """Shards, subfolders of splits, and documents such as Parquet among a folder's files."""
+    language_tags: bool = True
+    """`de` also names a column or a file of `de-DE`."""
+    constant_columns: bool = True
+    """A column that never changes is not guessed to be text."""
+    markup: bool = True
+    """SGML, XML and whole JSON documents are told by their content."""
+    chats: bool = True
+    """Lists of messages are conversations."""
+    refusals: bool = True
+    """One side of parallel text is refused, and so is an archive that unpacks to too much."""
+
+    @classmethod
+    def of(cls, version: int) -> "Rules":
+        return cls(*(version >= since for since in _SINCE.values()))
+
+
+_SINCE = dict.fromkeys(Rules._fields, 2)
+LATEST = Rules()

@@ -1,0 +1,161 @@
+"""All that seqgym knows of earlier formats. Files are migrated in memory, and never rewritten.
+
+Format 1 left out any setting that had the first behaviour. Migration writes out what that was, so
+today's defaults are free to change.
+"""
+
+import csv
+import itertools
+import json
+from collections.abc import Iterator, Mapping
+from importlib import resources
+from pathlib import Path
+from typing import Any
+
+from seqgym.core.plugins import is_path
+from seqgym.core.storage import read_toml
+from seqgym.huggingface import is_pretrained
+
+Table = dict[str, Any]
+
+_RENAMED_TENSORS = {
+    "estimator.critic.": "estimator.baseline.critic.",
+    "estimator.mean_rewards": "estimator.baseline.mean",
+    "estimator.batches": "estimator.baseline.batches",
+}
+_GLOBAL_AGENTS = ("sequence-nll", "crf", "perceptron", "hinge", "cost-hinge", "bso", "soft-beam")
+_OF_EVERY_SCHEME = {"gamma": 1.0, "gae_lambda": 0.95, "branches": 4, "momentum": 0.9}
+"""Format 1 stored these keys whichever credit scheme and baseline were in use."""
+_OF_PHASES = {"optimizer": "adamw", "gae_alpha": 0.05, "scores": "sum", "cost": "zero-one"}
+_OF_MODELS = {"positions": "sinusoidal"}
+
+
+def config(stored: Mapping[str, Any], version: int) -> Table:
+    """The tables of a run's `config.toml`."""
+    tables = dict(stored)
+    for name, table in stored.items() if version == 1 else ():
+        if isinstance(table, Mapping):
+            tables[name] = _implied(name, table) | dict(table)
+            if name == "machine" and table.get("device") != "cpu":  # Graphs had to be asked for.
+                tables[name]["cuda_graph"] = True
+    return tables
+
+
+def _implied(name: str, table: Mapping[str, Any]) -> Table:
+    """What format 1 meant by the keys that one table of a configuration may lack."""
+    kind, keys = str(table.get("name", "")), []
+    if name == "env":
+        chat = {"chat_template": False, "stop_ids": []}
+        files = {"reader_version": 1, "group": False}
+        is_files = table.get("corpus", "files") == "files"
+        return (chat if is_pretrained(table.get("tokenizer")) else {}) | (files if is_files else {})
+    if name == "model":
+        return dict(_OF_MODELS) if kind == "transformer" else {}
+    if name in ("warm_start", "agent") and kind and not (is_path(kind) or kind.startswith("sb3-")):
+        keys = ["optimizer", *["gae_alpha"] * (table.get("credit") == "gae")]
+        keys += ["scores", "cost"] * (kind == "bso")
+    return {key: _OF_PHASES[key] for key in keys}
+
+
+def checkpoint(tensors: Table, notes: Table, run: Mapping[str, Any]) -> tuple[Table, Table]:
+    """`run` is the configuration of its folder."""
+    if notes.get("format", 1) > 1:
+        return tensors, notes
+    for old, new in _RENAMED_TENSORS.items():
+        tensors = {name.replace(f".{old}", f".{new}"): value for name, value in tensors.items()}
+    phase = run.get(notes["phase"], {})
+    due = notes["update"] * phase.get("evaluations", 1) // phase.get("updates", 1)
+    implied = {"evaluations": due, "evaluations_since_gain": 0, "ended_by": None}
+    if "global_scores" not in notes and phase.get("name") in _GLOBAL_AGENTS:
+        implied["caveat"] = (
+            "does not record its agent's search, so it is decoded by its softmax. Resume the run "
+            "to have the search that it is trained for."
+        )
+    return tensors, implied | notes | {"config": _flat_config(notes["config"])}
+
+
+def _nested(flat: Mapping[str, Any]) -> Table:
+    tables: Table = {}
+    for key, value in flat.items():
+        table, dot, name = key.partition(".")
+        (tables.setdefault(table, {}) if dot else tables)[name or key] = value
+    return tables
+
+
+def _flat_config(flat: Mapping[str, Any]) -> Table:
+    """The same for a configuration with dotted keys."""
+    tables = {name: each for name, each in _nested(flat).items() if name not in flat}
+    implied = (
+        (f"{name}.{key}", value)
+        for name, table in tables.items()
+        for key, value in _implied(name, table).items()
+    )
+    return dict(implied) | dict(flat)
+
+
+def comparison_settings(settings: Table) -> Table:
+    """The content of `settings.json`, less its format."""
+    version = settings.pop("format", 1)
+    return {"precision": "float32"} | _flat_config(settings) if version == 1 else settings
+
+
+def comparison_lineup(folder: Path, lineup: Table | None, settings: Table) -> Table:
+    """The content of `lineup.json`, which the first comparisons do not have.
+
+    Its `is_guessed` says that the agents are only the defaults of that time.
+    """
+    lineup = {"is_default_start": False} | (lineup or _inferred_lineup(folder, settings))
+    return lineup | {"config": config(lineup["config"], lineup.get("format", 1))}
+
+
+def _inferred_lineup(folder: Path, settings: Table) -> Table:
+    """From the folder's files, and the defaults that it was made with."""
+    lineup = json.loads((resources.files(__package__) / "format_1_lineup.json").read_bytes())
+    options, seeds = lineup["options"], []
+    if runs := sorted(folder.glob("runs/*/seed-*/config.toml")):  # So every seed has a warm start.
+        shared = read_toml(runs[0], "run configuration")
+        options["evaluations"] = shared.pop("agent")["evaluations"]
+        del shared["env"]["reward"], shared["machine"]
+        seeds = [int(path.stem.partition("-")[2]) for path in folder.glob("warm-starts/*.json")]
+    else:  # Costs are left to the command, since a tag may hold a dot.
+        shared = _nested({key: value for key, value in settings.items() if key.count(".") < 2})
+    options |= (reported := _reported_agents(folder / "runs.csv"))
+    options |= {"seeds": max(seeds) - min(seeds) + 1} if seeds else {}
+    shared["seed"] = min(seeds, default=0)
+    return lineup | {"config": shared, "is_guessed": not reported}
+
+
+def _reported_agents(path: Path) -> Table:
+    """Nothing if the table is not as it was written, since it is the user's to edit."""
+    try:
+        with path.open(encoding="utf-8-sig", newline="") as file:
+            rows = [row for row in csv.DictReader(file) if row["folder"] and row["agent"]]
+        agents = list(dict.fromkeys(row["agent"] for row in rows))
+        rates = {float(row["learning_rate"]) for row in rows if row["agent"] == agents[0]}
+    except (OSError, KeyError, ValueError, csv.Error):
+        return {}
+    grid = sorted(rates) if len(rates) > 1 else None
+    return {"agents": agents, "no_controls": True, "learning_rates": grid} if agents else {}
+
+
+def earlier_agents(table: Mapping[str, Any]) -> Iterator[Table]:
+    """Each form in which a study may have hashed an agent's keys, to name its folder."""
+    for each in _unset(table, _OF_PHASES):
+        kept = {key: value for key, value in each.items() if value is not None}
+        yield from (_OF_EVERY_SCHEME | kept, kept)
+
+
+def earlier_cells(shared: Mapping[str, Any]) -> Iterator[Table]:
+    """The same for all else in a cell of a scorecard. These hashes include unset keys."""
+    if shared["precision"] == "float32":
+        rest = {key: value for key, value in shared.items() if key != "precision"}
+        models, starts = _unset(rest["model"], _OF_MODELS), _unset(rest["warm_start"], _OF_PHASES)
+        for model, start in itertools.product(models, starts):
+            yield rest | {"model": model, "warm_start": start}
+
+
+def _unset(table: Mapping[str, Any], implied: Mapping[str, Any]) -> Iterator[Table]:
+    """The table with None for any of the values that None once implied."""
+    keys = [key for key in implied if table.get(key) == implied[key]]
+    for values in itertools.product(*((None, implied[key]) for key in keys)):
+        yield dict(table) | dict(zip(keys, values, strict=True))

@@ -1,0 +1,94 @@
+"""Who is compared: the agents and their controls, over seeds and on one budget."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+from seqgym.config.config_diff import settings_in
+from seqgym.config.stored import Stored
+from seqgym.metrics.compiled import CompiledScorer
+from seqgym.studies.options import CompareOptions, Spec
+from seqgym.studies.plan import Budget, Entry, entries_for, given_budget
+from seqgym.studies.starts import Resolver, require_one_start
+from seqgym.training.setup import TrainingSetup
+
+CONTROLS = ("mle", "constant-reward")
+CREDIT_SCHEMES = (
+    "reinforce",
+    "reinforce:credit=to-go,reward=delta",
+    "reinforce:credit=immediate,reward=delta",
+)
+_COUNTERFACTUAL = "reinforce:credit=counterfactual"
+_GAE = "reinforce:credit=gae,baseline=state,reward=delta"
+SEEDS = 5
+
+
+@dataclass(frozen=True)
+class Lineup:
+    entries: list[Entry]
+    seeds: range
+    budget: Budget
+    beam: int | None
+    setup: TrainingSetup
+    """Of the first entry: its data and its metric are everyone's."""
+    options: CompareOptions
+    """With the agents, the seeds and the evaluations filled in."""
+
+    @property
+    def yardstick(self) -> Entry:
+        """What the others are tested against."""
+        has_references = self.setup.config.mdp.task.corpus.has_references
+        control = CONTROLS[0] if has_references else CONTROLS[1]
+        return next((each for each in self.entries if each.agent == control), self.entries[0])
+
+    @property
+    def digits(self) -> int:
+        """How many decimals of a score are shown."""
+        return self.setup.validate.digits
+
+    @property
+    def settings(self) -> dict[str, Any]:
+        """What all runs share. It may not change while a folder is in use."""
+        shared = {
+            key: value
+            for key, value in settings_in(self.setup.record).items()
+            if not (key.startswith("agent.") or key in ("seed", "env.reward") or value is None)
+        }
+        return shared | {
+            "budget": str(self.budget),
+            "precision": self.setup.config.machine.precision,
+        }
+
+
+def line_up(
+    options: CompareOptions, stored: Stored | None = None, budget: Budget | None = None
+) -> Lineup:
+    """`stored` and `budget` are those of the folder, if the comparison has begun."""
+    resolver = Resolver(options, stored)
+    specs = _default_agents(resolver) if options.agents is None else [*options.agents]
+    configs = resolver.with_one_start(specs)
+    first, named = configs[0], [config.agent.agent for config in configs]
+    evaluations = options.evaluations or first.agent.schedule.evaluations
+    seeds = range(first.seed, first.seed + (options.seeds or SEEDS))
+    options = replace(options, agents=tuple(specs), evaluations=evaluations, seeds=len(seeds))
+    if not options.no_controls:
+        usable = CONTROLS if first.mdp.task.corpus.has_references else CONTROLS[1:]
+        controls = [name for name in usable if name not in named]
+        specs, configs = [*controls, *specs], [*map(resolver, controls), *configs]
+        require_one_start(configs)
+    budget = given_budget(options, specs) or budget or _default_budget(resolver)
+    setup, runs = TrainingSetup(configs[0]), stored.folder / "runs" if stored else None
+    entries = entries_for(options, [*zip(specs, configs, strict=True)], setup, budget, runs)
+    return Lineup(entries, seeds, budget, options.beam, setup, options)
+
+
+def _default_agents(resolver: Resolver) -> list[Spec]:
+    """Counterfactual credit asks for many scores, so it needs a reward that is compiled."""
+    config = resolver(CREDIT_SCHEMES[0])
+    is_cheap = config.env.wrapper is None and isinstance(config.mdp.scorer, CompiledScorer)
+    return [*CREDIT_SCHEMES, _COUNTERFACTUAL if is_cheap else _GAE]
+
+
+def _default_budget(resolver: Resolver) -> Budget:
+    usual = resolver("reinforce").agent
+    episodes = usual.schedule.updates * usual.schedule.batch_size * usual.settings.samples
+    return Budget("episodes", max(1, episodes // 4))

@@ -1,0 +1,121 @@
+"""A whole comparison: the warm starts, the runs, and then the report.
+
+`settings.json` has what all its runs share, which may never change. `lineup.json` is its record.
+"""
+
+import json
+from contextlib import suppress
+from dataclasses import replace
+from pathlib import Path
+
+from seqgym.config.config_diff import differences, settings_in
+from seqgym.config.stored import Stored
+from seqgym.core.errors import UsageError
+from seqgym.core.printing import shortened
+from seqgym.core.settings import build
+from seqgym.core.storage import FORMAT, write_atomically
+from seqgym.data.tokenizers import Tokenizer
+from seqgym.huggingface import is_pretrained
+from seqgym.runs import folder as files
+from seqgym.runs import migrate
+from seqgym.studies.comparison.jobs import GradientJob, RunJob, WarmStartJob
+from seqgym.studies.comparison.lineup import Lineup, line_up
+from seqgym.studies.comparison.report import Comparison, write_report
+from seqgym.studies.comparison.summary import summarize
+from seqgym.studies.jobs import Job
+from seqgym.studies.options import CompareOptions
+from seqgym.studies.plan import Budget
+from seqgym.studies.records import completed, read_json, reading, write_record
+from seqgym.studies.study import Study
+
+SETTINGS, LINEUP = "settings.json", "lineup.json"
+_KEPT = ("evaluations", "beam", "reward", "no_controls")
+
+
+class ComparisonStudy(Study):
+    command, marker = "compare", SETTINGS
+
+    def __init__(self, options: CompareOptions, begun: Path | None) -> None:
+        super().__init__(options, begun)
+        self._recipes: dict = {}
+        self.lineup = self._resumed(options, begun) if begun else line_up(options)
+        self.label, self.budget = f"{self.lineup.setup.config.env.name}-compare", self.lineup.budget
+
+    def _resumed(self, given: CompareOptions, folder: Path) -> Lineup:
+        found = read_json(folder / LINEUP) if (folder / LINEUP).is_file() else None
+        settings = read_json(folder / SETTINGS)
+        with reading(folder, "comparison"):
+            record = migrate.comparison_lineup(folder, found, settings)
+            config, self._recipes = record["config"], record["recipes"]
+            tokenizers = (
+                _tokenizers_in(folder) if is_pretrained(config["env"]["tokenizer"]) else None
+            )
+            start = record.get("batch_limit"), record["is_default_start"]
+            stored = Stored(folder, config, tokenizers, False, self._recipes, *start)
+            before = build(CompareOptions, record["options"], LINEUP)
+            budget = Budget.parse(settings["budget"])
+        if given.agents is None:
+            given = replace(given, no_controls=given.no_controls or before.no_controls)
+        lineup = line_up(completed(given, before, _KEPT), stored, budget)
+        names = {variant.name for entry in lineup.entries for variant in entry.variants}
+        others = {path.name for path in folder.glob("runs/*")} - names
+        if others and given.agents is None and record.get("is_guessed"):
+            raise UsageError(
+                f"The comparison in {folder} does not record its agents, and they are not the "
+                "default ones. Repeat its whole command."
+            )
+        return lineup
+
+    def record(self, folder: Path) -> None:
+        path, setup = folder / SETTINGS, self.lineup.setup
+        text = json.dumps({"format": FORMAT, **self.lineup.settings}, indent=2)
+        if not path.is_file():
+            write_atomically(path, f"{text}\n")
+        before, now = map(migrate.comparison_settings, (read_json(path), json.loads(text)))
+        if changes := differences(settings_in(before), now):
+            raise UsageError(
+                f"The comparison in {folder} has other settings or data: {changes}. "
+                "Put them back, or choose another --out."
+            )
+        config = {
+            k: v for k, v in setup.record.items() if k not in ("agent", "machine", "versions")
+        }
+        config["env"] = config["env"] | {"reward": setup.config.env.keywords.reward}
+        more = {"config": files.without_none(config), "batch_limit": setup.config.batch_limit}
+        more["is_default_start"] = "default_start" in setup.config.traits
+        write_record(folder / LINEUP, self.lineup.options, _KEPT, self._recipes, **more)
+
+    def carry_out(self, folder: Path) -> tuple[Comparison, list[str | None]]:
+        root, lineup = folder.absolute(), self.lineup
+        entries, seeds, beam = lineup.entries, lineup.seeds, lineup.beam
+        starts = [WarmStartJob(root, "warm start", entries[0].variants[0], s, beam) for s in seeds]
+        self.finish(starts)
+        jobs: list[Job] = [
+            RunJob(root, entry.label + f" at {v.learning_rate:g}" * is_grid, v, seed, beam)
+            for seed in seeds
+            for entry in entries
+            for is_grid in [len(entry.variants) > 1]
+            for v in entry.variants
+        ]
+        measured = (entry for entry in entries if entry.has_gradients)
+        jobs += [GradientJob(root, entry.label, entry.variants[0], seeds[0]) for entry in measured]
+        lost = {start.seed for start in starts if start.path in self.errors}
+        self.finish([job for job in jobs if job.seed not in lost])
+        self.errors |= {job.path: "Its warm start failed." for job in jobs if job.seed in lost}
+        report = write_report(summarize(lineup, root, self.errors), folder)
+        return report, [run["error"] for run in report.runs if run["learning_rate"] is not None]
+
+    def progress(self, job: Job, done: int, total: int) -> str:
+        if "valid" in (findings := job.findings() or {}):
+            return f"{job}: valid {self.lineup.setup.validate.criterion} {findings['valid']:.2f}"
+        error = self.errors.get(job.path)
+        return f"{job}: failed. {shortened(error)}" if error else f"{job}: done"
+
+
+def _tokenizers_in(folder: Path) -> tuple[Tokenizer, Tokenizer] | None:
+    """Those of its runs, since a model's own may begin an output in another way by now."""
+    runs = (path.parent for path in sorted(folder.glob(f"runs/*/seed-*/{files.CONFIG}")))
+    for run in runs:
+        with suppress(OSError, ValueError):
+            return files.read_tokenizers(run, files.read_config(run))
+    return None

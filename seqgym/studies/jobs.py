@@ -1,0 +1,64 @@
+"""A piece of a study that a worker can do. It leaves one JSON file, and is then done."""
+
+import json
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+
+from seqgym.core.storage import FORMAT, write_atomically
+from seqgym.studies.plan import Variant
+from seqgym.training.display import Display
+from seqgym.training.setup import TrainingSetup
+
+Findings = dict[str, Any]
+
+
+@dataclass(frozen=True)
+class Job(ABC):
+    root: Path
+    """The study's folder."""
+    label: str
+    variant: Variant
+    seed: int
+    beam: int | None = None
+
+    def __str__(self) -> str:
+        return f"{self.label}, seed {self.seed}"
+
+    @property
+    @abstractmethod
+    def path(self) -> Path:
+        """Where its findings are kept."""
+
+    @abstractmethod
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings: ...
+
+    def findings(self) -> Findings | None:
+        """None if it is still to do. A damaged file is made again."""
+        try:
+            findings = json.loads(self.path.read_bytes())
+            is_done = findings["format"] <= FORMAT and self.beam in (None, findings["beam"])
+        except (OSError, ValueError, KeyError, TypeError):
+            return None
+        return findings if is_done else None
+
+    @property
+    def name(self) -> str:
+        """For files about it."""
+        return "-".join(self.path.relative_to(self.root).with_suffix("").parts)
+
+    def carry_out(self, device: str) -> None:
+        """Waits for any earlier attempt, which a cluster may have left running."""
+        with FileLock(self.root / ".locks" / self.name):
+            if not self.findings():
+                self._write(device)
+
+    def _write(self, device: str) -> None:
+        config = self.variant.for_seed(self.seed, device)
+        setup = TrainingSetup(config, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
+        findings = self._find(setup, Display(config, setup.validate, quiet=True))
+        self.path.parent.mkdir(parents=True, exist_ok=True)
+        write_atomically(self.path, json.dumps({"format": FORMAT, "beam": self.beam, **findings}))

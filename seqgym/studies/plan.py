@@ -1,0 +1,147 @@
+"""Who is trained in a study, on which budget, and under which names their runs are kept."""
+
+import pickle
+import re
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import cloudpickle
+
+from seqgym.agents.registry import AGENTS
+from seqgym.config.recipes import parse_agent
+from seqgym.config.run_config import Machine, RunConfig
+from seqgym.config.schedule import BUDGETS
+from seqgym.core.distributed import ALONE
+from seqgym.core.errors import UsageError
+from seqgym.core.parts import parts_of
+from seqgym.core.settings import checked
+from seqgym.core.storage import digest
+from seqgym.runs import migrate
+from seqgym.runs.folder import without_none
+from seqgym.studies.options import CompareOptions, Spec
+from seqgym.studies.starts import label_of
+from seqgym.training.setup import TrainingSetup, learner_of
+
+_UNITS = {"updates": "updates", "episodes": "sampled episodes", "seconds": "seconds of training"}
+
+
+class Budget(NamedTuple):
+    unit: str
+    amount: float
+
+    def __str__(self) -> str:
+        return f"{self.amount:,.10g} {_UNITS[self.unit]}"
+
+    @classmethod
+    def parse(cls, text: str) -> "Budget":
+        number, words = text.replace(",", "").split(" ", 1)
+        unit = {words: unit for unit, words in _UNITS.items()}[words]
+        return cls(unit, float(number) if unit == "seconds" else int(number))
+
+
+@dataclass(frozen=True)
+class Variant:
+    """An agent at one learning rate, on the study's budget."""
+
+    config: RunConfig | bytes
+    name: str
+    """For its folder. Specs that come to the same settings share one."""
+    learning_rate: float
+    device: str
+    """As it was asked for, since each worker chooses among its own."""
+    cuda_graph: bool
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker opens the configuration within its job, where it can import the user's code."""
+        is_sealed = isinstance(self.config, bytes)
+        return vars(self) | ({} if is_sealed else {"config": cloudpickle.dumps(self.config)})
+
+    def for_seed(self, seed: int, device: str) -> RunConfig:
+        config = pickle.loads(self.config) if isinstance(self.config, bytes) else self.config
+        machine = Machine.of(device, config.machine.precision, self.cuda_graph, ALONE)
+        return replace(config, seed=seed, machine=machine)
+
+
+class Entry(NamedTuple):
+    label: str
+    agent: str
+    variants: list[Variant]
+    has_gradients: bool
+    """Whether they can be measured."""
+
+
+def given_budget(options: CompareOptions, specs: list[Spec]) -> Budget | None:
+    """A spec may name it too, but then for all."""
+    budgets = {Budget(unit, amount) for unit in BUDGETS if (amount := getattr(options, unit))}
+    for keys in (parse_agent(spec).keys for spec in specs):
+        if "max_epochs" in keys:
+            raise UsageError("All agents get one budget, so leave out max_epochs.")
+        for unit in keys.keys() & set(BUDGETS):
+            kind = float if isinstance(keys[unit], float) else int | float
+            budgets.add(Budget(unit, checked(unit, keys[unit], kind)))
+    if len(budgets) > 1:
+        raise UsageError(
+            f"All agents get one budget, not {' and '.join(sorted(map(str, budgets)))}. "
+            "Give it with one flag, such as --episodes or --updates, and none in a spec."
+        )
+    return next(iter(budgets), None)
+
+
+def entries_for(
+    options: CompareOptions,
+    configs: Sequence[tuple[Spec, RunConfig]],
+    setup: TrainingSetup,
+    budget: Budget,
+    runs: Path | None,
+    rates_of: Callable[[float], Iterable[float]] = lambda usual: [usual],
+) -> list[Entry]:
+    """`setup` is that of any of them, and `runs` the folder of any runs that there are already.
+
+    Unless rates are given, each agent is tried at the `rates_of` its recipe's.
+    """
+    if options.learning_rates == ():
+        raise UsageError("Give at least one rate, as in --learning-rates 1e-4 3e-4.")
+    entries: dict[str, Entry] = {}
+    parts: dict[str, Any] = {}
+    for spec, config in configs:
+        keys, label, phase = parse_agent(spec).keys, label_of(spec), config.agent
+        if label in entries:
+            raise UsageError(f"The agent {label} is named twice: keep one, or rename a function.")
+        for part in parts_of(phase.settings):  # Two with one name could share their runs.
+            if parts.setdefault(part.name, part.code) != part.code:
+                raise UsageError(f"Two different parts are called {part.name}: rename one of them.")
+        if options.learning_rates and "learning_rate" in keys:
+            raise UsageError(f"--learning-rates tunes every agent: leave the rate out of {label}.")
+        if "evaluations" in keys and int(keys["evaluations"]) != options.evaluations:
+            raise UsageError(
+                f"All agents are validated alike: give --evaluations, and not {label}."
+            )
+        if phase.agent in AGENTS:  # It may not apply here, which is better known now.
+            setup.agent(phase, setup.world_for(config))
+        usual = phase.schedule.learning_rate
+        rates = options.learning_rates or ([usual] if "learning_rate" in keys else rates_of(usual))
+        variants = [_variant(options, config, budget, rate, runs) for rate in sorted({*rates})]
+        entries[label] = Entry(label, phase.agent, variants, learner_of(phase).has_agent)
+    return [*entries.values()]
+
+
+def _variant(
+    options: CompareOptions, config: RunConfig, budget: Budget, rate: float, runs: Path | None
+) -> Variant:
+    length = {"episodes": None, "seconds": None, budget.unit: budget.amount}
+    phase = config.agent.scheduled(**length, evaluations=options.evaluations, learning_rate=rate)
+    table = without_none(phase.to_table()) | {"reward": config.mdp.reward}
+    forms = (
+        {k: repr(v) for k, v in each.items()} for each in (table, *migrate.earlier_agents(table))
+    )
+    name, has_graphs = folder_name(phase.agent, forms, runs), options.cuda_graph is not False
+    return Variant(replace(config, agent=phase), name, rate, options.device, has_graphs)
+
+
+def folder_name(stem: str, forms: Iterable[Any], parent: Path | None, suffix: str = "") -> str:
+    """By a hash of settings in their first form, unless `parent` has a folder under another."""
+    stem = re.sub(r"[^-0-9A-Za-z_]+", "-", stem)[-40:] + suffix
+    names = [f"{stem}-{digest(each)[:8]}" for each in forms]
+    return next((name for name in names if parent and (parent / name).is_dir()), names[0])

@@ -1,0 +1,103 @@
+"""Tables for a terminal, Markdown, LaTeX and spreadsheets. In each, a user's text stays text."""
+
+import csv
+import io
+import re
+from collections.abc import Mapping, Sequence
+from typing import Any, NamedTuple
+
+from rich.cells import cell_len
+
+from seqgym.core.printing import visible
+
+_LATEX = {
+    **{sign: f"\\{sign}" for sign in "&%$#_{}"},
+    "\\": r"\textbackslash{}",
+    "~": r"\textasciitilde{}",
+    "^": r"\textasciicircum{}",
+    "<": r"\textless{}",
+    ">": r"\textgreater{}",
+    "|": r"\textbar{}",
+    "[": "{[}",  # After a row's end, these two would be read as its options.
+    "*": "{*}",
+    "±": r"$\pm$",
+}
+
+
+class Table(NamedTuple):
+    title: str
+    headings: list[str]
+    cells: list[list[str]]
+    is_figure: list[bool]
+    """For each column."""
+
+
+def as_text(table: Table) -> str:
+    rows = [[*map(visible, row)] for row in [table.headings, *table.cells]]
+    widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
+    lines = [visible(table.title)]
+    for row in rows:
+        cells = []
+        for cell, width, is_figure in zip(row, widths, table.is_figure, strict=True):
+            padding = " " * (width - cell_len(cell))
+            cells.append(padding + cell if is_figure else cell + padding)
+        lines.append("  ".join(cells).rstrip())
+    return "\n".join(lines)
+
+
+def markdown_text(text: str) -> str:
+    """An underscore inside a word has no meaning, and is left readable."""
+    marks = r"[\\`*\[\]<>|~$&#@]|(?<![0-9A-Za-z])_|_(?![0-9A-Za-z])|:(?=//)|(?<=www)\."
+    return re.sub(marks, r"\\\g<0>", visible(text))
+
+
+def as_markdown(table: Table) -> str:
+    rule = ["---:" if is_figure else "---" for is_figure in table.is_figure]
+    head, *body = ([*map(markdown_text, row)] for row in [table.headings, *table.cells])
+    return "\n".join(f"| {' | '.join(row)} |" for row in [head, rule, *body])
+
+
+def _latex_text(text: str) -> str:
+    return "".join(_LATEX.get(sign, sign) for sign in visible(text))
+
+
+def as_latex(table: Table, caption: str) -> str:
+    """It needs the package booktabs. With graphicx too, it shrinks to the width of the text."""
+
+    def line(row: list[str]) -> str:
+        cells = [
+            _latex_text(cell).replace("-", "$-$") if is_figure else _latex_text(cell)
+            for cell, is_figure in zip(row, table.is_figure, strict=True)
+        ]
+        return " & ".join(cells) + r" \\"
+
+    columns = "".join("r" if is_figure else "l" for is_figure in table.is_figure)
+    return "\n".join(
+        [
+            *(r"\begin{table}", r"\centering", r"\footnotesize"),
+            r"\providecommand{\resizebox}[3]{#3}",
+            r"\resizebox{\ifdim\width>\linewidth\linewidth\else\width\fi}{!}{%",
+            *(rf"\begin{{tabular}}{{{columns}}}", r"\toprule", line(table.headings), r"\midrule"),
+            *map(line, table.cells),
+            *(r"\bottomrule", r"\end{tabular}}"),
+            rf"\caption{{{_latex_text(f'{table.title}. {caption}')}}}",
+            r"\end{table}",
+        ]
+    )
+
+
+def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    text = io.StringIO()
+    writer = csv.writer(text, lineterminator="\n")
+    writer.writerow(rows[0])
+    writer.writerows([*map(_csv_cell, row.values())] for row in rows)
+    return text.getvalue()
+
+
+def _csv_cell(value: Any) -> Any:
+    """A spreadsheet runs text that starts like a formula, also after a `;` if it splits there."""
+    if isinstance(value, float):
+        return f"{value:.8g}"
+    if isinstance(value, str):
+        return re.sub(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])", r"\1'", visible(value))
+    return value

@@ -1,0 +1,45 @@
+"""Writing a report: its files, among them a page that needs no other and runs no script."""
+
+import base64
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from seqgym.core.printing import visible
+from seqgym.core.storage import write_atomically
+from seqgym.studies.report.formats import Table, as_text
+
+PAGE = "report.html"
+
+
+def rendered(package: str, images: Mapping[str, bytes], **content: Any) -> str:
+    """The `page.html` of a package, in the frame that reports share. `images` are PNG."""
+    environment = jinja2.Environment(
+        loader=jinja2.ChoiceLoader(
+            [jinja2.PackageLoader(each, "") for each in (package, __package__)]
+        ),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        finalize=lambda value: visible(value) if type(value) is str else value,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    encoded = {name: base64.b64encode(image).decode() for name, image in images.items()}
+    return environment.get_template("page.html").render(images=encoded, **content)
+
+
+def publish(
+    folder: Path,
+    files: Mapping[str, str | bytes],
+    heading: str,
+    tables: Iterable[Table],
+    notes: list[str],
+) -> str:
+    """Write the files, and return what a terminal shows."""
+    for name, content in files.items():
+        encoded = content.encode(errors="backslashreplace") if isinstance(content, str) else content
+        write_atomically(folder / name, encoded)
+    ending = "\n".join(map(visible, [*notes, f"The report is {folder / PAGE}"]))
+    return "\n\n".join([visible(heading), *map(as_text, tables), ending])

@@ -1,0 +1,109 @@
+"""The work of a scorecard. A run is short, so only what it found is kept."""
+
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from seqgym.core.errors import UsageError
+from seqgym.decoding.beam import search
+from seqgym.decoding.policy import Policy, gather_sources
+from seqgym.decoding.sampling import greedy
+from seqgym.envs.diagnostics.base import choices_of, symbols_of, walk
+from seqgym.studies.jobs import Findings, Job
+from seqgym.studies.starts import load_warm_start
+from seqgym.studies.variance import gradients
+from seqgym.studies.variance.credit_quality import Credited, credit_quality
+from seqgym.training.callbacks.base import Callbacks
+from seqgym.training.display import Display
+from seqgym.training.setup import TrainingSetup
+
+_ROLLOUTS, _MOST_TOKENS = 16, 32  # For a model whose true advantages are not exact.
+
+
+@dataclass(frozen=True)
+class _CellJob(Job):
+    cell: str = field(kw_only=True)
+
+    @property
+    def _folder(self) -> Path:
+        return self.root / "runs" / self.cell / self.variant.name
+
+
+class ScoreJob(_CellJob):
+    """One run, scored at its end on the validation split and on the test split."""
+
+    @property
+    def path(self) -> Path:
+        return self._folder / f"seed-{self.seed}.json"
+
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings:
+        def validate(policy: Policy) -> tuple[dict[str, float], tuple[float, float]]:
+            return {"valid": (valid := _mean_return(setup, policy, "valid"))}, (valid, valid)
+
+        load_warm_start(setup, display)
+        setup.validate = validate  # type: ignore[assignment]
+        trainer = setup.trainer(setup.config.agent)
+        trainer.run(Callbacks([]))
+        diagnostic: Any = setup.config.mdp.diagnostic
+        end, test = trainer.records[-1], _mean_return(setup, trainer.learner.policy, "test")
+        least, most = diagnostic.random_return, diagnostic.best_return
+        return {
+            "score": float(np.clip((test - least) / (most - least), 0, 1)),
+            "return": test,
+            **{key: end[key] for key in ("valid", "update", "episodes", "scored")},
+        }
+
+
+def _mean_return(setup: TrainingSetup, policy: Policy, split: Any) -> float:
+    """Of the policy's greedy outputs, or those of its own search, with no noise."""
+    task, diagnostic = setup.config.mdp.task, setup.config.mdp.diagnostic
+    if diagnostic is None:
+        raise UsageError("A scorecard's task must be a diagnostic.")
+    examples = task.split(split)
+    sources = gather_sources(task.sources(split), np.arange(len(examples)), policy.device)
+    outputs = (
+        search(policy, sources, policy.beam) if policy.global_scores else greedy(policy, sources)
+    )
+    tokens = choices_of(diagnostic, outputs.tokens[:, 0].cpu().numpy())
+    return float(walk(diagnostic, symbols_of(examples), tokens)[1].sum(axis=1).mean())
+
+
+class CreditJob(_CellJob):
+    """The agent's credit under the first weights, after a run's worth of updates of any critic."""
+
+    @property
+    def path(self) -> Path:
+        return self._folder / f"credit-{self.seed}.json"
+
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings:
+        load_warm_start(setup, display)
+        agent, schedule = setup.agent(setup.config.agent), setup.config.agent.schedule
+        if gradients.has_state(agent) and not agent.imitates:
+            size = gradients.samples_of(agent) * schedule.batch_size
+            updates = -(-schedule.episodes // size) if schedule.episodes else schedule.updates
+            gradients.fit(agent, schedule, updates, self.seed)
+        rollouts = _ROLLOUTS * (setup.config.mdp.limits.max() <= _MOST_TOKENS)
+        quality = credit_quality(agent, schedule.batch_size, self.seed, int(rollouts))
+        episode = quality.first_batch and _best_episode(setup, quality.first_batch)
+        return {"correlation": quality.correlation, "leakage": quality.leakage, "episode": episode}
+
+
+def _best_episode(setup: TrainingSetup, batch: Credited) -> Findings | None:
+    """Agents that sample alike get the same one."""
+    if (truth := batch.truth) is None:
+        return None
+    returns, mdp = truth.rewards.sum(dim=-1).round(decimals=9), setup.config.mdp
+    at = divmod(int(returns.argmax()), returns.shape[1])
+    return {
+        "symbols": mdp.examples[batch.rollout.batch.indices[at[0]]].source.split(),
+        "tokens": [
+            setup.policy.tokenizer.tokens[each].strip()
+            for each in batch.rollout.tokens[at].tolist()
+        ],
+        "rewards": truth.rewards[at].tolist(),
+        "advantages": truth.advantages[at].tolist(),
+        "error": truth.errors[at].max().item(),
+        "credit": batch.credit[at].tolist(),
+    }

@@ -1,0 +1,173 @@
+"""The cells of a scorecard, and the agents that are trained in each."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from seqgym.config.options import as_keys
+from seqgym.config.recipes import Table
+from seqgym.core.errors import UsageError, unknown
+from seqgym.core.plugins import is_path, not_given
+from seqgym.core.settings import build, parse_spec
+from seqgym.envs import cards
+from seqgym.envs.diagnostics.registry import DIAGNOSTICS, is_diagnostic
+from seqgym.runs import migrate
+from seqgym.runs.folder import without_none
+from seqgym.studies.options import CompareOptions, ScorecardOptions
+from seqgym.studies.plan import Budget, Variant, entries_for, folder_name, given_budget
+from seqgym.studies.records import completed, read_json, reading
+from seqgym.studies.starts import Resolver, label_of
+from seqgym.training.setup import TrainingSetup
+
+RECORD = "scorecard.json"
+TUNING_SEEDS = range(10**6, 10**6 + 2)
+_DEFAULTS = ScorecardOptions(
+    agents=(
+        "reinforce:credit=sequence",
+        "reinforce:credit=to-go",
+        "reinforce:credit=to-go,gamma=0.7",
+        "reinforce:credit=immediate",
+        "reinforce:credit=gae",
+        "reinforce:credit=counterfactual",
+    ),
+    tasks=tuple(f"seqgym/{name.title()}-v0" for name in DIAGNOSTICS),
+    lengths=(8, 32, 128),
+    seeds=5,
+    seed=0,
+)
+_BUDGET = Budget("episodes", 640)
+_RATE_FACTORS = (0.3, 1, 3)
+KEPT = ("tasks", "lengths", "seed", "env_options", "model")
+_OF_A_CELL = (
+    *("agents", "learning_rates", "episodes", "updates"),
+    *("model", "device", "precision", "cuda_graph"),
+)
+_NOT_OF_A_CELL = ("agent", "machine", "versions", "seed")
+
+
+class Contender(NamedTuple):
+    """One agent on one task at one length."""
+
+    agent: str
+    task: str
+    length: int
+    cell: str
+    """The name of the folder for that task, length and model."""
+    variants: list[Variant]
+    """One for each rate, those nearest to the recipe's first."""
+    has_credit: bool
+    """Whether that can be measured."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    contenders: list[Contender]
+    seeds: range
+    budget: Budget
+    abilities: Mapping[str, str]
+    """What each task tests."""
+    setting: dict[str, Any]
+    """The `model` and the `env_options`, as they were given."""
+    options: ScorecardOptions
+    """With all that was left out filled in."""
+    recipes: Mapping[str, Table]
+
+
+def plan_for(given: ScorecardOptions, folder: Path | None) -> Plan:
+    """What is not `given` comes from the `folder`, if it has begun, or else is the default."""
+    before, budget, recipes = _stored(given, folder) if folder else (_DEFAULTS, _BUDGET, {})
+    options = completed(given, before, KEPT)
+    specs, tasks, lengths = (_distinct(options, key) for key in ("agents", "tasks", "lengths"))
+    first = options.seed or 0
+    seeds = range(first, first + (options.seeds or 1))
+    if max(seeds.start, TUNING_SEEDS.start) < min(seeds.stop, TUNING_SEEDS.stop):
+        raise UsageError(f"The seeds {[*TUNING_SEEDS]} tune the rates: choose another --seed.")
+    shared = CompareOptions(**{key: getattr(options, key) for key in _OF_A_CELL}, evaluations=1)
+    budget, contenders, abilities = given_budget(shared, specs) or budget, [], {}
+    for task in tasks:
+        env, keywords = _environment(task, options.env_options)
+        for length in sorted(lengths):
+            cell = replace(shared, env=env, env_options=keywords | {"length": length})
+            found, abilities[label_of(task)] = _in_cell(cell, budget, recipes, folder)
+            contenders += [each._replace(task=label_of(task)) for each in found]
+    model = options.model and label_of(options.model)
+    keys = ",".join(f"{key}={value}" for key, value in as_keys(options.env_options).items())
+    setting = {"model": model, "env_options": keys or None}
+    setting |= {"precision": "bf16"} if options.precision == "bf16" else {}
+    options = replace(options, tasks=tuple(map(label_of, tasks)), model=model)
+    return Plan(contenders, seeds, budget, abilities, setting, options, recipes)
+
+
+def _distinct(options: ScorecardOptions, key: str) -> list[Any]:
+    values = [*getattr(options, key)]
+    labels = [*map(label_of, values)]
+    if not values:
+        raise UsageError(f"Give --{key} at least one value.")
+    if twice := [label for label in labels if labels.count(label) > 1]:
+        raise UsageError(f"--{key} has {twice[0]} twice: keep one, or rename it.")
+    return values
+
+
+def _environment(task: Any, shared: str | Mapping | None) -> tuple[Any, dict[str, Any]]:
+    """A task as `env` and its keywords."""
+    env, keys = (
+        parse_spec(task) if isinstance(task, str) and not cards.is_card(task) else (task, {})
+    )
+    if isinstance(env, str) and env.lower() in DIAGNOSTICS:
+        env = f"seqgym/{env.title()}-v0"
+    elif isinstance(env, str) and env.isalpha():
+        raise unknown("task", env, map(str.title, DIAGNOSTICS))
+    if not is_diagnostic(cards.find(env)[1].get("corpus")):
+        raise UsageError(
+            f"{label_of(task)} is not a diagnostic, so its best return is not known. Choose from "
+            f"{', '.join(map(str.title, DIAGNOSTICS))} and your own, or use `seqgym compare`."
+        )
+    if "length" in (keywords := as_keys(shared) | keys):
+        raise UsageError("Give the lengths with --lengths, and not as a task's key.")
+    if keywords.keys() & {"metric", "eval_metric"}:
+        raise UsageError("A scorecard is of each task's own return: leave out the metric.")
+    return env, keywords
+
+
+def _in_cell(
+    cell: CompareOptions, budget: Budget, recipes: Mapping[str, Table], folder: Path | None
+) -> tuple[list[Contender], str]:
+    """The contenders, still without their task's label, and what the task tests."""
+    specs = cell.agents or ()
+    configs = Resolver(cell, recipes=recipes).with_one_start(specs)
+    setup, env = TrainingSetup(configs[0]), configs[0].env
+    diagnostic: Any = setup.config.mdp.diagnostic
+    if not diagnostic.best_return > diagnostic.random_return + 1e-9:
+        raise UsageError(f"On {env.id} no output beats a random one, so there is no score.")
+    shared = {k: v for k, v in setup.record.items() if k not in _NOT_OF_A_CELL}
+    shared |= {"env": shared["env"] | {"reward": None}, "precision": setup.config.machine.precision}
+    forms, runs = [without_none(shared), *migrate.earlier_cells(shared)], folder and folder / "runs"
+    name = folder_name(env.name, forms, runs, f"-{diagnostic.length}")
+    given, contenders = [*zip(specs, configs, strict=True)], []
+    entries = entries_for(cell, given, setup, budget, runs and runs / name, _rates_around)
+    for (label, _, variants, has_credit), config in zip(entries, configs, strict=True):
+        usual = config.agent.schedule.learning_rate
+        variants.sort(key=lambda variant: abs(variant.learning_rate - usual))
+        contenders.append(Contender(label, "", diagnostic.length, name, variants, has_credit))
+    return contenders, (type(diagnostic).__doc__ or "").partition("\n")[0]
+
+
+def _rates_around(usual: float) -> list[float]:
+    return [float(f"{usual * factor:.3g}") for factor in _RATE_FACTORS]
+
+
+def _stored(given: ScorecardOptions, folder: Path) -> tuple[ScorecardOptions, Budget, dict]:
+    """A folder imports no code, so what names any must be given again."""
+    record = read_json(folder / RECORD)
+    with reading(folder, "scorecard"):
+        before = build(ScorecardOptions, record["options"], RECORD)
+        budget, recipes = Budget.parse(record["budget"]), dict(record["recipes"])
+    for kind, flag, labels in [
+        ("task", "tasks", before.tasks or ()),
+        ("model", "model", [before.model or ""]),
+    ]:
+        for label in map(str, () if getattr(given, flag) else labels):
+            if is_path(label.partition(":")[0]) or cards.is_card(label):
+                raise not_given(kind, label, f"repeat the command's --{flag}")
+    return before, budget, recipes

@@ -1,0 +1,157 @@
+"""A scorecard's findings as rows and tables."""
+
+import statistics
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from seqgym.studies.jobs import Findings
+from seqgym.studies.report.formats import Table
+from seqgym.studies.scorecard.plan import TUNING_SEEDS, Contender, Plan
+from seqgym.studies.significance import margin
+
+Row = dict[str, Any]
+_MEANS = {"return": "return", "updates": "update", "episodes": "episodes", "scored": "scored"}
+
+
+class Result(NamedTuple):
+    contender: Contender
+    learning_rate: float
+    runs: list[Findings]
+    """One for each seed. None at all if any failed, since the others would flatter the agent."""
+    credit: Findings
+    error: str | None
+    credit_error: str | None
+
+    @property
+    def row(self) -> Row:
+        return {
+            **{key: getattr(self.contender, key) for key in ("agent", "task", "length")},
+            **_summary([run["score"] for run in self.runs]),
+            "seeds": len(self.runs),
+            "learning_rate": self.learning_rate,
+            **{name: _mean([run[key] for run in self.runs]) for name, key in _MEANS.items()},
+            **{key: self.credit.get(key) for key in ("correlation", "leakage")},
+            "error": self.error,
+        }
+
+    def rows_by_seed(self, seeds: range) -> list[Row]:
+        """A cell that failed has its error in place of the figures."""
+        cell = {key: getattr(self.contender, key) for key in ("agent", "task", "length")}
+        figures = {"score": "score", "valid_return": "valid", **_MEANS}
+        return [
+            cell
+            | {"seed": seed, "learning_rate": self.learning_rate}
+            | {name: run.get(key) for name, key in figures.items()}
+            | {"error": self.error}
+            for seed, run in zip(seeds, self.runs or [{}] * len(seeds), strict=True)
+        ]
+
+
+def _mean(values: Sequence[float]) -> float | None:
+    return statistics.fmean(values) if values else None
+
+
+def _summary(scores: Sequence[float]) -> Row:
+    return {"score": _mean(scores), "margin": margin(scores)}
+
+
+def grouped(results: Sequence[Result], key: str) -> dict[Any, list[Result]]:
+    """By the contenders' `agent`, `task` or `length`, in the order given."""
+    groups: dict[Any, list[Result]] = {}
+    for result in results:
+        groups.setdefault(getattr(result.contender, key), []).append(result)
+    return groups
+
+
+def ability(ladder: Sequence[Result]) -> Row:
+    """Of one agent on one task: each seed's mean over the lengths, and then over the seeds."""
+    by_seed = zip(*(result.runs for result in ladder), strict=False)
+    return _summary([statistics.fmean(run["score"] for run in runs) for runs in by_seed])
+
+
+def short_name(task: str) -> str:
+    name, colon, keys = task.partition(":")
+    return name.removeprefix("seqgym/").removesuffix("-v0") + colon + keys
+
+
+def interval(row: Row) -> str:
+    if row["score"] is None:
+        return "failed"
+    return f"{row['score']:.2f}" + ("" if row["margin"] is None else f" ± {row['margin']:.2f}")
+
+
+def ability_table(results: Sequence[Result]) -> Table:
+    tasks = [*map(short_name, grouped(results, "task"))]
+    cells = [
+        [agent, *(interval(ability(ladder)) for ladder in grouped(own, "task").values())]
+        for agent, own in grouped(results, "agent").items()
+    ]
+    return Table("Mean over the lengths", ["agent", *tasks], cells, [False] + [True] * len(tasks))
+
+
+def task_table(task: str, results: Sequence[Result]) -> Table:
+    """The scores at each length, and what is measured of the credit at the longest."""
+    ladders = {
+        agent: [each.row for each in own] for agent, own in grouped(results, "agent").items()
+    }
+    shown: dict[str, Callable[[float], str]] = {
+        "correlation": "{:z.2f}".format,
+        "leakage": "{:.2f}".format,
+        "scored": "{:,.0f}".format,
+    }
+    keys = [key for key in shown if any(rows[-1][key] for rows in ladders.values())]
+    cells = [
+        [
+            agent,
+            *map(interval, rows),
+            *("" if rows[-1][k] is None else shown[k](rows[-1][k]) for k in keys),
+        ]
+        for agent, rows in ladders.items()
+    ]
+    headings = ["agent", *(f"length {length}" for length in grouped(results, "length")), *keys]
+    return Table(short_name(task), headings, cells, [False] + [True] * (len(headings) - 1))
+
+
+def heading(plan: Plan) -> str:
+    parts = [f"{len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)}", f"{plan.budget} a run"]
+    return f"Scorecard: {', '.join([*parts, *filter(None, plan.setting.values())])}"
+
+
+def notes(plan: Plan, results: Sequence[Result]) -> list[str]:
+    """How to read the tables, and what else a paper must say of them."""
+    longest = max(each.length for each in plan.contenders)
+    lines = [
+        "A score is the test return of a run's last policy, without noise: 0 for random tokens or "
+        "worse, and 1 for the best outputs. ± is half the 95% interval over seeds.",
+        f"At length {longest}, correlation is of a token's credit with its true advantage, and "
+        "leakage is the share of the credit that falls on idle tokens, both under the first "
+        "policy. "
+        "scored: the outputs and prefixes that a run asked the reward to score.",
+    ]
+    agents = grouped(results, "agent")
+    if fixed := [agent for agent, own in agents.items() if len(own[0].contender.variants) == 1]:
+        lines.append(f"The learning rate was given, and not tuned, for {' and '.join(fixed)}.")
+    if len(fixed) < len(agents):
+        count = max(len(each.variants) for each in plan.contenders)
+        lines.append(
+            f"An agent's learning rate in a cell is the best of {count} on the validation split, "
+            f"with {len(TUNING_SEEDS)} other seeds."
+        )
+    for agent, own in agents.items():
+        if plan.budget.unit == "episodes":
+            spent = max(each.row["episodes"] or 0 for each in own)
+            if spent > 1.25 * plan.budget.amount:
+                lines.append(
+                    f"{agent} overran the budget, with up to {spent:,.0f} episodes: "
+                    "its updates are too large for it."
+                )
+        for key, what in [("error", "failed"), ("credit_error", "has no figures of its credit")]:
+            failed = [
+                each for each in own if getattr(each, key) and (key == "error" or not each.error)
+            ]
+            if failed:
+                first = failed[0].contender
+                more = f" and in {len(failed) - 1} more cells" * (len(failed) > 1)
+                place = f"{short_name(first.task)} at length {first.length}{more}"
+                lines.append(f"{agent} {what} on {place}: {getattr(failed[0], key)}")
+    return lines

@@ -1,0 +1,1 @@
+"""`seqgym variance`: gradient estimates, against exact gradients where there are any."""
