@@ -4,8 +4,8 @@ python -m experiments.picture
 """
 
 from experiments import tables
-from seqgym.studies.report.plots import png
 from seqgym.studies.scorecard.report import curves
+from seqgym.training.callbacks.logs import png
 
 PATH = tables.EXPERIMENTS.parent / "docs/images/scorecard.png"
 CREDITS = ("to-go", "to-go,gamma=0.7", "immediate", "gae", "counterfactual")

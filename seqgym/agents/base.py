@@ -118,7 +118,7 @@ class Agent(nn.Module, ABC):
         return self.policy
 
     def sample(self, batch: Batch, samples: int = 1, prefixes: Prefixes | None = None) -> Rollout:
-        """Episodes drawn without gradients, and paid by the environment."""
+        """Episodes drawn without gradients, with the environment's rewards."""
         samples = checked("samples", samples, Count)
         outputs = sample(self.behaviour, batch.sources, samples, prefixes)
         return replace(self.world.compute_rewards(batch, outputs), prefixes=prefixes)

@@ -31,11 +31,11 @@ class World:
         ranks: Ranks = ALONE,
         wrapped: WrappedEnv | None = None,
     ) -> None:
-        """`wrapped` is a user's environment, which pays in place of the MDP."""
+        """`wrapped` is a user's environment, whose rewards replace the MDP's."""
         self.wrapped = wrapped
         self.mdp, self.labelled, self.device, self.ranks = mdp, labelled, device, ranks
         self.played = 0
-        """Episodes paid so far, those that only serve a baseline included."""
+        """Episodes rewarded so far, those that only serve a baseline included."""
         self.sources = mdp.task.sources(mdp.split)
         cap, ending = mdp.task.max_length, mdp.task.target_tokenizer.ending
         self._is_labelled = np.zeros(len(mdp.examples), bool)
@@ -66,8 +66,10 @@ class World:
         both = torch.cat([outputs.tokens, outputs.lengths[..., None]], dim=-1)
         rows = both.cpu().numpy().reshape(-1, time + 1)
         self.mdp.ledger.take()
-        paid = self.host_rewards(batch.indices.repeat(samples), rows[:, :-1], rows[:, -1], is_noisy)
-        rewards = to_device(paid, self.device, outputs.log_probs.dtype).view_as(outputs.tokens)
+        found = self.host_rewards(
+            batch.indices.repeat(samples), rows[:, :-1], rows[:, -1], is_noisy
+        )
+        rewards = to_device(found, self.device, outputs.log_probs.dtype).view_as(outputs.tokens)
         figures = self.mdp.ledger.take()
         return Rollout(
             batch, outputs.tokens, outputs.mask, rewards, outputs.log_probs, figures=figures
@@ -78,19 +80,19 @@ class World:
     ) -> NDArray[np.float64]:
         """The rewards `[rows, time]` of whole episodes on the host. They do not count as played."""
         if not self.wrapped:
-            paid = compute_rewards(self.mdp, indices, tokens, lengths)
+            rewards = compute_rewards(self.mdp, indices, tokens, lengths)
             if is_noisy and (noise := self.mdp.noise) is not None:
-                paid[:, : len(noise)] += (
-                    noise * torch.randn(len(paid), len(noise), device="cpu").numpy()
+                rewards[:, : len(noise)] += (
+                    noise * torch.randn(len(rewards), len(noise), device="cpu").numpy()
                 )
-            return paid
+            return rewards
         outputs = [row[:length].tolist() for row, length in zip(tokens, lengths, strict=True)]
-        paid = np.zeros(tokens.shape)
+        rewards = np.zeros(tokens.shape)
         seed = torch.initial_seed()  # That of the update. To draw one would change its samples.
         played = self.wrapped.rewards(indices.tolist(), outputs, seed=seed, is_noisy=is_noisy)
-        for row, rewards in enumerate(played):
-            paid[row, : len(rewards)] = rewards
-        return paid
+        for row, own in enumerate(played):
+            rewards[row, : len(own)] = own
+        return rewards
 
     def whole_batch(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor with a row for each source, joined with those of the run's other processes.
@@ -107,7 +109,7 @@ class World:
         return self._is_labelled[batch.indices]
 
     def references(self, batch: Batch) -> Rollout:
-        """Each example's first reference as an episode, cut at the length cap. It is not paid."""
+        """Each example's first reference as an episode, cut at the length cap, with no rewards."""
         gold = self._given(self._labels, self._places_of(batch), 1)
         return Rollout(batch, gold.tokens, gold.mask, gold.log_probs, gold.log_probs)
 

@@ -51,7 +51,7 @@ class Choice(NamedTuple):
 
     @property
     def wrapper(self) -> gym.Env | None:
-        """The same, unless it pays just as ours does."""
+        """The same, unless its rewards are just ours."""
         return self.made if self.made and wrapper_name(self.made) else None
 
 
@@ -137,7 +137,7 @@ def _of_card(options: StartOptions, init: SavedRun | None, given: Mapping) -> tu
             _require_no_wrapper(init.config)
         env_id, metric = init.environment[0], given.get("metric")
         values = init.keywords_under(given, keeps_costs="hamming" in metric_names(metric))
-        # When to pay was the choice of that run's agent, so it goes back to the id's default.
+        # That run's agent chose the timing of rewards, so it goes back to the id's default.
         values.pop("reward", None)
         if is_pretrained(values.get("tokenizer")) and _is_other_data(values, given):
             values.pop("reader_version", None)  # Learnt tokenizers need the same examples.

@@ -49,9 +49,9 @@ class StartOptions(ReadingOptions, _Place):
     """What a Hugging Face model reads, such as 'In German: {source}'. By default the card's,
     within any chat template that the model has."""
     reward: Literal["terminal", "delta"] | None = None
-    """Pay the score once at the end, or its change at each step."""
+    """Reward the score once at the end, or its change at each step."""
     metric: str | Callable | Sequence | None = None
-    """What is paid: chrf, bleu:tokenize=zh, 0.5*bleu+0.5*meteor, a function's dotted path, ..."""
+    """The reward: chrf, bleu:tokenize=zh, 0.5*bleu+0.5*meteor, a function's dotted path, ..."""
     eval_metric: str | Callable | Sequence | None = None
     """What is reported and selects checkpoints, if not --metric."""
     tokenizer: str | None = None

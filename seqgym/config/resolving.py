@@ -77,7 +77,7 @@ def resolve(
     traits += ["default_start"] * (is_default_start and not is_pretrained(model))
     users = [*layers(spec.recipe, env_id, traits)]
     recipes = shipped_recipes() | dict(stored.recipes if stored else recipes or {})
-    if choice.wrapper:  # It pays when it was made to, unless the user says.
+    if choice.wrapper:  # It keeps its own timing of rewards, unless the user says.
         recipes = {name: without_key(recipe, "reward") for name, recipe in recipes.items()}
     agent, given = _agent(options, spec, users, saved, recipes, env_id, traits)
 

@@ -72,7 +72,7 @@ class Phase:
     settings: Any
     schedule: Schedule
     reward: RewardTiming | None = None
-    """When the agent is paid, if not as the environment says."""
+    """When the agent gets its rewards, if not as the environment says."""
 
     @classmethod
     def of(cls, name: str, agent: str, kind: Any, keys: Mapping[str, Any], owner: str) -> "Phase":
@@ -171,7 +171,7 @@ class RunConfig:
 
     @cached_property
     def mdp(self) -> MDP:
-        """The environment's, paid when the agent's keys say, with its models on the device."""
+        """The environment's, with the agent's timing of rewards, with its models on the device."""
         judge = self.env.mdp.judge.on(self.device)
         return replace(
             self.env.mdp,

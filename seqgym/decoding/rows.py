@@ -45,8 +45,8 @@ class _State(NamedTuple):
     cache: Any
 
 
-class _Steps(NamedTuple):
-    """What `Rows` and `FixedRows` both compute."""
+class Steps(NamedTuple):
+    """How `samples` outputs of each source are generated, whether the rows shrink or stay."""
 
     policy: Policy
     samples: int
@@ -94,16 +94,9 @@ class Rows:
     Until then `choose` is still asked for their tokens, which are dropped.
     """
 
-    def __init__(
-        self,
-        policy: Policy,
-        sources: Sources,
-        samples: int,
-        choose: Chooser,
-        prefixes: Prefixes | None,
-    ) -> None:
-        self._policy, self._steps, self._count = policy, _Steps(policy, samples, choose), 1
-        self._state = self._steps.start(sources, prefixes, sources.lengths >= 0)
+    def __init__(self, steps: Steps, sources: Sources, prefixes: Prefixes | None) -> None:
+        self._policy, self._steps, self._count = steps.policy, steps, 1
+        self._state = steps.start(sources, prefixes, sources.lengths >= 0)
 
     def step(self) -> None:
         self._state = self._steps.next(self._state, self._count)
@@ -128,15 +121,10 @@ class FixedRows:
     """
 
     def __init__(
-        self,
-        policy: Policy,
-        sources: Sources,
-        samples: int,
-        choose: Chooser,
-        prefixes: Prefixes | None,
-        name: str,
+        self, steps: Steps, sources: Sources, prefixes: Prefixes | None, name: str
     ) -> None:
-        steps, graphs, count = _Steps(policy, samples, choose), policy.graphs, len(sources.lengths)
+        policy, samples, choose = steps
+        graphs, count = policy.graphs, len(sources.lengths)
         if prefixes is not None:
             prefixes = prefixes._replace(tokens=padded_to(prefixes.tokens, 1, policy.max_length))
         given = map_arrays(

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from seqgym.decoding.policy import Outputs, Policy, Sources
-from seqgym.decoding.rows import Chooser, FixedRows, Prefixes, Rows
+from seqgym.decoding.rows import Chooser, FixedRows, Prefixes, Rows, Steps
 from seqgym.decoding.scored import of_tokens
 from seqgym.decoding.shortcuts.chain import ChainWriter
 from seqgym.decoding.shortcuts.tree import Tree
@@ -61,7 +61,7 @@ def generate(
     policy.use_dropout(False)
     device = sources.tokens.device
     with without_autocast(device):  # So trainable weights are cast once, not for each token.
-        writer = _writer(policy, sources, samples, choose, prefixes, owners)
+        writer = _writer(Steps(policy, samples, choose), sources, prefixes, owners)
         for time in range(1, policy.max_length + 1):
             is_due = should_sync(time, device) or time == policy.max_length
             if is_due and writer.has_finished():
@@ -71,28 +71,22 @@ def generate(
 
 
 def _writer(
-    policy: Policy,
-    sources: Sources,
-    samples: int,
-    choose: Chooser,
-    prefixes: Prefixes | None,
-    owners: Tensor | None,
+    steps: Steps, sources: Sources, prefixes: Prefixes | None, owners: Tensor | None
 ) -> Writer:
-    """Any other `choose` than our two may keep state, so it needs plain rows and no graph."""
-    is_plain = choose in (_drawn, _likeliest)
-    if not (is_plain and policy.takes_shortcuts):
-        if owners is not None:
-            sources = Sources(*(each[owners] for each in sources))
-        if not (is_plain and policy.has_fixed_shapes):
-            return Rows(policy, sources, samples, choose, prefixes)
-        name = "sampling" if choose is _drawn else "greedy decoding"
-        return FixedRows(policy, sources, samples, choose, prefixes, name)
-    owners = torch.arange(len(sources.lengths), device="cpu") if owners is None else owners
-    if prefixes is None:
-        prefixes = Prefixes(owners.new_zeros(len(owners), 0), torch.zeros_like(owners))
-    rows, given, lengths = (each.repeat_interleave(samples, dim=0) for each in (owners, *prefixes))
-    shared = ChainWriter if isinstance(policy.model, Markov) else Tree
-    return shared(policy, sources, rows, given, lengths, choose is _likeliest)
+    """Any other `choose` than these two may keep state, so it needs plain rows and no graph."""
+    policy, samples, choose = steps
+    name = _NAMES.get(choose)
+    if name and policy.takes_shortcuts:
+        owners = torch.arange(len(sources.lengths), device="cpu") if owners is None else owners
+        prefixes = prefixes or Prefixes(owners.new_zeros(len(owners), 0), torch.zeros_like(owners))
+        rows, *given = (each.repeat_interleave(samples, dim=0) for each in (owners, *prefixes))
+        kind = ChainWriter if isinstance(policy.model, Markov) else Tree
+        return kind(policy, sources, rows, Prefixes(*given), choose is _likeliest)
+    if owners is not None:
+        sources = Sources(*(each[owners] for each in sources))
+    if name and policy.has_fixed_shapes:
+        return FixedRows(steps, sources, prefixes, name)
+    return Rows(steps, sources, prefixes)
 
 
 def _drawn(distributions: Tensor, *_: object) -> Tensor:
@@ -101,6 +95,9 @@ def _drawn(distributions: Tensor, *_: object) -> Tensor:
 
 def _likeliest(distributions: Tensor, *_: object) -> Tensor:
     return distributions.argmax(dim=-1)
+
+
+_NAMES: dict[Chooser, str] = {_drawn: "sampling", _likeliest: "greedy decoding"}
 
 
 def draw(distributions: Tensor) -> Tensor:

@@ -242,7 +242,7 @@ class Run(SavedRun):
         keywords, source = self._environment_with(
             files.without_none({"metric": metric, "data": data})
         )
-        # The agent's keys may have asked to be paid at other times than the environment's.
+        # The agent's keys may have asked for rewards at other times than the environment's.
         reward = self.config.get("agent", {}).get("reward", keywords.reward)
         keywords = replace(keywords, split=checked("split", split, SplitName), reward=reward)
         mdp = load_mdp(keywords, source, self.tokenizers)

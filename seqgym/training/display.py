@@ -21,7 +21,6 @@ _SHOWN_OUTPUTS = 4
 
 
 def say(text: str, quiet: bool) -> None:
-    """For what is said before the options are resolved."""
     _console(quiet).print(visible(text), soft_wrap=True)
 
 
@@ -35,12 +34,12 @@ class Display:
         self._console = _console(quiet)
 
     def say(self, text: str) -> None:
-        self._console.print(visible(text), soft_wrap=True)
+        say(text, self._console.quiet)
 
     def validation(self, record: Mapping[str, Any]) -> str:
-        """The scores in a line of the log, if it has any: what decides, and then what is paid."""
+        """The scores in a line of the log, if it has any: the criterion, and then the reward."""
         validate = self._validate
-        names = dict.fromkeys([validate.criterion, *[PAID] * (not validate.is_what_is_paid)])
+        names = dict.fromkeys([validate.criterion, *[PAID] * (not validate.reports_reward)])
         if f"valid_{validate.criterion}" not in record:
             return ""
         return "  ".join(f"valid {n} {record[f'valid_{n}']:5.{self._digits(n)}f}" for n in names)
@@ -64,7 +63,7 @@ class Display:
         if config.init and not (run := config.init.run).is_finished:
             self.say(f"{run.folder} has not finished: starting from its {run.weights} weights.")
         if self._validate.is_metric_flat:
-            mean = "reward" if self._validate.is_what_is_paid else "score of single outputs"
+            mean = "reward" if self._validate.reports_reward else "score of single outputs"
             self.say(f"The references are too short for corpus BLEU, so the mean {mean} decides.")
 
     @contextmanager
@@ -92,7 +91,7 @@ class Display:
             config.env.keywords.unit == "word" and not config.mdp.task.target_tokenizer.writes_tags
         )
         warm, final = result["warm_start"], result["final"]
-        other = ["bleu"] * is_text if self._validate.is_what_is_paid else [PAID]
+        other = ["bleu"] * is_text if self._validate.reports_reward else [PAID]
         metrics = dict.fromkeys(
             name for name in [result["selected_by"], *other] if name in final["test"]
         )
@@ -130,12 +129,8 @@ class Display:
         """The first few outputs that training changed, for better or worse."""
         rows = sorted(zip(examples, before, after, strict=True), key=lambda row: row[1] == row[2])
         table = Table(box=box.SIMPLE_HEAD)
-        for heading in (
-            "test source",
-            *["reference"][: len(examples[0].references)],
-            "warm start",
-            "final",
-        ):
+        references = ["reference"] if examples[0].references else []
+        for heading in ("test source", *references, "warm start", "final"):
             table.add_column(heading, overflow="fold")
         for example, *texts in rows[:_SHOWN_OUTPUTS]:
             cells = [example.source, *example.references[:1], *texts]

@@ -54,7 +54,7 @@ class Validator:
         """How many of its decimals are shown."""
 
     @property
-    def is_what_is_paid(self) -> bool:
+    def reports_reward(self) -> bool:
         return self.judge.eval_metric is None
 
     def __call__(self, policy: Policy) -> tuple[dict[str, float], tuple[float, float]]:

@@ -81,12 +81,12 @@ class ReferenceCritic(nn.Module):
             gains = self.gain(relu(self.from_place(places) + self.from_state(states)[:, None]))
             return (gains * is_real)[..., 0]
 
-        paid = rows_of(rollout.rewards.cumsum(dim=-1) - rollout.rewards, rollout.mask)[:, None]
+        so_far = rows_of(rollout.rewards.cumsum(dim=-1) - rollout.rewards, rollout.mask)[:, None]
         largest, total = in_chunks(pool, size, cells).unbind(dim=1)
         pooled = [largest, total / lengths]
         clock = [time[:, None] / lengths, lengths.log(), 1 / (self._cap - time[:, None])]
         summary = relu(
-            self.summarize(torch.cat([*pooled, *clock, paid, actor.hidden.detach()], dim=1))
+            self.summarize(torch.cat([*pooled, *clock, so_far, actor.hidden.detach()], dim=1))
         )
         steps = actor.padded(summary)
         states = summary + rows_of(self.memory(steps.flatten(0, 1))[0].view_as(steps), rollout.mask)

@@ -32,7 +32,7 @@ class Truth(NamedTuple):
 
 
 def diagnostic_scorer(world: World) -> DiagnosticScorer | None:
-    """What pays the episodes, if that is a diagnostic's own automaton."""
+    """What rewards the episodes, if that is a diagnostic's own automaton."""
     scorer = world.mdp.scorer if world.mdp.diagnostic and not world.wrapped else None
     return scorer if isinstance(scorer, DiagnosticScorer) else None
 
@@ -76,7 +76,7 @@ def idle_tokens(scorer: DiagnosticScorer, rollout: Rollout) -> Tensor:
 
 
 def _walk(scorer: DiagnosticScorer, rollout: Rollout) -> list[NDArray]:
-    """For each token, the state before it, what it earns, and what its step is paid."""
+    """For each token, the state before it, what it earns, and its step's reward."""
     ids = rollout.tokens.flatten(0, 1).cpu().numpy()
     states, earned = scorer.walk(rollout.batch.indices.repeat(rollout.tokens.shape[1]), ids)
     return [
@@ -85,11 +85,11 @@ def _walk(scorer: DiagnosticScorer, rollout: Rollout) -> list[NDArray]:
 
 
 def _exact(policy: Policy, scorer: DiagnosticScorer, rollout: Rollout) -> tuple[NDArray, NDArray]:
-    """The rewards and the values. A value includes what has been earned and is not yet paid."""
+    """The rewards and the values. A value includes what is earned and not yet rewarded."""
     tables, chances = tables_and_chances(policy, scorer, rollout.batch)
-    states, earned, paid = _walk(scorer, rollout)
+    states, earned, rewards = _walk(scorer, rollout)
     last = np.roll(choices_of(scorer.diagnostic, rollout.tokens.cpu().numpy()), 1, axis=-1)
     sources, times = np.arange(len(states))[:, None, None], np.arange(states.shape[-1])
     q_values = action_values(tables, chances.numpy())[sources, times, states]
     to_earn = (chances.numpy()[sources, times, last] * q_values).sum(axis=-1)
-    return paid, to_earn + (earned - paid).cumsum(axis=-1) - (earned - paid)
+    return rewards, to_earn + (earned - rewards).cumsum(axis=-1) - (earned - rewards)

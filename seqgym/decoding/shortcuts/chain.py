@@ -8,27 +8,24 @@ from torch import Tensor
 from seqgym.core.compiling import kernel
 from seqgym.decoding.chain import Chain
 from seqgym.decoding.policy import Outputs, Policy, Sources
+from seqgym.decoding.rows import Prefixes
 
 
 class ChainWriter:
     """Writes what a `Tree` does, but all at once, from tables and with no pass for a token."""
 
     def __init__(
-        self,
-        policy: Policy,
-        sources: Sources,
-        owners: Tensor,
-        given: Tensor,
-        given_lengths: Tensor,
-        is_greedy: bool,
+        self, policy: Policy, sources: Sources, owners: Tensor, given: Prefixes, is_greedy: bool
     ) -> None:
         chain = Chain.of(policy, sources)
         local, lengths = chain.local(policy.temperature), chain.lengths[owners]
         shape = (len(owners), int(lengths.max()))
         points = torch.zeros(0, 0) if is_greedy else torch.rand(shape[::-1], device="cpu")
         tags, log_probs = np.zeros(shape, np.int64), np.zeros(shape, np.float32)
-        given = torch.searchsorted(chain.ids, given.contiguous()).clamp(max=len(chain.ids) - 1)
-        arrays = (local, local.exp(), points, owners, given, given_lengths)
+        places = torch.searchsorted(chain.ids, given.tokens.contiguous()).clamp(
+            max=len(chain.ids) - 1
+        )
+        arrays = (local, local.exp(), points, owners, places, given.lengths)
         _write(*(each.contiguous().numpy() for each in arrays), tags, log_probs)
         outputs = Outputs(chain.ids[torch.from_numpy(tags)], lengths, torch.from_numpy(log_probs))
         self._outputs = outputs.trimmed(policy.tokenizer.pad_id)

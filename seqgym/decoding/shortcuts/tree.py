@@ -13,31 +13,22 @@ from torch import Tensor
 
 from seqgym.core.compiling import float_kernel, kernel
 from seqgym.decoding.policy import Outputs, Policy, Sources
+from seqgym.decoding.rows import Prefixes
 
 _BLOCK = 128
 
 
 class Tree:
-    """Writes one output for each of `owners`, the numbers of their sources.
-
-    Each begins with the first `given_lengths[row]` of the tokens `given[row]`.
-    """
+    """Writes one output for each of `owners`, the numbers of their sources, after its prefix."""
 
     def __init__(
-        self,
-        policy: Policy,
-        sources: Sources,
-        owners: Tensor,
-        given: Tensor,
-        given_lengths: Tensor,
-        is_greedy: bool,
+        self, policy: Policy, sources: Sources, owners: Tensor, given: Prefixes, is_greedy: bool
     ) -> None:
         self._policy, self._is_greedy, count = policy, is_greedy, len(owners)
         hidden, self._cache = policy.model.start_shared(policy.model.encode(*sources))
         is_stop = policy.stopping.is_stop(np.arange(len(policy.tokenizer)))
         limits = policy.limits(sources)[owners].numpy()
-        given, given_lengths = given.contiguous(), given_lengths.contiguous()
-        self._rules = given.numpy(), given_lengths.numpy(), is_stop, limits
+        self._rules = *(each.contiguous().numpy() for each in given), is_stop, limits
         self._live, self._nodes = np.arange(count), owners.numpy().copy()
         self._lengths = np.zeros(count, np.int64)
         self._tokens: list[NDArray] = []

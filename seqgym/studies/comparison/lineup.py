@@ -27,7 +27,6 @@ class Lineup:
     entries: list[Entry]
     seeds: range
     budget: Budget
-    beam: int | None
     setup: TrainingSetup
     """Of the first entry: its data and its metric are everyone's."""
     options: CompareOptions
@@ -39,11 +38,6 @@ class Lineup:
         has_references = self.setup.config.mdp.task.corpus.has_references
         control = CONTROLS[0] if has_references else CONTROLS[1]
         return next((each for each in self.entries if each.agent == control), self.entries[0])
-
-    @property
-    def digits(self) -> int:
-        """How many decimals of a score are shown."""
-        return self.setup.validate.digits
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -78,7 +72,7 @@ def line_up(
     budget = given_budget(options, specs) or budget or _default_budget(resolver)
     setup, runs = TrainingSetup(configs[0]), stored.folder / "runs" if stored else None
     entries = entries_for(options, [*zip(specs, configs, strict=True)], setup, budget, runs)
-    return Lineup(entries, seeds, budget, options.beam, setup, options)
+    return Lineup(entries, seeds, budget, setup, options)
 
 
 def _default_agents(resolver: Resolver) -> list[Spec]:

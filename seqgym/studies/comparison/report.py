@@ -9,7 +9,7 @@ from seqgym.studies.comparison import plots, tables
 from seqgym.studies.comparison.summary import Row, Summary
 from seqgym.studies.report import formats
 from seqgym.studies.report.page import PAGE, publish, rendered
-from seqgym.studies.report.plots import png
+from seqgym.training.callbacks.logs import png
 
 _SOURCES = 4
 

@@ -87,7 +87,7 @@ class ComparisonStudy(Study):
 
     def carry_out(self, folder: Path) -> tuple[Comparison, list[str | None]]:
         root, lineup = folder.absolute(), self.lineup
-        entries, seeds, beam = lineup.entries, lineup.seeds, lineup.beam
+        entries, seeds, beam = lineup.entries, lineup.seeds, lineup.options.beam
         starts = [WarmStartJob(root, "warm start", entries[0].variants[0], s, beam) for s in seeds]
         self.finish(starts)
         jobs: list[Job] = [

@@ -62,14 +62,17 @@ class Summary:
 def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     def series(kind: type[Job], entry: Entry, place: int = 0) -> Series:
         variant = entry.variants[place]
-        jobs = {seed: kind(root, entry.label, variant, seed, lineup.beam) for seed in lineup.seeds}
+        jobs = {
+            seed: kind(root, entry.label, variant, seed, lineup.options.beam)
+            for seed in lineup.seeds
+        }
         found = {seed: findings for seed, job in jobs.items() if (findings := job.findings())}
         failed = {seed: errors[job.path] for seed, job in jobs.items() if seed not in found}
         if kind is WarmStartJob:
             return Series(WARM_START, None, found, failed)
         return Series(entry.label, variant.learning_rate, found, failed, f"runs/{variant.name}")
 
-    sign, is_paid = lineup.setup.validate.sign, lineup.setup.validate.is_what_is_paid
+    sign, reports_reward = lineup.setup.validate.sign, lineup.setup.validate.reports_reward
     tried = [[series(WarmStartJob, lineup.entries[0])]]
     tried += [[series(RunJob, e, n) for n in range(len(e.variants))] for e in lineup.entries]
     chosen = [
@@ -80,10 +83,12 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     unmeasured = {job.label: errors[job.path] for job in jobs if job.path in errors}
     yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]
     tables, pairs = [], []
-    for search in range(2 if lineup.beam else 1):
-        rows = [_row(each, search, gradients.get(each.label, {}), is_paid) for each in chosen]
+    for search in range(2 if lineup.options.beam else 1):
+        rows = [
+            _row(each, search, gradients.get(each.label, {}), reports_reward) for each in chosen
+        ]
         _add_tests(rows[1:], chosen[1:], yardstick, search, sign)
-        beam = {"beam": lineup.beam if search else None}
+        beam = {"beam": lineup.options.beam if search else None}
         tables.append([row | beam for row in rows])
         pairs += [row | beam for row in _pairs(chosen[1:], search, sign)]
     runs = [_run(each, seed, lineup) for rates in tried for each in rates for seed in lineup.seeds]
@@ -98,8 +103,8 @@ def _mean(values: list[Any]) -> float | None:
     return statistics.fmean(values) if values and None not in values else None
 
 
-def _row(series: Series, search: int, gradients: Findings, is_paid: bool) -> Row:
-    """Unless the score `is_paid`, the row has the mean reward too."""
+def _row(series: Series, search: int, gradients: Findings, reports_reward: bool) -> Row:
+    """Unless the score `reports_reward`, the row has the mean reward too."""
     tests = [each["tests"][search] for each in series.found.values()]
     ends = [each["log"][-1] for each in series.found.values() if "log" in each]
     scores, failed = [test["score"] for test in tests], len(series.errors)
@@ -111,7 +116,7 @@ def _row(series: Series, search: int, gradients: Findings, is_paid: bool) -> Row
         "valid": None if search else series.mean("valid"),
         "test": _mean(scores),
         "test_margin": significance.margin(scores),
-        **({} if is_paid else {"reward": _mean([test["reward"] for test in tests])}),
+        **({} if reports_reward else {"reward": _mean([test["reward"] for test in tests])}),
         **dict.fromkeys(["difference", "difference_margin", "p"]),
         "verdict": f"failed on {failed} of {failed + len(tests)} seeds" if failed else None,
         **{name: _mean([end.get(key) for end in ends]) for name, key in _SPENT.items()},
@@ -188,8 +193,8 @@ def _run(series: Series, seed: int, lineup: Lineup) -> Row:
         "seed": seed,
         "valid": findings.get("valid"),
         "test": scores[0],
-        **({"test_with_beam": scores[1]} if lineup.beam else {}),
-        **({} if lineup.setup.validate.is_what_is_paid else {"reward": paid}),
+        **({"test_with_beam": scores[1]} if lineup.options.beam else {}),
+        **({} if lineup.setup.validate.reports_reward else {"reward": paid}),
         **{name: end.get(key) for name, key in _SPENT.items()},
         "folder": series.folder and f"{series.folder}/seed-{seed}",
         "error": series.errors.get(seed),

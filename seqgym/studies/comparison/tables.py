@@ -13,7 +13,7 @@ _PAIR_COLUMNS = 5
 
 def score_tables(summary: Summary) -> list[Table]:
     """One under the agents' own searches, and then one for any beam."""
-    name, digits = summary.criterion, summary.lineup.digits
+    name, digits = summary.criterion, summary.lineup.setup.validate.digits
     tables = []
     for rows in summary.tables:
         searches = list(dict.fromkeys(row["search"] for row in rows if row["search"]))
@@ -49,7 +49,10 @@ def pair_tables(summary: Summary) -> list[Table]:
             columns = agents[:-1][first : first + _PAIR_COLUMNS]
             cells = [
                 [f"{number} {agent}"]
-                + [_pair_cell(pairs.get((agent, each)), summary.lineup.digits) for each in columns]
+                + [
+                    _pair_cell(pairs.get((agent, each)), summary.lineup.setup.validate.digits)
+                    for each in columns
+                ]
                 for number, agent in enumerate(agents[first:], first + 1)
             ]
             title = f"Each row less each column{f', beam {beam}' if beam else ''}"
@@ -133,7 +136,7 @@ def notes(summary: Summary) -> list[str]:
     ]
     if not tested:
         del lines[1]
-    if not lineup.setup.validate.is_what_is_paid:
+    if not lineup.setup.validate.reports_reward:
         lines.append(
             "reward: the mean that the test outputs would be paid. If it rises while the score "
             "does not, the agent is gaming it."

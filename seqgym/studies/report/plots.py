@@ -1,7 +1,5 @@
 """What the figures of all reports share."""
 
-import io
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
@@ -38,10 +36,3 @@ def add_legend(figure: Figure, lines: Mapping[str, Line2D]) -> None:
     )
     for text, name in zip(legend.get_texts(), lines, strict=True):  # It would drop a name in _.
         text.set(text=name_for(name), parse_math=False)
-
-
-def png(figure: Figure) -> bytes:
-    with warnings.catch_warnings():
-        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables have the name whole.
-        figure.savefig(image := io.BytesIO(), format="png", dpi=100)
-    return image.getvalue()

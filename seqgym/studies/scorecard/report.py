@@ -13,6 +13,7 @@ from seqgym.studies.report.page import PAGE, publish, rendered
 from seqgym.studies.scorecard import results as tables
 from seqgym.studies.scorecard.plan import Plan
 from seqgym.studies.scorecard.results import Result, Row, grouped, short_name
+from seqgym.training.callbacks.logs import png
 
 CSV, RUNS, PLOT = "results.csv", "runs.csv", "lengths.png"
 _SHOWN_LENGTH, _COLUMNS = 32, 3
@@ -32,7 +33,7 @@ class Scorecard:
 def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Scorecard:
     tasks, rows = grouped(results, "task"), [each.row | plan.setting for each in results]
     heading, notes = tables.heading(plan), tables.notes(plan, results)
-    overview, image = tables.ability_table(results), plots.png(curves(rows))
+    overview, image = tables.ability_table(results), png(curves(rows))
     sections = [
         {
             "table": tables.task_table(task, own),

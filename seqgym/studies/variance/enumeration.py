@@ -20,8 +20,8 @@ from seqgym.studies.variance.gradients import gradient_of
 from seqgym.training.stepping import trainable
 
 _MOST_EPISODES = 20_000
-_CHECKS = 3  # Each episode is paid so many more times, to see whether its rewards are fixed.
-_GROUPS, _IN_GROUP = 8, 4  # Where they are not, so many means of so many payments are taken.
+_CHECKS = 3  # Each episode is rewarded so many more times, to see whether its rewards are fixed.
+_GROUPS, _IN_GROUP = 8, 4  # Where they are not, so many means of so many draws are taken.
 
 
 def is_enumerable(agent: Agent) -> bool:
@@ -51,14 +51,14 @@ class Enumeration:
             rollout = world.compute_rewards(batch, outputs)
         log_probs = agent.score(rollout).log_probs
         chances = log_probs.sum(dim=-1, keepdim=True).exp()
-        payments = (_paid_again(world, batch, outputs, seed) for seed in itertools.count(1))
+        draws = (_rewards_again(world, batch, outputs, seed) for seed in itertools.count(1))
         tolerance = 1e-5 * rollout.rewards.abs().max().item()  # A model rounds by its batch.
         self._is_noisy = not all(
-            torch.allclose(next(payments), rollout.rewards, 0, tolerance) for _ in range(_CHECKS)
+            torch.allclose(next(draws), rollout.rewards, 0, tolerance) for _ in range(_CHECKS)
         )
         means = [rollout.rewards]
         if self._is_noisy:
-            groups = ([*itertools.islice(payments, _IN_GROUP)] for _ in range(_GROUPS))
+            groups = ([*itertools.islice(draws, _IN_GROUP)] for _ in range(_GROUPS))
             means = [torch.stack(group).mean(dim=0) for group in groups]
         gradients = torch.stack(
             [self._gradient((chances * each).sum() / len(each)) for each in means]
@@ -117,7 +117,7 @@ class _Weighted(Policy):
         return logits
 
 
-def _paid_again(world: World, batch: Batch, outputs: Outputs, seed: int) -> Tensor:
+def _rewards_again(world: World, batch: Batch, outputs: Outputs, seed: int) -> Tensor:
     """The rewards under another seed, and with other outputs beside each in its batch."""
     rewards = torch.zeros_like(outputs.log_probs)
     with seeded([seed], world.device):

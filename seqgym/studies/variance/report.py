@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,21 +15,23 @@ from rich.cells import cell_len, set_cell_size
 
 from seqgym.core.printing import visible
 from seqgym.core.storage import FORMAT, write_atomically
-from seqgym.training.callbacks.logs import save_figure
+from seqgym.training.callbacks.logs import png
 
 Row = dict[str, Any]
 FIGURES, PLOT = "variance.json", "variance.png"
 
 
-@dataclass(frozen=True)
-class _Column:
+class _Column(NamedTuple):
     key: str
     heading: str
-    show: Callable[[Row], str]
+    show: str | Callable[[Row], str]
+    """A format for its value, or a function of the whole row."""
     meaning: str
 
     def cell(self, row: Row) -> str:
-        return "-" if row[self.key] is None else self.show(row)
+        if row[self.key] is None:
+            return "-"
+        return format(row[self.key], self.show) if isinstance(self.show, str) else self.show(row)
 
 
 def _digits(value: float) -> str:
@@ -49,7 +51,7 @@ def _against_truth(key: str) -> Callable[[Row], str]:
 _COLUMNS = [
     _Column("sources", "batch", lambda r: f"{r['sources']}x{r['samples']}", "sources x samples"),
     _Column("variance", "variance", _variance, "summed over the weights, ± its standard error"),
-    _Column("relative", "ratio", lambda r: f"{r['relative']:.3f}", "to the first row's variance"),
+    _Column("relative", "ratio", ".3f", "to the first row's variance"),
     _Column(
         "variance_at_equal_cost",
         "same cost",
@@ -64,30 +66,10 @@ _COLUMNS = [
     ),
     _Column("bias", "bias", _against_truth("bias"), "|mean - true| / |true|; exact unless ~"),
     _Column("cosine", "cosine", _against_truth("cosine"), "of mean and true; 1 if only rescaled"),
-    _Column(
-        "correlation",
-        "corr",
-        lambda r: f"{r['correlation']:z.2f}",
-        "of a token's credit with its true advantage",
-    ),
-    _Column(
-        "leakage",
-        "leak",
-        lambda r: f"{r['leakage']:.2f}",
-        "the share of the credit that falls on idle tokens",
-    ),
-    _Column(
-        "scored",
-        "scored",
-        lambda r: f"{r['scored']:,.0f}",
-        "outputs and prefixes, for one estimate",
-    ),
-    _Column(
-        "explained_variance",
-        "critic",
-        lambda row: f"{row['explained_variance']:z.2f}",
-        "its explained variance",
-    ),
+    _Column("correlation", "corr", "z.2f", "of a token's credit with its true advantage"),
+    _Column("leakage", "leak", ".2f", "the share of the credit that falls on idle tokens"),
+    _Column("scored", "scored", ",.0f", "outputs and prefixes, for one estimate"),
+    _Column("explained_variance", "critic", "z.2f", "its explained variance"),
     _Column("seconds", "ms", lambda row: f"{1000 * row['seconds']:.0f}", "for one estimate"),
 ]
 
@@ -133,7 +115,7 @@ class VarianceReport:
     def save(self) -> None:
         content = {"format": FORMAT, "rows": self.rows, "config": self.config}
         write_atomically(self.folder / FIGURES, json.dumps(content, indent=2, default=str) + "\n")
-        save_figure(self._plot(), self.folder / PLOT, dpi=130)
+        write_atomically(self.folder / PLOT, png(self._plot(), dpi=130))
 
     def _plot(self) -> Figure:
         titles = {"variance": "variance", "noise_to_signal": "noise / signal", "bias": "bias"}

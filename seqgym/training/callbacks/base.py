@@ -2,26 +2,15 @@
 
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from typing import Any, Protocol
+from typing import TYPE_CHECKING, Any
 
-from seqgym.config.run_config import Phase
 from seqgym.core.distributed import ALONE, Ranks
-from seqgym.runs.tensors import Tensors
-from seqgym.training.learner import Learner
+
+if TYPE_CHECKING:
+    from seqgym.training.trainer import Trainer
 
 Record = dict[str, Any]
 """A line of the log."""
-
-
-class Progress(Protocol):
-    """What a callback may read of the trainer."""
-
-    phase: Phase
-    learner: Learner
-    update: int
-    was_evaluated: bool
-
-    def state(self) -> tuple[Tensors, dict[str, Any]]: ...
 
 
 class Callback:
@@ -38,10 +27,10 @@ class Callback:
         """Figures to add to the next line."""
         return {}
 
-    def on_phase_start(self, trainer: Progress) -> None:
+    def on_phase_start(self, trainer: "Trainer") -> None:
         """The model is as the phase first found it, also when the run is resumed."""
 
-    def on_update(self, trainer: Progress, record: Record | None) -> None:
+    def on_update(self, trainer: "Trainer", record: Record | None) -> None:
         """After each update, and before its line, if it has one, is logged."""
 
     def on_phase_end(self) -> None:
@@ -61,7 +50,7 @@ class Callbacks:
         self.all, self._ranks = list(callbacks), ranks
 
     @contextmanager
-    def phase(self, trainer: Progress) -> Iterator[None]:
+    def phase(self, trainer: "Trainer") -> Iterator[None]:
         with ExitStack() as stack:
             for callback in self.all:
                 callback.on_phase_start(trainer)
@@ -71,7 +60,7 @@ class Callbacks:
     def measure(self) -> Record:
         return {name: value for each in self.all for name, value in each.measure().items()}
 
-    def on_update(self, trainer: Progress, record: Record | None) -> None:
+    def on_update(self, trainer: "Trainer", record: Record | None) -> None:
         for callback in self.all:
             callback.on_update(trainer, record)
 

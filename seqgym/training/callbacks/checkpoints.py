@@ -15,7 +15,7 @@ from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.runs import folder as files
 from seqgym.runs.checkpoints import Checkpoint, read_checkpoint
 from seqgym.runs.tensors import serialize
-from seqgym.training.callbacks.base import Callback, Progress, Record
+from seqgym.training.callbacks.base import Callback, Record
 from seqgym.training.checks.nonfinite import not_finite
 from seqgym.training.trainer import Trainer
 
@@ -64,15 +64,15 @@ class Checkpoints(Callback):
     def is_due(self) -> bool:
         return self._ranks.broadcast(time.monotonic() >= self._due)
 
-    def on_update(self, trainer: Progress, record: Record | None) -> None:
+    def on_update(self, trainer: Trainer, record: Record | None) -> None:
         if trainer.was_evaluated or (record and self.is_due):
             self.save(trainer)
 
-    def _is_ahead_of(self, trainer: Progress) -> bool:
+    def _is_ahead_of(self, trainer: Trainer) -> bool:
         is_agents = self._found is not None and self._found.notes.get("phase") == files.AGENT
         return is_agents and trainer.phase.name == files.WARM_START
 
-    def save(self, trainer: Progress) -> None:
+    def save(self, trainer: Trainer) -> None:
         # While a lost warm start is trained again, the agent's checkpoint waits and must stay.
         if self._is_ahead_of(trainer):
             return

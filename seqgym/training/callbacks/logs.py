@@ -6,6 +6,7 @@ Each starts empty: a resumed run replays the lines that its checkpoint kept.
 import io
 import json
 import time
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -73,7 +74,7 @@ class Curves(_Log):
         self._phases.setdefault(record["phase"], []).append(record)
 
     def on_result(self, result: Mapping[str, Any]) -> None:
-        save_figure(self._plot(result["selected_by"]), self._path, dpi=110)
+        write_atomically(self._path, png(self._plot(result["selected_by"]), dpi=110))
 
     def _plot(self, metric: str) -> Figure:
         figure = Figure(figsize=(5 * len(self._phases), 6), layout="constrained")
@@ -89,7 +90,8 @@ class Curves(_Log):
         return figure
 
 
-def save_figure(figure: Figure, path: Path, dpi: int) -> None:
-    image = io.BytesIO()
-    figure.savefig(image, format="png", dpi=dpi)
-    write_atomically(path, image.getvalue())
+def png(figure: Figure, dpi: int = 100) -> bytes:
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # The tables have the name whole.
+        figure.savefig(image := io.BytesIO(), format="png", dpi=dpi)
+    return image.getvalue()

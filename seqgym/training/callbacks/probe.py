@@ -11,7 +11,8 @@ from seqgym.agents.world import World
 from seqgym.core.devices import seeded
 from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.decoding.sampling import greedy, sample
-from seqgym.training.callbacks.base import Callback, Progress, Record
+from seqgym.training.callbacks.base import Callback, Record
+from seqgym.training.trainer import Trainer
 
 _SOURCES, _LEAST_SOURCES = 64, 4
 _TOKENS = 8192  # Where outputs may be long, the probe takes fewer sources.
@@ -56,7 +57,7 @@ class ProbeCallback(Callback):
 
     _probe: Probe | None = None
 
-    def on_phase_start(self, trainer: Progress) -> None:
+    def on_phase_start(self, trainer: Trainer) -> None:
         learner = trainer.learner
         self._probe = None
         if not trainer.phase.kind.imitates:

@@ -3,8 +3,9 @@
 from contextlib import ExitStack
 
 from seqgym.runs.folder import WARM_START
-from seqgym.training.callbacks.base import Callback, Progress, Record
+from seqgym.training.callbacks.base import Callback, Record
 from seqgym.training.display import Display
+from seqgym.training.trainer import Trainer
 
 
 class ProgressBar(Callback):
@@ -13,14 +14,14 @@ class ProgressBar(Callback):
     def __init__(self, display: Display) -> None:
         self._display, self._shown = display, ExitStack()
 
-    def on_phase_start(self, trainer: Progress) -> None:
+    def on_phase_start(self, trainer: Trainer) -> None:
         phase = trainer.phase
         self._label = "warm start" if phase.name == WARM_START else phase.agent
         self._tick = self._shown.enter_context(
             self._display.bar(self._label, phase.schedule.updates)
         )
 
-    def on_update(self, trainer: Progress, record: Record | None) -> None:
+    def on_update(self, trainer: Trainer, record: Record | None) -> None:
         total = trainer.learner.schedule.updates
         self._tick(total=total, completed=trainer.update)
         if record and (scores := self._display.validation(record)):
