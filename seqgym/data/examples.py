@@ -156,6 +156,17 @@ class Corpus:
         return {name: digest_of_list(self.splits[name]) for name in SPLITS}
 
 
+class CorpusSource:
+    """The base of frozen dataclasses whose fields are the keywords of one kind of corpus."""
+
+    def stamp(self) -> tuple[str, ...]:
+        """A cache key that changes whenever `read` would give other examples."""
+        return ()
+
+    def read(self) -> Corpus:
+        raise NotImplementedError
+
+
 def sources_of(examples: Iterable[Example]) -> list[str]:
     return [example.source for example in examples]
 

@@ -1,7 +1,7 @@
 """Choosing the sources that a training file gives up for validation and test."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from hashlib import sha256
 
 MOST_HELD_OUT = 2000
 
@@ -16,7 +16,7 @@ def hold_out(
     Each split gets a tenth of the distinct sources, at most 2,000, in the order of their hashes.
     So no source is in two of the parts, and the order of the lines does not matter.
     """
-    sources = sorted({source for source, _ in train}, key=_hash)
+    sources = sorted({s for s, _ in train}, key=lambda source: sha256(source.encode()).digest())
     if len(sources) <= len(splits):
         return {}
     size = min(MOST_HELD_OUT, max(1, len(sources) // 10))
@@ -68,7 +68,3 @@ def _paraphrases(train: Pairs, sources: int) -> dict[str, set[str]]:
     for link in links:
         linked.merge(*link)
     return {source: group for group in linked.subsets() for source in group}
-
-
-def _hash(source: str) -> bytes:
-    return hashlib.sha256(source.encode()).digest()

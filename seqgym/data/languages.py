@@ -58,9 +58,8 @@ def choose_languages(
         refusal = _refusal(name, missing, [*ids])
         if targets[1:]:
             refusal += f" Its files name both {' and '.join(targets)} as the target."
-        return dict.fromkeys(_KEYWORDS, fallback) if fallback else {}, Languages(
-            given, None, refusal
-        )
+        codes = dict.fromkeys(_KEYWORDS, fallback) if fallback else {}
+        return codes, Languages(given, None, refusal)
     is_forced = codes["tgt_lang"] in forced
     return codes, Languages(given, None if is_forced else ids[codes["tgt_lang"]])
 

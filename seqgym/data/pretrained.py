@@ -5,12 +5,11 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict
 from functools import cached_property
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 from typing import Any, Self
 
 import numpy as np
-from numpy.typing import NDArray
 
 from seqgym import huggingface
 from seqgym.core.errors import UsageError
@@ -22,6 +21,7 @@ from seqgym.data.examples import clean
 from seqgym.data.languages import Languages
 from seqgym.data.surfaces import find_surfaces, mend
 from seqgym.data.tokenizers import SPACED_PLACEHOLDER, Tokenizer
+from seqgym.data.word_lists import evenly_spaced
 
 SLOT = "{source}"
 
@@ -52,22 +52,23 @@ class PretrainedTokenizer(Tokenizer):
         `is_verbatim`, a source is not trimmed, since the output goes on from its last character.
         """
         self.inner, self.prompt, self._is_causal, self._spaced = inner, prompt, is_causal, spaced
-        self.is_chat, self._stop_ids = is_chat, tuple(stop_ids) or (inner.eos_token_id,)
+        self.is_chat, self.stop_ids = is_chat, tuple(stop_ids) or (inner.eos_token_id,)
         self.is_verbatim, self.languages = is_verbatim, Languages(**languages or {})
         self._usual_boundary = Boundary(" " * spaced)
         self._boundary = Boundary(*boundary) if boundary else self._usual_boundary
         self.eos_id = inner.eos_token_id
-        self.pad_id = _first_given(inner.pad_token_id, self.eos_id)
-        self.start_id = _first_given(inner.bos_token_id, self.pad_id)
+        self.pad_id = self.eos_id if inner.pad_token_id is None else inner.pad_token_id
+        self.start_id = self.pad_id if inner.bos_token_id is None else inner.bos_token_id
         # Where end-of-sequence doubles as the unknown token, no text is unknown.
         self.unknown_id = -1 if inner.unk_token_id in (None, self.eos_id) else inner.unk_token_id
         names = {id_: name for name, id_ in inner.get_vocab().items()}
         added = {id_ for id_, token in inner.added_tokens_decoder.items() if token.special}
         self._special = {id_: names[id_] for id_ in {*inner.all_special_ids, *added, *stop_ids}}
         self._plain = {id_: names[id_] for id_ in sorted(names.keys() - self._special.keys())}
+        self.ordinary = np.array([*self._plain])
         self.tokens = tuple(names.get(id_, "") for id_ in range(max(names) + 1))
 
-        self.sample = self._decode_plain([*self._plain][:: -(-len(self._plain) // 16)])
+        self.sample = self._decode_plain(evenly_spaced([*self._plain], 16))
         """Some text that it can spell."""
         bare, whole = self._ids(self.sample), self._ids(self.sample, add_special_tokens=True)
         begin = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
@@ -87,10 +88,6 @@ class PretrainedTokenizer(Tokenizer):
         return digest(self.kind, self.tokens, self.eos_id, self.prompt, reading, *more)
 
     @property
-    def stop_ids(self) -> tuple[int, ...]:
-        return self._stop_ids
-
-    @property
     def has_other_stops(self) -> bool:
         return self.stop_ids != (self.eos_id,)
 
@@ -101,10 +98,6 @@ class PretrainedTokenizer(Tokenizer):
             return None
         found |= dict.fromkeys(self.stop_ids, "")
         return tuple(found.get(id_, SPACED_PLACEHOLDER) for id_ in range(len(self)))
-
-    @cached_property
-    def ordinary(self) -> NDArray[np.int64]:
-        return np.array([*self._plain])
 
     def _join(self, ids: list[int]) -> str:
         if self.surfaces:
@@ -119,7 +112,7 @@ class PretrainedTokenizer(Tokenizer):
         """As TRL decodes it: with no special tokens, and with any space at its start."""
         return self.inner.decode(ids, skip_special_tokens=True)
 
-    def _decode_plain(self, ids: list[int]) -> str:
+    def _decode_plain(self, ids: Sequence[int]) -> str:
         return self.inner.decode(ids, clean_up_tokenization_spaces=False)
 
     def encode(self, text: str) -> list[int]:
@@ -137,9 +130,8 @@ class PretrainedTokenizer(Tokenizer):
             ids = self._ids(self.prompt.replace(SLOT, text))
         # The prompt may have written them itself.
         opening = [] if ids[: len(self.opening)] == self.opening else self.opening
-        return (
-            opening + ids + ([] if ids[-len(self._closing) :] == self._closing else self._closing)
-        )
+        closing = [] if ids[-len(self._closing) :] == self._closing else self._closing
+        return opening + ids + closing
 
     def _go_on_from(self, prompt: str, gap: str | None) -> None:
         """Find how outputs begin after `prompt`. By default a space parts them from its text."""
@@ -170,11 +162,10 @@ class PretrainedTokenizer(Tokenizer):
         contents = [self._literal(message["content"]) for message in literal]
         for message in literal:
             message["content"] = MARK
-        first, *others = map(self._ids, rendered(self.inner, messages).split(MARK))
-        return [
-            *first,
-            *(id_ for pair in zip(contents, others, strict=False) for id_ in chain(*pair)),
-        ]
+        ids, *others = map(self._ids, rendered(self.inner, messages).split(MARK))
+        for content, following in zip(contents, others, strict=False):
+            ids += content + following
+        return ids
 
     def _names_a_special(self, text: str) -> bool:
         return any(name in text for name in self._special.values())
@@ -224,7 +215,3 @@ def keywords_of(source: Tokenizer, target: Tokenizer) -> dict[str, Any]:
         return {}
     chat = {"chat_template": getattr(source, "is_chat", False), "stop_ids": [*target.stop_ids]}
     return chat | getattr(source, "languages", Languages()).keywords
-
-
-def _first_given(id_: int | None, otherwise: int) -> int:
-    return otherwise if id_ is None else id_

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from itertools import groupby
 
 import numpy as np
@@ -23,10 +22,7 @@ class TagTokenizer(WordTokenizer):
 
     kind = "tag"
     writes_tags = True
-
-    @cached_property
-    def surfaces(self) -> None:  # type: ignore[override]
-        return None
+    surfaces = None  # type: ignore[assignment]
 
     @property
     def allowed(self) -> NDArray[np.bool_]:
@@ -46,8 +42,7 @@ class WordShapeTokenizer(WordTokenizer):
     kind = "word-shape"
 
     def _encode(self, text: str) -> list[int]:
-        ids = self._ids
-        return [ids.get(word) or self._class_id(word) for word in self.units(text)]
+        return [self._ids.get(word) or self._class_id(word) for word in self.units(text)]
 
     def _class_id(self, word: str) -> int:
         return next(filter(None, map(self._ids.get, _classes(word))), self.unknown_id)

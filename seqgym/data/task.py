@@ -1,9 +1,8 @@
 """A task: a corpus, two tokenizers and a length cap."""
 
-from collections.abc import Hashable, Iterable
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
-from typing import Protocol
 
 import numpy as np
 from numpy.typing import NDArray
@@ -16,7 +15,7 @@ from seqgym.data.corpora.public import Cmudict, Cogs, Multi30k, SciTldr
 from seqgym.data.corpora.reasoning import Reasoning
 from seqgym.data.corpora.spelling import Spelling
 from seqgym.data.corpora.treebank import Treebank
-from seqgym.data.examples import SPLITS, Corpus, Example, references_of, sources_of
+from seqgym.data.examples import SPLITS, Corpus, CorpusSource, Example, references_of, sources_of
 from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
@@ -26,15 +25,6 @@ from seqgym.data.user_data import UserData
 from seqgym.data.vocabularies import Learnable, Pieces, Vocabulary, suited
 
 CAP_WITHOUT_REFERENCES = 64
-
-
-class CorpusSource(Hashable, Protocol):
-    """A frozen dataclass whose fields are the keywords of one kind of corpus."""
-
-    def stamp(self) -> tuple[str, ...]:
-        """Something that changes whenever `read` would give other examples."""
-
-    def read(self) -> Corpus: ...
 
 
 CORPORA: dict[str, type[CorpusSource]] = {
@@ -154,11 +144,11 @@ def _corpus(source: CorpusSource, stamp: tuple[str, ...]) -> Corpus:
 def _task(
     corpus: Corpus, source_units: Learnable, target_units: Learnable, max_length: int | None
 ) -> Task:
+    if not corpus.has_references:
+        return _without_references(corpus, source_units, target_units, max_length)
     train, held_out = corpus.splits["train"], corpus.held_out
     sources, targets = sources_of(train), references_of(train)
     other_sources, other_targets = sources_of(held_out), references_of(held_out)
-    if not corpus.has_references:
-        return _without_references(corpus, source_units, target_units, max_length)
     if source_units == target_units and isinstance(target_units, Pieces):
         source = target = target_units.learn(sources + targets, other_sources + other_targets)
     else:

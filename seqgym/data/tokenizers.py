@@ -76,7 +76,7 @@ class Tokenizer(ABC):
         """What stands for a token that is hidden from the model."""
         return self.unknown_id if self.unknown_id >= 0 else self.pad_id
 
-    @property
+    @cached_property
     def stop_ids(self) -> tuple[int, ...]:
         """The ids that end an output. References end with the first."""
         return () if self.writes_tags else (self.eos_id,)

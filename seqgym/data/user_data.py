@@ -8,7 +8,7 @@ from typing import Annotated, Any, ClassVar
 
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Bounds, Natural
-from seqgym.data.examples import Corpus, fill_columns
+from seqgym.data.examples import Corpus, CorpusSource, fill_columns
 from seqgym.data.reading.chats import MESSAGES, REPLY
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.files import FileReader
@@ -46,7 +46,7 @@ class ReadingOptions:
 
 
 @dataclass(frozen=True)
-class UserData(ReadingOptions):
+class UserData(ReadingOptions, CorpusSource):
     data: str | os.PathLike | Iterable | None = None
     """A file, a folder of `train`, `valid` and `test` files, or rows in memory."""
     reader_version: Annotated[int, Bounds(1, READER_VERSION)] = READER_VERSION
@@ -88,10 +88,10 @@ class UserData(ReadingOptions):
 
     def is_treebank(self) -> bool:
         """Whether the training file is CoNLL-U."""
-        if not (isinstance(self.data, str) and self._columns().has_targets):
+        if not (isinstance(self.data, str) and (columns := self._columns()).has_targets):
             return False
-        path, *others = find_files(self._path, self._columns())["train"][0]
-        return not others and self._reader(self._columns()).kind_of(path) == "conllu"
+        path, *others = find_files(self._path, columns)["train"][0]
+        return not others and self._reader(columns).kind_of(path) == "conllu"
 
     @property
     def _path(self) -> Path:

@@ -84,15 +84,13 @@ class EnvConfig:
     def judge(self) -> Judge:
         """`costs` go to each of the two metrics that has `hamming`."""
         costs = cast(Costs | None, self.costs)
-        paid, reported = (
-            "hamming" in metric_names(each) for each in (self.metric, self.eval_metric)
-        )
-        metric = make_metric(
-            cast(Spec, self.metric), self.unit, costs if paid or not reported else None
-        )
+        in_reward = "hamming" in metric_names(self.metric)
+        in_eval = "hamming" in metric_names(self.eval_metric)
+        reward_costs = costs if in_reward or not in_eval else None
+        metric = make_metric(cast(Spec, self.metric), self.unit, reward_costs)
         if self.eval_metric is None:
             return Judge(metric)
-        return Judge(metric, make_metric(self.eval_metric, self.unit, costs if reported else None))
+        return Judge(metric, make_metric(self.eval_metric, self.unit, costs if in_eval else None))
 
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
         """Those of the sources and of the outputs."""
@@ -141,9 +139,9 @@ def _corpus(given: Any) -> tuple[str, Any]:
     """Its name and its class. Nothing is imported, since the keywords may be a folder's."""
     if isinstance(given, type):
         return find_diagnostic(given)
-    return given, defined(given) if is_path(given) else choose(
-        "corpus", given, CORPORA | DIAGNOSTICS
-    )
+    if is_path(given):
+        return given, defined(given)
+    return given, choose("corpus", given, CORPORA | DIAGNOSTICS)
 
 
 def _require_as_defined(keywords: EnvConfig, diagnostic: Diagnostic) -> None:

@@ -33,7 +33,6 @@ class Episodes:
         """The last score taken: at the end of an episode, that of its output."""
         self.over = np.ones(count, bool)
         self._is_stop = mdp.task.is_stop
-        self._counts = not self._scorer.sees_every_step
         self._actions = len(self._tokenizer)
         self._pays_each = self._scorer.sees_every_step or mdp.reward == "delta"
         caps = np.zeros(count, np.int64)
@@ -64,7 +63,7 @@ class Episodes:
             self.over[rows] = False
             self._scorer.restart(rows)
             raise
-        if self._counts:
+        if not self._scorer.sees_every_step:
             self.mdp.ledger.scored += len(paid)
         rewards = np.empty(len(rows))
         _assign_rewards(rows, paid, scores, rewards, self.lengths, self.rewards, self.scores)

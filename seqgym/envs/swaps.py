@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
-from functools import cached_property, partial
+from functools import partial
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -30,15 +30,12 @@ class Swapper:
     it gets an end-of-sequence.
     """
 
-    def __init__(self, mdp: MDP, pay: Callable[..., NDArray] | None = None) -> None:
-        """`pay` gives the rewards of whole episodes, where they are not the MDP's."""
-        self._mdp, self._own_pay = mdp, pay
-
-    @cached_property
-    def _pay(self) -> Callable[..., NDArray]:
-        """No prefix of a variant need be scored."""
-        mdp = self._mdp if self._mdp.reward == "terminal" else replace(self._mdp, reward="terminal")
-        return self._own_pay or partial(compute_rewards, mdp)
+    def __init__(self, mdp: MDP, reward_fn: Callable[..., NDArray] | None = None) -> None:
+        """`reward_fn` gives the rewards of whole episodes, where they are not the MDP's."""
+        self._mdp, self._has_reward_fn = mdp, reward_fn is not None
+        # Only a variant's return is needed, so none of its prefixes is scored.
+        terminal = mdp if mdp.reward == "terminal" else replace(mdp, reward="terminal")
+        self._reward_fn = reward_fn or partial(compute_rewards, terminal)
 
     def returns(
         self, examples: NDArray, outputs: NDArray, tails: Written, tried: NDArray, skipped: int
@@ -49,7 +46,7 @@ class Swapper:
         A diagnostic's noise is not added.
         """
         mdp = self._mdp
-        if isinstance(mdp.scorer, DiagnosticScorer) and not self._own_pay:
+        if isinstance(mdp.scorer, DiagnosticScorer) and not self._has_reward_fn:
             mdp.ledger.scored += int((tried >= 0).sum())
             found = _by_tables(mdp.scorer, examples, outputs, tails.tokens, tried)
         else:  # Samples that are the same are asked about once.
@@ -77,7 +74,7 @@ class Swapper:
         def write(cells: NDArray, variants: NDArray, lengths: NDArray) -> None:
             _write(cells, outputs, tails, tail_lengths, tried, skipped, *rule, variants, lengths)
 
-        if isinstance(mdp.scorer, CompiledScorer) and not self._own_pay:
+        if isinstance(mdp.scorer, CompiledScorer) and not self._has_reward_fn:
             mdp.ledger.scored += int((tried >= 0).sum())
             return _from_prefixes(mdp.scorer, examples, outputs, tried, write, width)
         every, size = np.argwhere(tried >= 0), max(1, _CELLS // width)
@@ -85,7 +82,7 @@ class Swapper:
             cells = np.ascontiguousarray(every[start : start + size])
             variants = np.full((len(cells), width), mdp.task.target_tokenizer.pad_id, np.int32)
             write(cells, variants, lengths := np.zeros(len(cells), np.int64))
-            found[*cells.T] = self._pay(examples[cells[:, 0]], variants, lengths).sum(axis=1)
+            found[*cells.T] = self._reward_fn(examples[cells[:, 0]], variants, lengths).sum(axis=1)
         return found
 
 

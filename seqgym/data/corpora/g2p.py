@@ -7,7 +7,7 @@ from importlib import resources
 
 from seqgym.core.settings import choose
 from seqgym.data.corpora.downloads import Download, pair_of
-from seqgym.data.examples import Corpus
+from seqgym.data.examples import Corpus, CorpusSource
 
 _URL = (
     "https://raw.githubusercontent.com/sigmorphon/2021-task1/"
@@ -30,7 +30,7 @@ def downloads() -> dict[str, Download]:
 
 
 @dataclass(frozen=True)
-class G2p:
+class G2p(CorpusSource):
     language: str = "fre"
     """The shared task's code for it."""
 

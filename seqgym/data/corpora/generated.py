@@ -9,11 +9,11 @@ import numpy as np
 
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Bounds, Count
-from seqgym.data.examples import SPLITS, Corpus, Example
+from seqgym.data.examples import SPLITS, Corpus, CorpusSource, Example
 
 
 @dataclass(frozen=True)
-class Copy:
+class Copy(CorpusSource):
     """Random strings of symbols, each its own reference. The splits are independent draws."""
 
     length: Annotated[int, Bounds(1, 1000)] = 8
@@ -26,9 +26,6 @@ class Copy:
     def __post_init__(self) -> None:
         if self.min_length > self.length:
             raise UsageError(f"min_length ({self.min_length}) exceeds length ({self.length}).")
-
-    def stamp(self) -> tuple[str, ...]:
-        return ()
 
     def read(self) -> Corpus:
         random = np.random.RandomState(0)  # Unlike Generator's, its stream is frozen.
@@ -53,11 +50,8 @@ class Reverse(Copy):
 
 
 @dataclass(frozen=True)
-class Tiny:
+class Tiny(CorpusSource):
     """The 14 strings of one to three symbols from `a` and `b`, to be reversed, in every split."""
-
-    def stamp(self) -> tuple[str, ...]:
-        return ()
 
     def read(self) -> Corpus:
         examples = tuple(

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Literal
 
 from seqgym.data.corpora.downloads import Download, pair_of
-from seqgym.data.examples import Corpus, Example, clean
+from seqgym.data.examples import Corpus, CorpusSource, Example, clean
 from seqgym.data.reading.formats.parallel import read_parallel
 
 CMUDICT_SHA256 = "81917843c7f44ce2b094ac63873c2c7a4cf802040792c455ba3ca406891c3d22"
@@ -55,11 +55,8 @@ SCITLDR = Download(
 
 
 @dataclass(frozen=True)
-class Cmudict:
+class Cmudict(CorpusSource):
     """Words and their phones, without stress marks. Variants are extra references."""
-
-    def stamp(self) -> tuple[str, ...]:
-        return ()
 
     def read(self) -> Corpus:
         return Corpus.from_files({"train": self.entries()})
@@ -90,7 +87,7 @@ def parse_cmudict(lines: list[str]) -> list[Example]:
 
 
 @dataclass(frozen=True)
-class Multi30k:
+class Multi30k(CorpusSource):
     """Image captions in German and English (Elliott et al. 2016), tested on Flickr 2016."""
 
     source: Literal["de", "en"] = "de"
@@ -108,7 +105,7 @@ class Multi30k:
 
 
 @dataclass(frozen=True)
-class Cogs:
+class Cogs(CorpusSource):
     """Sentences and their logical forms (Kim and Linzen 2020), tested in distribution."""
 
     def stamp(self) -> tuple[str, ...]:
@@ -119,7 +116,7 @@ class Cogs:
 
 
 @dataclass(frozen=True)
-class SciTldr:
+class SciTldr(CorpusSource):
     """Abstracts of papers and their one-line summaries (Cachola et al. 2020)."""
 
     def stamp(self) -> tuple[str, ...]:

@@ -14,7 +14,7 @@ from typing import Annotated, Any
 
 from seqgym.core.errors import UsageError, import_extra, unknown
 from seqgym.core.settings import Bounds, choose, key_names, parse_spec
-from seqgym.data.examples import Corpus, Example, clean, with_columns
+from seqgym.data.examples import Corpus, CorpusSource, Example, clean, with_columns
 
 # These iterate over sets of strings, as of reasoning-gym 0.1.25.
 _ORDERED_BY_HASH = (
@@ -24,34 +24,28 @@ _ORDERED_BY_HASH = (
 
 
 @dataclass(frozen=True)
-class Reasoning:
+class Reasoning(CorpusSource):
     task: str = "spell_backward"
     """A generator's name, then any of its keys, as in `chain_sum:max_terms=3 max_digits=2`."""
     size: Annotated[int, Bounds(3)] = 2500
     """How many questions are generated, for all three splits. Repeats are left out."""
-
-    def stamp(self) -> tuple[str, ...]:
-        return ()
 
     def read(self) -> Corpus:
         with redirect_stdout(io.StringIO()), _global_generator_seeded():  # Some print progress.
             dataset = self._dataset()
             entries = {clean(entry["question"]): entry for entry in dataset}
         # A few tasks have many right answers, and give none.
-        answers = [
-            clean(str(entry["answer"])) for entry in entries.values() if entry["answer"] is not None
-        ]
-        has_answers = len(answers) == len(entries)
+        has_answers = all(entry["answer"] is not None for entry in entries.values())
         examples = [
             with_columns(
-                Example(question, (answers[place],) if has_answers else ()),
+                Example(question, (clean(str(entry["answer"])),) if has_answers else ()),
                 {
                     "answer": entry["answer"],
                     "metadata": entry["metadata"],
                     "checker": partial(_score, dataset, entry),
                 },
             )
-            for place, (question, entry) in enumerate(entries.items())
+            for question, entry in entries.items()
         ]
         return Corpus.from_files({"train": examples})
 

@@ -6,18 +6,15 @@ from string import ascii_lowercase
 
 from seqgym.core.settings import Share
 from seqgym.data.corpora.public import Cmudict
-from seqgym.data.examples import Corpus, Example
+from seqgym.data.examples import Corpus, CorpusSource, Example
 
 
 @dataclass(frozen=True)
-class Spelling:
+class Spelling(CorpusSource):
     """The words of the letters a to z, each once, with fixed typing errors."""
 
     noise: Share = 0.15
     """The chance of an error at each letter."""
-
-    def stamp(self) -> tuple[str, ...]:
-        return ()
 
     def read(self) -> Corpus:
         words = [entry.source for entry in Cmudict.entries()]

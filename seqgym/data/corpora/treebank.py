@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from seqgym.data.corpora.downloads import Download
-from seqgym.data.examples import SPLITS, Corpus
+from seqgym.data.examples import SPLITS, Corpus, CorpusSource
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.formats.conllu import TagSet, read_conllu
 from seqgym.data.reading.layout import find_files
@@ -28,7 +28,7 @@ UD_EWT = Download(
 
 
 @dataclass(frozen=True)
-class Treebank:
+class Treebank(CorpusSource):
     """Words and their parts of speech."""
 
     data: str | os.PathLike | None = None

@@ -190,6 +190,11 @@ def joined(parts: Sequence[str]) -> str:
     return parts[0] if len(parts) == 1 else " ".join(filter(None, map(str.strip, parts)))
 
 
+def describe_columns(names: Sequence[str], source_count: int) -> str:
+    """As in `title + text -> summary`."""
+    return f"{' + '.join(names[:source_count])} -> {', '.join(names[source_count:]) or 'none'}"
+
+
 def passes_over(names: Sequence[str], name: str) -> bool:
     """Whether the usual names find a source and references without that column."""
     places, _ = _by_role(list(map(fold, names)))

@@ -114,12 +114,9 @@ class FileReader:
             return read_prompts(path, text, columns, self.separator, self.quotes, self.header)
         if kind == "conllu":
             return read_conllu(text, "upos")
-        is_told = self.separator or self.quotes or self.header is not None or columns.wanted
-        if (
-            columns.rules.refusals
-            and not (is_told or _is_plainly_a_table(text))
-            and other_side(path)
-        ):
+        is_explicit = self.separator or self.quotes or self.header is not None or columns.wanted
+        is_table = is_explicit or _is_plainly_a_table(text)
+        if columns.rules.refusals and not is_table and other_side(path):
             raise _one_side(path, "parallel text")
         cells = split_cells(text, suffix_of(path), self.separator, self.quotes)
         text.lines.clear()  # The cells are a second copy of the file.

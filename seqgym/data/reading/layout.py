@@ -107,10 +107,8 @@ def _files_in(
         if file.parent != folder:
             by_split[SPLIT_NAMES[file.parent.name.lower()]][file] = label_of(file.name)
         elif words := list(SPLIT_WORD.finditer(name := file.name.lower())):
-            word = words[-1]
-            by_split[SPLIT_NAMES[word[1]]][file] = label_of(
-                name[: word.start()] + name[word.end() :]
-            )
+            start, end = words[-1].span()
+            by_split[SPLIT_NAMES[name[start:end]]][file] = label_of(name[:start] + name[end:])
     if not any(by_split.values()):
         by_split["train"] = {file: label_of(file.name) for file in _without_splits(listed, columns)}
     if not by_split["train"]:

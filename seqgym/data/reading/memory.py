@@ -59,9 +59,15 @@ class InMemory(Mapping[str, tuple[Any, ...]]):
 
 def read_rows(rows: Sequence[Any], origin: str, form: str, columns: Columns) -> Reading:
     """Each is a dictionary, a list of messages or of values, or a string."""
+    if rows and isinstance(rows[0], str):
+        if columns.wanted[1:]:
+            raise UsageError(
+                f"The rows of {origin} are strings, which have no column for target=. For a pandas "
+                "table, give its to_dict('records')."
+            )
+        columns = columns.naming(_PROMPT, None)
     records = ((n, _record(row, n, rows[0], origin)) for n, row in enumerate(rows, 1))
-    own = columns.naming(_PROMPT, None) if _are_prompts(rows, origin, columns) else columns
-    return read_records(records, origin, form, own, "Row")
+    return read_records(records, origin, form, columns, "Row")
 
 
 def held(data: Any) -> Any:
@@ -113,18 +119,6 @@ def _copied(value: Any, depth: int = 3) -> Any:
     if isinstance(value, list | tuple):
         return tuple(_copied(item, depth - 1) for item in value)
     return value
-
-
-def _are_prompts(rows: Sequence[Any], origin: str, columns: Columns) -> bool:
-    """Whether the rows are bare strings."""
-    if not (rows and isinstance(rows[0], str)):
-        return False
-    if columns.wanted[1:]:
-        raise UsageError(
-            f"The rows of {origin} are strings, which have no column for target=. For a pandas "
-            "table, give its to_dict('records')."
-        )
-    return True
 
 
 def _record(row: Any, number: int, first: Any, origin: str) -> Record:

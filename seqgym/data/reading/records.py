@@ -13,7 +13,7 @@ from seqgym.core.errors import UsageError
 from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import Reading
 from seqgym.data.reading.chats import MESSAGES, REPLY, chat_columns, with_messages, without_reply
-from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, joined
+from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, describe_columns, joined
 from seqgym.data.reading.lines import LONGEST_LINE
 from seqgym.data.reading.names import fold, role_of, stem_of
 from seqgym.data.reading.rows import NoRowsError, Row, rest_of, to_reading
@@ -51,9 +51,7 @@ def read_records(
         constant = _constant(names, seen, flat) if len(names) > 2 else []
         source, *targets = (names[p] for p in columns.guessed(origin, names, "key", constant))
         columns, guessed_from = columns.naming(source, targets), names
-    count = columns.source_count
-    form += f", {' + '.join(columns.wanted[:count])} -> "
-    form += ", ".join(columns.wanted[count:]) or "none"
+    form += f", {describe_columns(columns.wanted, columns.source_count)}"
     every: Iterable[tuple[int, Record]] = chain(seen, flat)
     if fold(columns.wanted[0]) == MESSAGES:
         every = ((number, without_reply(record, columns)) for number, record in every)

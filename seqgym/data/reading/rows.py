@@ -51,8 +51,10 @@ def to_reading(
             examples.append(with_columns(example, row[3]) if len(row) == 4 else example)
             if splits is not None:
                 labels.append((line, splits.get(line, "")))
-        elif example.source or example.references or not has_references:
-            drops["a blank reference" if example.source else "a blank source"].append(line)
+        elif example.source:
+            drops["a blank reference"].append(line)
+        elif example.references or not has_references:
+            drops["a blank source"].append(line)
         else:
             drops["a blank source and reference"].append(line)
     if not examples:

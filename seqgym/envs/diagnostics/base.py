@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import attributing_errors, explained, name_of
 from seqgym.core.settings import Bounds, NonNegative, checked
-from seqgym.data.examples import Corpus, Example, with_columns
+from seqgym.data.examples import Corpus, CorpusSource, Example, with_columns
 from seqgym.envs.diagnostics import recursion
 from seqgym.envs.diagnostics.recursion import Tables
 
@@ -21,7 +21,7 @@ _FIRST_ID = 4  # The special tokens come before it.
 
 
 @dataclass(frozen=True)
-class Diagnostic:
+class Diagnostic(CorpusSource):
     """A task with one token for each symbol of its source. A subclass defines `source` and `step`.
 
     Its fields are keywords of its environment.
@@ -85,14 +85,11 @@ class Diagnostic:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_sources"}
 
-    def stamp(self) -> tuple[str, ...]:
-        return ()
-
     def read(self) -> Corpus:
         """An example's reference is one of its best outputs."""
         checked(f"`tokens` of {name_of(self)}", self.tokens, Annotated[int, Bounds(2, 26)])
         checked(f"`states` of {name_of(self)}", self.states, Annotated[int, Bounds(1, 256)])
-        due_times(self, pays_at_end=False)
+        due_times(self)
         letters, random = np.array([*string.ascii_lowercase]), np.random.RandomState(1)
         files = {}
         for split, sources in self._sources.items():
@@ -112,7 +109,7 @@ class Diagnostic:
             lengths.append(min(len(output), self.length))
             row[: lengths[-1]] = output[: self.length]
         earned = walk(self, symbols_of(examples), choices_of(self, ids))[1]
-        is_paid = due_times(self, pays_at_end=False) < np.array(lengths)[:, None]
+        is_paid = due_times(self) < np.array(lengths)[:, None]
         return (earned * is_paid).sum(axis=1)
 
 
@@ -172,11 +169,11 @@ def walk(diagnostic: Diagnostic, sources: NDArray, tokens: NDArray) -> tuple[NDA
     return states[:-1].T, step(diagnostic, sources, times, states[:-1].T, tokens)[1]
 
 
-def due_times(diagnostic: Diagnostic, pays_at_end: bool) -> NDArray[np.int64]:
+def due_times(diagnostic: Diagnostic) -> NDArray[np.int64]:
     """`[length]`: when each step's reward is paid."""
     times, name = np.arange(diagnostic.length), name_of(diagnostic)
     with explained(), attributing_errors("diagnostic", name):
-        due = np.broadcast_to(times[-1] if pays_at_end else diagnostic.paid_at(times), times.shape)
+        due = np.broadcast_to(diagnostic.paid_at(times), times.shape)
     if due.dtype.kind not in "iu" or (due < times).any():
         raise UsageError(f"`paid_at` of the diagnostic {name} must give that step or a later one.")
     return due.clip(max=times[-1])

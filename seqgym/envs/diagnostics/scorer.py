@@ -15,11 +15,10 @@ from seqgym.metrics.base import PrefixScorer
 class DiagnosticScorer(PrefixScorer):
     """A prefix's score is what has been paid for it, which may be less than it has earned."""
 
-    def __init__(
-        self, diagnostic: Diagnostic, examples: Sequence[Example], pays_at_end: bool
-    ) -> None:
+    def __init__(self, diagnostic: Diagnostic, examples: Sequence[Example], terminal: bool) -> None:
         self.diagnostic, self.symbols = diagnostic, symbols_of(examples)
-        self.due = due_times(diagnostic, pays_at_end)
+        length = diagnostic.length
+        self.due = np.full(length, length - 1) if terminal else due_times(diagnostic)
 
     def with_rows(self, count: int) -> Self:
         scorer = copy.copy(self)

@@ -41,13 +41,12 @@ def split_cells(text: Text, suffix: str, separator: str | None, quotes: Quotes |
         quotes = "csv"
     elif quotes is None:
         quotes = "csv" if len(separator) == 1 and _is_quoted(text, separator) else "text"
-    rows = _unquoted(text, separator) if quotes == "csv" else _plain(text, separator)
+    rows = list(_unquoted(text, separator) if quotes == "csv" else _plain(text, separator))
     name = next((n for n, s in SEPARATORS.items() if s == separator), repr(separator))
-    cells = Cells(list(rows), name, f"a table, {text.encoding}, separator={name}, quotes={quotes}")
-    if broken := [n for n, row in cells.rows if quotes == "csv" and "\n" in "".join(row)]:
-        note = f" (rows that span lines: {len(broken):,}, the first at {broken[0]})"
-        return cells._replace(form=cells.form + note)
-    return cells
+    form = f"a table, {text.encoding}, separator={name}, quotes={quotes}"
+    if multiline := [n for n, row in rows if quotes == "csv" and "\n" in "".join(row)]:
+        form += f" (rows that span lines: {len(multiline):,}, the first at {multiline[0]})"
+    return Cells(rows, name, form)
 
 
 def _separator(text: Text, suffix: str) -> str:

@@ -12,7 +12,7 @@ from seqgym.data.examples import Reading
 from seqgym.data.reading.chats import MESSAGES
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.formats.prompts import read_sheet
-from seqgym.data.reading.lines import Text, lines_of
+from seqgym.data.reading.lines import lines_of
 from seqgym.data.reading.memory import read_rows
 from seqgym.data.reading.records import Number, Record, fault_of, read_records
 from seqgym.data.reading.splits import concatenated, labelled, split_named
@@ -30,7 +30,8 @@ def read_json(text: str, name: str, encoding: str, columns: Columns, is_lines: b
     If the file `is_lines`, an object on a single line is one row, whatever it holds.
     """
     if _is_lines(text, is_lines):
-        return _read_lines(Text(name, lines_of(text, name), encoding), columns)
+        records = _line_records(lines_of(text, name), name)
+        return read_records(records, name, f"JSON Lines, {encoding}", columns, "Line")
     document, form = _parsed(text, name, 1), f"JSON, {encoding}"
     if isinstance(document, list):
         return _read_array(document, name, form, columns)
@@ -67,17 +68,14 @@ def _is_lines(text: str, is_expected: bool) -> bool:
     return bare.count("{") + bare.count("[") <= bare.count("}") + bare.count("]")
 
 
-def _read_lines(text: Text, columns: Columns) -> Reading:
-    def records() -> Iterator[tuple[int, Record]]:
-        for number, line in enumerate(text.lines, 1):
-            if not line.strip():
-                continue
-            value = _parsed(line, text.name, number)
-            if not (isinstance(value, dict) or is_chat(value)):
-                raise UsageError(f"Line {number} of {text.name} is not a JSON object.")
-            yield number, value if isinstance(value, dict) else {MESSAGES: value}
-
-    return read_records(records(), text.name, f"JSON Lines, {text.encoding}", columns, "Line")
+def _line_records(lines: list[str], name: str) -> Iterator[tuple[int, Record]]:
+    for number, line in enumerate(lines, 1):
+        if not line.strip():
+            continue
+        value = _parsed(line, name, number)
+        if not (isinstance(value, dict) or is_chat(value)):
+            raise UsageError(f"Line {number} of {name} is not a JSON object.")
+        yield number, value if isinstance(value, dict) else {MESSAGES: value}
 
 
 def _is_array(value: Any) -> bool:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
-from seqgym.data.reading.columns import Columns, joined
+from seqgym.data.reading.columns import Columns, describe_columns, joined
 from seqgym.data.reading.formats.sgml import Key, Segments, is_sgml, read_sgml
 from seqgym.data.reading.lines import Text, read_text
 from seqgym.data.reading.rows import to_reading
@@ -31,14 +31,18 @@ def read_parallel(
         # Those after the first are further translators, who may each have left out documents.
         own = [[each.get(key, (0, ""))[1] for key in keys] for each in versions] or [text.lines]
         sides += own if place >= count else own[:1]
-        _require_as_long(texts[0].name, sides[0], text.name, own[0], any(marked))
+        if len(sides[0]) != len(own[0]) and _filled(sides[0]) != _filled(own[0]):
+            unit = "segment" if any(marked) else "line"
+            raise UsageError(
+                f"{texts[0].name} has {len(sides[0])} {unit}s and {text.name} has {len(own[0])}. "
+                f"Parallel files need one {unit} for each pair."
+            )
     lines = [line for line, _ in order.values()] if order else range(1, len(sides[0]) + 1)
     rows = zip(lines, zip_longest(*sides, fillvalue=""), strict=False)
     encodings = " and ".join(dict.fromkeys(text.encoding for text in texts))
-    sources = " + ".join([texts[0].name, *(path.name for path in paths[1:count])])
     return to_reading(
         ((n, joined(row[:count]), row[count:]) for n, row in rows if "".join(row).strip()),
-        f"{sources} -> {', '.join(path.name for path in paths[count:]) or 'none'}",
+        describe_columns([texts[0].name, *(path.name for path in paths[1:])], count),
         f"parallel {'SGML' if any(marked) else 'text'}, {encodings}",
         has_references=columns.has_targets,
     )
@@ -55,17 +59,6 @@ def _aligned(segments: Segments, order: Segments | None, text: Text, source: Tex
             stacklevel=2,
         )
     return list(segments)
-
-
-def _require_as_long(
-    source: str, sources: list[str], target: str, targets: list[str], is_marked: bool
-) -> None:
-    if len(sources) != len(targets) and _filled(sources) != _filled(targets):
-        unit = "segment" if is_marked else "line"
-        raise UsageError(
-            f"{source} has {len(sources)} {unit}s and {target} has {len(targets)}. "
-            f"Parallel files need one {unit} for each pair."
-        )
 
 
 def _filled(lines: list[str]) -> int:

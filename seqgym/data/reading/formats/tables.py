@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading, clean
-from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, joined
+from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, describe_columns, joined
 from seqgym.data.reading.formats.cells import Cells, Rows
 from seqgym.data.reading.names import fold, is_name, role_of
 from seqgym.data.reading.rows import Row, rest_of, to_reading
@@ -57,8 +57,7 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
     chosen = [names[p].strip() if p < len(names) else f"column {p + 1}" for p in places]
     count = columns.source_count
     sources, targets = places[:count], places[count:]
-    form = f"{cells.form}, header={line}, {' + '.join(chosen[:count])} -> "
-    form += ", ".join(chosen[count:]) or "none"
+    form = f"{cells.form}, header={line}, {describe_columns(chosen, count)}"
     headings = {place: name.strip() for place, name in enumerate(names) if name.strip()}
 
     def pick(number: int, row: list[str]) -> Row:

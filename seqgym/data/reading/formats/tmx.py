@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
-from seqgym.data.reading.columns import Columns, joined
+from seqgym.data.reading.columns import Columns, describe_columns, joined
 from seqgym.data.reading.lines import decoded
 from seqgym.data.reading.names import primary_subtag
 from seqgym.data.reading.records import fault_of
@@ -42,7 +42,7 @@ def read_xml(content: bytes, name: str, columns: Columns, encoding: str | None) 
         source = joined(["".join(texts[language][:1]) for language in sources])
         return unit.line, source, [text for language in targets for text in texts[language]]
 
-    form += f", {' + '.join(sources)} -> {', '.join(targets) or 'none'}"
+    form += f", {describe_columns(chosen, columns.source_count)}"
     return to_reading(map(row, units), name, form, None, columns.has_targets)
 
 
