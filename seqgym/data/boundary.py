@@ -1,4 +1,4 @@
-"""Encoding an output so that it goes on from a causal model's prompt, as in the joined text.
+"""Encoding an output so that it continues a causal model's prompt, as in the joined text.
 
 On its own a text may be encoded otherwise: SentencePiece begins each with a space.
 """
@@ -16,33 +16,33 @@ class Boundary(NamedTuple):
     gap: str = ""
     """The white space between the prompt and the output, which is part of the output."""
     context: str = ""
-    """A text that stands in for the prompt while an output is encoded."""
+    """A text that replaces the prompt while an output is encoded."""
 
-    def encode(self, text: str, ids_of: Encode) -> list[int]:
-        before = ids_of(self.context) if self.context else []
-        whole = ids_of(self.context + self.gap + text) if text else before
-        return whole[len(before) :] if whole[: len(before)] == before else ids_of(self.gap + text)
+    def encode(self, text: str, encode: Encode) -> list[int]:
+        before = encode(self.context) if self.context else []
+        whole = encode(self.context + self.gap + text) if text else before
+        return whole[len(before) :] if whole[: len(before)] == before else encode(self.gap + text)
 
 
 def find_boundary(
-    usual: Boundary,
+    default: Boundary,
     prompt: str,
     gap: str,
     word: str,
-    ids_of: Encode,
+    encode: Encode,
     decode: Callable[[list[int]], str],
 ) -> Boundary:
-    """The first under which the ids of `prompt` and of `word` are those of the joined text.
+    """The first boundary under which `prompt` and `word` get the ids of the joined text.
 
-    Where a token of that text lies across the boundary, it is enough that they spell the same.
+    Where a token of that text spans the boundary, it is enough that they decode alike.
     """
 
     def fit(boundary: Boundary) -> tuple[bool, bool]:
         try:
-            joined, apart = ids_of(prompt + gap + word), ids_of(prompt)
-            apart += boundary.encode(word, ids_of)
-        except UsageError:  # The vocabulary cannot spell it.
+            joined, separate = encode(prompt + gap + word), encode(prompt)
+            separate += boundary.encode(word, encode)
+        except UsageError:  # The vocabulary cannot encode it.
             return False, False
-        return apart == joined, decode(apart) == decode(joined)
+        return separate == joined, decode(separate) == decode(joined)
 
-    return max([usual, Boundary(gap), *(Boundary(gap, word + mark) for mark in _BREAKS)], key=fit)
+    return max([default, Boundary(gap), *(Boundary(gap, word + mark) for mark in _BREAKS)], key=fit)

@@ -7,7 +7,7 @@ from seqgym.core.errors import UsageError
 from seqgym.data.conversations import Message
 
 MARK = "\0"
-"""Stands for a message's content, to find its place in the template. No data holds it."""
+"""A placeholder for a message's content, to find its place in the template. No data holds it."""
 
 
 def user_message(content: str) -> Message:
@@ -28,7 +28,7 @@ def rendered(inner: Any, messages: list[Message], opens_reply: bool = True) -> s
 
 
 def reply_gap(inner: Any) -> str | None:
-    """The white space that the template writes between its opening of a reply and the reply.
+    """The white space that the template writes between its generation prompt and the reply.
 
     None if it writes more than that.
     """

@@ -36,15 +36,15 @@ def is_chat(value: Any) -> TypeGuard[Sequence[Any]]:
     return is_list and isinstance(value[0], Mapping) and "role" in value[0]
 
 
-def speaker(message: Any) -> str:
-    """Its role as templates spell it, or "" if it has none."""
+def message_role(message: Any) -> str:
+    """Its role as templates name it, or "" if it has none."""
     role = message.get("role") if isinstance(message, Mapping) else None
     return role.strip().lower() if isinstance(role, str) else ""
 
 
 def _checked(message: Any) -> Message:
-    if not speaker(message):
+    if not message_role(message):
         raise UsageError("must hold only messages, each with a role and a content")
     if not isinstance(content := message.get("content"), str):
         raise UsageError(f"has a message whose content is {type(content).__name__}, and not text")
-    return {**message, "role": speaker(message)}
+    return {**message, "role": message_role(message)}

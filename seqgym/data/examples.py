@@ -19,7 +19,7 @@ SPLIT_NAMES = {
     **dict.fromkeys(["valid", "val", "dev", "validation"], "valid"),
     **dict.fromkeys(["test", "testing"], "test"),
 }
-"""What people call each split."""
+"""The aliases of each split."""
 
 
 class Example(NamedTuple):
@@ -65,11 +65,11 @@ def clean(text: str) -> str:
 
 
 class Reading(NamedTuple):
-    """What a reader made of a file."""
+    """The examples that a reader found in a file."""
 
     origin: str
     form: str
-    """How it was read, in words."""
+    """How it was read, for display."""
     examples: tuple[Example, ...]
     dropped: Mapping[str, Sequence[int]]
     """For each reason, the numbers of the lines."""
@@ -129,7 +129,7 @@ class Corpus:
 
     @classmethod
     def covering(cls, files: Mapping[str, Sequence[Example]]) -> "Corpus":
-        """From all three files, such that the references of each can be written."""
+        """From all three files, such that the references of each can be generated."""
         return replace(cls.from_files(files), held_out=(*files["valid"], *files["test"]))
 
     @classmethod

@@ -1,4 +1,4 @@
-"""Choosing the sources that a training file gives up for validation and test."""
+"""Choosing the sources to hold out of a training file for validation and test."""
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
@@ -21,13 +21,13 @@ def hold_out(
         return {}
     size = min(MOST_HELD_OUT, max(1, len(sources) // 10))
     if join_paraphrases and (groups := _paraphrases(train, len(sources))):
-        moved = _deal(sources, groups, splits, size, taken)
+        moved = _assign(sources, groups, splits, size, taken)
         if len(moved) >= 0.9 * size * len(splits):
             return moved
-    return _deal(sources, {}, splits, size, taken)
+    return _assign(sources, {}, splits, size, taken)
 
 
-def _deal(
+def _assign(
     sources: list[str],
     groups: Mapping[str, Collection[str]],
     splits: Sequence[str],
@@ -35,10 +35,10 @@ def _deal(
     taken: Collection[str],
 ) -> dict[str, str]:
     moved: dict[str, str] = {}
-    waiting = iter(sources)
+    remaining = iter(sources)
     for split in splits:
         full = len(moved) + size
-        for source in waiting:
+        for source in remaining:
             group = groups.get(source, (source,))
             fits = source not in moved and len(group) <= min(full - len(moved), 1 + size // 4)
             if fits and not any(member in taken for member in group):

@@ -1,4 +1,4 @@
-"""A Hugging Face tokenizer, as the reader of sources or the writer of outputs."""
+"""A Hugging Face tokenizer, for either the sources or the outputs."""
 
 import base64
 import tempfile
@@ -19,7 +19,7 @@ from seqgym.data.chat_templates import MARK, rendered, user_message
 from seqgym.data.conversations import Conversation
 from seqgym.data.examples import clean
 from seqgym.data.languages import Languages
-from seqgym.data.surfaces import find_surfaces, mend
+from seqgym.data.surfaces import decode_surrogates, find_surfaces
 from seqgym.data.tokenizers import SPACED_PLACEHOLDER, Tokenizer
 from seqgym.data.word_lists import evenly_spaced
 
@@ -49,13 +49,13 @@ class PretrainedTokenizer(Tokenizer):
         """`spaced` outputs begin with a space, unless a `Boundary` says how they begin.
 
         If it `is_chat`, the prompt is the user's message within the chat template. If it
-        `is_verbatim`, a source is not trimmed, since the output goes on from its last character.
+        `is_verbatim`, a source is not trimmed, since the output continues from its last character.
         """
         self.inner, self.prompt, self._is_causal, self._spaced = inner, prompt, is_causal, spaced
         self.is_chat, self.stop_ids = is_chat, tuple(stop_ids) or (inner.eos_token_id,)
         self.is_verbatim, self.languages = is_verbatim, Languages(**languages or {})
-        self._usual_boundary = Boundary(" " * spaced)
-        self._boundary = Boundary(*boundary) if boundary else self._usual_boundary
+        self._default_boundary = Boundary(" " * spaced)
+        self._boundary = Boundary(*boundary) if boundary else self._default_boundary
         self.eos_id = inner.eos_token_id
         self.pad_id = self.eos_id if inner.pad_token_id is None else inner.pad_token_id
         self.start_id = self.pad_id if inner.bos_token_id is None else inner.bos_token_id
@@ -69,18 +69,18 @@ class PretrainedTokenizer(Tokenizer):
         self.tokens = tuple(names.get(id_, "") for id_ in range(max(names) + 1))
 
         self.sample = self._decode_plain(evenly_spaced([*self._plain], 16))
-        """Some text that it can spell."""
+        """Some text that it can encode."""
         bare, whole = self._ids(self.sample), self._ids(self.sample, add_special_tokens=True)
         begin = next((at for at in range(len(whole)) if whole[at : at + len(bare)] == bare), 0)
         self.opening = whole[:begin]
         """The special ids that the library puts before a text."""
-        self._closing = [] if is_causal else whole[begin + len(bare) :]  # Or it could not go on.
+        self._closing = [] if is_causal else whole[begin + len(bare) :]  # A prompt has no end.
 
     @cached_property
     def hash(self) -> str:
         """It leaves out the boundary, under which ids mean the same and so weights still fit."""
         if self.prompt is None:
-            reading = self._usual_boundary.encode(clean(self.sample), self._literal)
+            reading = self._default_boundary.encode(clean(self.sample), self._literal)
         else:  # A template may write today's date, so it counts by its own text.
             reading = self.inner.get_chat_template() if self.is_chat else self.encode(self.sample)
         more: list[Any] = [self.stop_ids] if self.has_other_stops else []
@@ -101,7 +101,7 @@ class PretrainedTokenizer(Tokenizer):
 
     def _join(self, ids: list[int]) -> str:
         if self.surfaces:
-            return mend(super()._join(ids))
+            return decode_surrogates(super()._join(ids))
         runs = groupby((id_ for id_ in ids if id_ not in self.stop_ids), self._plain.__contains__)
         return "".join(
             self._decode_plain([*run]) if is_plain else SPACED_PLACEHOLDER * len([*run])
@@ -123,7 +123,7 @@ class PretrainedTokenizer(Tokenizer):
             return self._boundary.encode(text, self._literal)
         if self.is_chat:
             return self._encode_chat(text, self.prompt)
-        if self._names_a_special(text):  # Only the prompt's are special.
+        if self._has_special_token(text):  # Only the prompt's are special.
             before, after = self.prompt.split(SLOT)
             ids = self._ids(before) + self._literal(text) + self._ids(after)
         else:
@@ -134,19 +134,19 @@ class PretrainedTokenizer(Tokenizer):
         return opening + ids + closing
 
     def _go_on_from(self, prompt: str, gap: str | None) -> None:
-        """Find how outputs begin after `prompt`. By default a space parts them from its text."""
-        # The word to try it on is best one whose token has a space in it.
+        """Find how outputs begin after `prompt`. By default they follow it after a space."""
+        # The best word to probe with is one whose token begins with a space.
         ids = sorted(self._plain, key=lambda id_: not self._plain[id_].startswith(("▁", "Ġ")))
         texts = (self._decode_plain([id_]).strip() for id_ in ids)
         word = next(filter(str.isalnum, texts), self.sample)
         prompt = prompt.replace(SLOT, word)
         if gap is None:
-            gap = " " * (not prompt[-1:].isspace() and self._spells(f"{word} {word}"))
+            gap = " " * (not prompt[-1:].isspace() and self._can_encode(f"{word} {word}"))
         self._boundary = find_boundary(
-            self._usual_boundary, prompt, gap, word, self._ids, self._decode_plain
+            self._default_boundary, prompt, gap, word, self._ids, self._decode_plain
         )
 
-    def _spells(self, text: str) -> bool:
+    def _can_encode(self, text: str) -> bool:
         try:
             return self.unknown_id not in self._ids(text)
         except UsageError:
@@ -158,7 +158,7 @@ class PretrainedTokenizer(Tokenizer):
         messages = [dict(message) for message in given]
         for message in [each for each in messages if each["role"] == "user"][-1:]:
             message["content"] = prompt.replace(SLOT, message["content"])
-        literal = [each for each in messages if self._names_a_special(each["content"])]
+        literal = [each for each in messages if self._has_special_token(each["content"])]
         contents = [self._literal(message["content"]) for message in literal]
         for message in literal:
             message["content"] = MARK
@@ -167,11 +167,11 @@ class PretrainedTokenizer(Tokenizer):
             ids += content + following
         return ids
 
-    def _names_a_special(self, text: str) -> bool:
+    def _has_special_token(self, text: str) -> bool:
         return any(name in text for name in self._special.values())
 
     def _literal(self, text: str) -> list[int]:
-        """A user's `</s>` is text. A vocabulary that cannot spell it so has it unknown."""
+        """A user's `</s>` is text. If it cannot be encoded as text, it is unknown."""
         ids = self._ids(text, split_special_tokens=True)
         ids = [self.unknown_id if id_ in self._special else id_ for id_ in ids]
         return [id_ for id_ in ids if id_ >= 0]
@@ -210,7 +210,7 @@ class PretrainedTokenizer(Tokenizer):
 
 
 def keywords_of(source: Tokenizer, target: Tokenizer) -> dict[str, Any]:
-    """With which an environment gets the same tokenizers, whatever the defaults are."""
+    """The keywords that give an environment the same tokenizers, whatever the defaults are."""
     if not isinstance(target, PretrainedTokenizer):
         return {}
     chat = {"chat_template": getattr(source, "is_chat", False), "stop_ids": [*target.stop_ids]}

@@ -27,7 +27,7 @@ class Pretrained:
     stop_ids: tuple[int, ...] | None = ()
     """By default the tokenizer's end-of-sequence. None takes all of the model's end ids."""
     continues: bool = False
-    """Whether a causal model writes on from the source, as it is, with no line break between."""
+    """Whether a causal model continues the source, as it is, with no line break between."""
     src_lang: str | None = None
     tgt_lang: str | None = None
     stamp: tuple = field(init=False)
@@ -42,17 +42,17 @@ class Pretrained:
     def learn(self, texts: Sequence[str] = (), held_out: Sequence[str] = ()) -> PretrainedTokenizer:
         """Nothing is learnt from the texts."""
         inner, is_causal = _load(self.name, self.stamp)
-        inner, code, languages = self._in_its_languages(inner, [*texts, *held_out])
+        inner, code, languages = self._with_languages(inner, [*texts, *held_out])
         if self.chat_template and not inner.chat_template:
             raise UsageError(f"{self.name} has no chat template: leave out chat_template.")
         is_chat = self.chat_template is not False and bool(inner.chat_template)
-        # A causal model goes on from the prompt, and has to be shown where the source stops.
-        is_open = is_causal and self.prompt.endswith(SLOT) and not (is_chat or self.continues)
-        prompt = code + self.prompt + "\n" * is_open
+        # A causal model continues the prompt, and has to be shown where the source stops.
+        needs_newline = is_causal and self.prompt.endswith(SLOT) and not (is_chat or self.continues)
+        prompt = code + self.prompt + "\n" * needs_newline
         if not self.is_source:
             before = rendered(inner, [user_message("a")]) if is_chat else prompt
-            spaced = is_causal and not before[-1:].isspace() and _must_be_given_a_space(inner)
-            stops = self._stops(inner, is_chat)
+            spaced = is_causal and not before[-1:].isspace() and _needs_prefix_space(inner)
+            stops = self._stop_ids(inner, is_chat)
             target = PretrainedTokenizer(
                 inner, None, is_causal, spaced, stop_ids=stops, languages=languages
             )
@@ -73,8 +73,8 @@ class Pretrained:
                 "To put a prompt of yours inside the template, add the keyword chat_template=true.",
                 stacklevel=2,
             )
-        plain = PretrainedTokenizer(inner, self.prompt, is_causal) if is_open else tokenizer
-        if is_open and tokenizer.encode(plain.sample) == plain.encode(plain.sample):
+        plain = PretrainedTokenizer(inner, self.prompt, is_causal) if needs_newline else tokenizer
+        if needs_newline and tokenizer.encode(plain.sample) == plain.encode(plain.sample):
             warnings.warn(
                 f"The tokenizer of {self.name} drops line breaks, so nothing shows the model where "
                 f"a source ends. End the prompt with a mark that it has, as in '{SLOT} ='.",
@@ -82,15 +82,15 @@ class Pretrained:
             )
         return tokenizer
 
-    def _in_its_languages(self, inner: Any, texts: Sequence[str]) -> tuple[Any, str, dict]:
+    def _with_languages(self, inner: Any, texts: Sequence[str]) -> tuple[Any, str, dict]:
         """The library's tokenizer for them, what goes before the prompt, and their `Languages`."""
         keywords = {"src_lang": self.src_lang, "tgt_lang": self.tgt_lang}
         given = {key: code for key, code in keywords.items() if code is not None}
         if has_language_tokens(inner):
-            settings = _generation_settings(self.name, self.stamp)
+            settings = _generation_config(self.name, self.stamp)
             keys = ("decoder_start_token_id", "forced_bos_token_id")
-            opening = [getattr(settings, key, None) for key in keys]
-            codes, languages = choose_languages(inner, self.name, given, opening)
+            start_ids = [getattr(settings, key, None) for key in keys]
+            codes, languages = choose_languages(inner, self.name, given, start_ids)
             return _load(self.name, self.stamp, **codes)[0], "", asdict(languages)
         if not self.is_source:
             return inner, "", {}
@@ -98,10 +98,10 @@ class Pretrained:
         code, languages = with_target_code(inner, self.name, given, read)
         return inner, code, asdict(languages)
 
-    def _stops(self, inner: Any, is_chat: bool) -> Sequence[int]:
+    def _stop_ids(self, inner: Any, is_chat: bool) -> Sequence[int]:
         known = set(inner.get_vocab().values())
         if self.stop_ids is None:
-            ends = getattr(_generation_settings(self.name, self.stamp), "eos_token_id", None)
+            ends = getattr(_generation_config(self.name, self.stamp), "eos_token_id", None)
             declared = [ends] if isinstance(ends, int) else ends or ()
             return end_ids(inner, [id_ for id_ in declared if id_ in known], is_chat)
         if wrong := [id_ for id_ in self.stop_ids if id_ not in known]:
@@ -110,15 +110,15 @@ class Pretrained:
 
 
 @lru_cache(maxsize=4)
-def _generation_settings(name: str, stamp: tuple) -> Any:
-    """They have the ids with which `generate` starts, and those at which it stops."""
+def _generation_config(name: str, stamp: tuple) -> Any:
+    """It has the ids with which `generate` starts, and those at which it stops."""
     try:
         return huggingface.load("GenerationConfig", name)
     except UsageError:  # The file is optional.
         return huggingface.load("AutoConfig", name)
 
 
-def _must_be_given_a_space(inner: Any) -> bool:
+def _needs_prefix_space(inner: Any) -> bool:
     """Not if it has none, or begins every text with one itself, as SentencePiece does."""
     vocabulary = inner.get_vocab()
     if marks := tuple(mark for mark in "▁Ġ" if mark in vocabulary):

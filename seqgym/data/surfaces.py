@@ -12,7 +12,7 @@ _PRINTABLE = [*range(0x21, 0x7F), *range(0xA1, 0xAD), *range(0xAE, 0x100)]
 _BYTES = {chr(byte): byte for byte in _PRINTABLE} | {
     chr(0x100 + place): byte for place, byte in enumerate(sorted({*range(256)} - {*_PRINTABLE}))
 }
-_LOOSE_BYTE = re.compile("[\udc80-\udcff]")
+_ESCAPED_BYTE = re.compile("[\udc80-\udcff]")
 
 
 def find_surfaces(
@@ -21,15 +21,15 @@ def find_surfaces(
     """By the first rule under which joining all `tokens` gives what `decode` does, if any."""
     for rule in (_byte_level, _sentencepiece, _word_piece):
         surfaces = {id_: rule(token) for id_, token in tokens.items()}
-        whole = [id_ for id_, text in surfaces.items() if not _LOOSE_BYTE.search(text)]
+        whole = [id_ for id_, text in surfaces.items() if not _ESCAPED_BYTE.search(text)]
         random.Random(0).shuffle(whole)
         if "".join(map(surfaces.__getitem__, whole)).strip() == decode(whole).strip():
             return surfaces
     return None
 
 
-def mend(text: str) -> str:
-    """Joined surfaces as text. What is left of a broken character becomes U+FFFD."""
+def decode_surrogates(text: str) -> str:
+    """Joined surfaces as text. An incomplete UTF-8 sequence becomes U+FFFD."""
     return text.encode("utf-8", "surrogateescape").decode("utf-8", "replace")
 
 

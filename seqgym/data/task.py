@@ -45,7 +45,7 @@ CORPORA: dict[str, type[CorpusSource]] = {
 
 @dataclass(frozen=True, eq=False)
 class Task:
-    """What is to be written, and in which tokens. Environments of one process share it."""
+    """What is to be generated, and in which tokens. Environments of one process share it."""
 
     corpus: Corpus
     source_tokenizer: Tokenizer
@@ -169,7 +169,7 @@ def _task(
 def _without_references(
     corpus: Corpus, source_units: Learnable, target_units: Learnable, max_length: int | None
 ) -> Task:
-    """Outputs are spelt in the units of the sources, and a causal model continues the source."""
+    """Outputs use the vocabulary of the sources, and a causal model continues the source."""
     if isinstance(target_units, Tags):
         raise UsageError("tokenizer=tag learns its tags from references, and the data has none.")
     texts = sources_of(corpus.splits["train"]), sources_of(corpus.held_out)

@@ -60,7 +60,7 @@ class Tokenizer(ABC):
 
     @property
     def allowed(self) -> NDArray[np.bool_]:
-        """True for the ids that a policy may write: all but padding and start."""
+        """True for the ids that a policy may generate: all but padding and start."""
         allowed = np.ones(len(self), bool)
         allowed[[self.pad_id, self.start_id]] = False
         allowed[[*self.stop_ids]] = True  # Some vocabularies give the end one of those ids.
@@ -73,7 +73,7 @@ class Tokenizer(ABC):
 
     @property
     def blank_id(self) -> int:
-        """What stands for a token that is hidden from the model."""
+        """The id that masks a token from the model."""
         return self.unknown_id if self.unknown_id >= 0 else self.pad_id
 
     @cached_property
@@ -88,7 +88,7 @@ class Tokenizer(ABC):
 
     @property
     def ending(self) -> list[int]:
-        """What is written after the tokens of a whole output."""
+        """The ids that follow the tokens of a complete output."""
         return [*self.stop_ids[:1]]
 
     def encode(self, text: str) -> list[int]:
@@ -152,7 +152,7 @@ class _LearntTokenizer(Tokenizer):
 
 
 class _LookupTokenizer(_LearntTokenizer):
-    """Cuts text by a fixed rule and looks each unit up."""
+    """Splits text by a fixed rule and looks each unit up."""
 
     def __init__(self, tokens: Sequence[str]) -> None:
         super().__init__(tokens)

@@ -22,7 +22,7 @@ from seqgym.data.reading.splits import assign_splits
 
 @dataclass(frozen=True)
 class ReadingOptions:
-    """How to read the user's pairs. What is not given is told from their content."""
+    """How to read the user's pairs. What is not given is detected from their content."""
 
     source: str | int | tuple[str | int, ...] | None = None
     """The sources' column (a name, or a number from 1), key, language or file suffix.
@@ -114,7 +114,7 @@ class UserData(ReadingOptions, CorpusSource):
 
 @dataclass(frozen=True)
 class UserDataWithColumns(UserData):
-    """The same with every column kept, which costs memory and serves only a batched reward."""
+    """The same with every column kept, which costs memory and only a batched reward needs."""
 
     keeps_columns: ClassVar[bool] = True
 

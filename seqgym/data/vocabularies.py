@@ -44,9 +44,9 @@ class Words:
 
     def learn(self, texts: Sequence[str], held_out: Sequence[str] = ()) -> Tokenizer:
         """Count in `texts`. Units found only in `held_out` get the ids that are left."""
-        cut = self._tokenizer.units
-        counts = Counter({unit: 0 for text in held_out for unit in cut(text)})
-        counts.update(unit for text in texts for unit in cut(text))
+        split = self._tokenizer.units
+        counts = Counter({unit: 0 for text in held_out for unit in split(text)})
+        counts.update(unit for text in texts for unit in split(text))
         ranked = sorted(counts, key=lambda unit: (-counts[unit], unit))
         return self._tokenizer(sorted(ranked[: self.size - len(SPECIAL_TOKENS)]))
 
@@ -60,7 +60,7 @@ class Characters(Words):
 
 @dataclass(frozen=True)
 class Letters(Words):
-    """The same, and the parts of composed ones. No key names it: it cannot serve outputs."""
+    """The same, and the parts of composed ones. No key names it: it cannot decode outputs."""
 
     _tokenizer = LetterTokenizer
 
@@ -83,8 +83,8 @@ class Pieces:
         unseen = set("".join("".join(held_out).split())) - set("".join(counts))
         counts.update(unseen)
         alphabet = len({*"".join(counts), "▁"}) + len(SPECIAL_TOKENS)
-        usual = max(size for words, size in _PIECES.items() if words <= counts.total())
-        size = self.size or max(usual, 2 * alphabet)
+        default = max(size for words, size in _PIECES.items() if words <= counts.total())
+        size = self.size or max(default, 2 * alphabet)
         if size < alphabet:
             raise UsageError(
                 f"A SentencePiece vocabulary of {size} cannot hold this corpus's characters. "
@@ -133,8 +133,8 @@ def suited(corpus: Corpus, source: Vocabulary, target: Vocabulary) -> tuple[Lear
     """The two vocabularies, with one that suits the corpus in place of each `auto`."""
     chosen: list[Learnable] = [Pieces(), Pieces()]
     if Automatic() in (source, target) and (sides := word_list_sides(corpus)):
-        spelt = zip(sides, (Letters(), Characters()), strict=True)
-        chosen = [units if side == "words" else Words() for side, units in spelt]
+        paired = zip(sides, (Letters(), Characters()), strict=True)
+        chosen = [units if side == "words" else Words() for side, units in paired]
     return (
         chosen[0] if isinstance(source, Automatic) else source,
         chosen[1] if isinstance(target, Automatic) else target,

@@ -1,4 +1,4 @@
-"""Telling a list of words from a corpus of sentences, by the look of each side."""
+"""Detecting whether a corpus is a list of words, from the statistics of each side."""
 
 import statistics
 from collections.abc import Sequence
@@ -18,7 +18,7 @@ UNSPACED = regex.compile(r"[\p{Han}\p{Hiragana}\p{Katakana}\p{Tibetan}\p{Line_Br
 """A character of a script that puts no spaces between words."""
 
 _Item = TypeVar("_Item")
-_FEWEST, _LOOKED_AT = 50, 2000
+_FEWEST, _SAMPLE = 50, 2000
 _MOST_LABELS, _MOST_SYMBOLS, _LONGEST_SYMBOL, _LONGEST_ROW = 50, 400, 4, 40
 _MOST_PARTS, _MOST_LETTERS = 2, 24
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
@@ -30,7 +30,7 @@ def evenly_spaced(items: Sequence[_Item], count: int) -> Sequence[_Item]:
 
 
 def side_of(texts: Sequence[str]) -> Side:
-    texts = [*dict.fromkeys(sample := evenly_spaced(texts, _LOOKED_AT))]
+    texts = [*dict.fromkeys(sample := evenly_spaced(texts, _SAMPLE))]
     if len(sample) < _FEWEST or sum(bool(_SENTENCE_END.search(t)) for t in texts) > len(texts) / 4:
         return "text"
     length = statistics.median(len(text.split()) for text in texts)
@@ -51,7 +51,7 @@ def _are_symbols(parts: Sequence[str]) -> bool:
 
 
 def _letters(text: str) -> int:
-    """Where nothing parts the words, only its length tells a sentence, so that counts for more."""
+    """Without spaces only its length marks a sentence, so such characters weigh more."""
     return len(text) + len(UNSPACED.findall(text)) + 2 * len(HAN.findall(text))
 
 
@@ -61,7 +61,7 @@ def word_list_sides(corpus: Corpus) -> tuple[Side, Side] | None:
 
     Phrases count as words if they spell the other side, as a lemma with its tags does a form.
     """
-    examples = evenly_spaced(corpus.splits["train"], _LOOKED_AT)
+    examples = evenly_spaced(corpus.splits["train"], _SAMPLE)
     sides = side_of(sources_of(examples)), side_of(references_of(examples))
     if "words" not in sides or "text" in sides:
         return None

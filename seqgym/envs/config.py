@@ -42,7 +42,7 @@ class EnvConfig:
     corpus: str = "files"
     split: SplitName = "train"
     metric: str | Callable | Sequence | None = None
-    """What is paid. By default `bleu`, and for tags `hamming`."""
+    """The metric that gives the reward. By default `bleu`, and for tags `hamming`."""
     eval_metric: str | Callable | Sequence | None = None
     """What a run reports and selects its checkpoints by, if not `metric`."""
     unit: Literal["word", "char"] = "word"

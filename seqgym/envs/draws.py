@@ -1,4 +1,4 @@
-"""Which example each row of a vector environment plays next."""
+"""Which example each row of a vector environment gets next."""
 
 import numpy as np
 from gymnasium.utils import seeding

@@ -28,13 +28,13 @@ class Episodes:
         self.prefixes = np.full(shape, self._tokenizer.pad_id, np.int32)
         self.lengths = np.zeros(count, np.int64)
         self.rewards = np.zeros(shape)
-        """What each token of the prefix was paid. Past its end lie earlier episodes' rewards."""
+        """The reward of each token of the prefix. Past its end lie earlier episodes' rewards."""
         self.scores = np.zeros(count)
         """The last score taken: at the end of an episode, that of its output."""
         self.over = np.ones(count, bool)
         self._is_stop = mdp.task.is_stop
         self._actions = len(self._tokenizer)
-        self._pays_each = self._scorer.sees_every_step or mdp.reward == "delta"
+        self._scores_every_step = self._scorer.sees_every_step or mdp.reward == "delta"
         caps = np.zeros(count, np.int64)
         self._arrays = (caps, self.prefixes, self.lengths, self.over)
 
@@ -54,9 +54,9 @@ class Episodes:
             raise _out_of_range(actions, self._actions, "action")
         if outcome == _WAS_OVER:
             raise ResetNeeded("The episode has ended, or not begun: call reset() before step().")
-        paid = rows if self._pays_each else rows[self.over[rows]]
+        scored = rows if self._scores_every_step else rows[self.over[rows]]
         try:
-            scores = self._scorer.scores(paid, self.indices, self.prefixes, self.lengths)
+            scores = self._scorer.scores(scored, self.indices, self.prefixes, self.lengths)
         except BaseException:  # A user's metric may raise.
             self.lengths[rows] -= 1
             self.prefixes[rows, self.lengths[rows]] = self._tokenizer.pad_id
@@ -64,9 +64,9 @@ class Episodes:
             self._scorer.restart(rows)
             raise
         if not self._scorer.sees_every_step:
-            self.mdp.ledger.scored += len(paid)
+            self.mdp.ledger.scored += len(scored)
         rewards = np.empty(len(rows))
-        _assign_rewards(rows, paid, scores, rewards, self.lengths, self.rewards, self.scores)
+        _assign_rewards(rows, scored, scores, rewards, self.lengths, self.rewards, self.scores)
         return rewards
 
 
@@ -92,7 +92,7 @@ def compute_rewards(
 
 
 def _are_whole(mdp: MDP, tokens: NDArray, lengths: NDArray) -> bool:
-    """Whether a diagnostic's episodes can be paid at once. Stepping says what is wrong if not."""
+    """Whether a diagnostic's episodes can be scored at once. Stepping says what is wrong if not."""
     is_full = tokens.shape[1] == mdp.limits[0] and (lengths == mdp.limits[0]).all()
     return bool(is_full and ((tokens >= 0) & (tokens < len(mdp.task.target_tokenizer))).all())
 
@@ -156,18 +156,18 @@ def _append(
 @kernel
 def _assign_rewards(
     rows: NDArray,
-    paid: NDArray,
+    scored: NDArray,
     new_scores: NDArray,
     rewards: NDArray,
     lengths: NDArray,
     history: NDArray,
     scores: NDArray,
 ) -> None:
-    """The reward: the change since the last score taken. `paid` are some of `rows`, in order."""
+    """The reward: the change since the last score taken. `scored` are some of `rows`, in order."""
     taken = 0
     for place, row in enumerate(rows):
         rewards[place] = 0
-        if taken < len(paid) and paid[taken] == row:
+        if taken < len(scored) and scored[taken] == row:
             rewards[place], scores[row] = new_scores[taken] - scores[row], new_scores[taken]
             taken += 1
         history[row, lengths[row] - 1] = rewards[place]

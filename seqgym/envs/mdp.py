@@ -28,7 +28,7 @@ from seqgym.rewards.term_scorer import Setting, TermScorer
 
 @dataclass(frozen=True)
 class MDP:
-    """Which examples are played, and how they are paid."""
+    """The examples that episodes start from, and their reward."""
 
     task: Task
     split: str

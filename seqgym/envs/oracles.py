@@ -1,4 +1,4 @@
-"""Dynamic oracles: after any prefix, the tokens from which a reference can be neared best."""
+"""Dynamic oracles: after any prefix, the tokens that minimize the distance to a reference."""
 
 from collections.abc import Iterable, Sequence
 from typing import Literal
@@ -32,7 +32,7 @@ def chosen_distance(mdp: MDP, distance: Distance | None) -> Distance:
 class Oracle:
     """Follows a growing prefix in each row, in tokens and with no regard for the length cap.
 
-    `errors[row, k]` is the least distance of an output that goes on with `reference[k:]`.
+    `errors[row, k]` is the least distance of an output that continues with `reference[k:]`.
     """
 
     def __init__(
@@ -59,7 +59,7 @@ class Oracle:
         self.errors[rows] = new
 
     def best(self, rows: NDArray) -> tuple[NDArray[np.bool_], NDArray[np.int64]]:
-        """Which of `tokens[rows]` are best to write next, and the distance that they keep open."""
+        """Which of `tokens[rows]` are optimal next tokens, and the least distance in reach."""
         errors = np.where(self._places <= self.ends[rows, None], self.errors[rows], FAR)
         least = errors.min(axis=1)
         return errors == least[:, None], least

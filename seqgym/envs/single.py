@@ -58,7 +58,7 @@ class SequenceEnv(gym.Env):
         return self._episodes.render(0, self.render_mode)
 
     def action_masks(self) -> NDArray[np.bool_]:
-        """True for the tokens worth writing, as sb3-contrib's MaskablePPO asks for them."""
+        """True for the tokens that a policy may generate, for sb3-contrib's MaskablePPO."""
         return self.task.target_tokenizer.allowed
 
     def oracle(self, distance: Distance | None = None) -> NDArray[np.bool_]:

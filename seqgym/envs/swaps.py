@@ -15,7 +15,7 @@ from seqgym.envs.episodes import compute_rewards
 from seqgym.envs.mdp import MDP
 from seqgym.metrics.compiled import CompiledScorer
 
-_CELLS = 1 << 22  # Of the outputs that are written out at once.
+_CELLS = 1 << 22  # Of the outputs that are materialized at once.
 
 
 class Written(NamedTuple):
@@ -49,7 +49,7 @@ class Swapper:
         if isinstance(mdp.scorer, DiagnosticScorer) and not self._has_reward_fn:
             mdp.ledger.scored += int((tried >= 0).sum())
             found = _by_tables(mdp.scorer, examples, outputs, tails.tokens, tried)
-        else:  # Samples that are the same are asked about once.
+        else:  # Identical samples are scored once.
             keys = np.column_stack([examples, outputs, *tails, tried.reshape(len(tried), -1)])
             _, rows, copies = np.unique(
                 keys.view(f"V{keys[0].nbytes}")[:, 0], return_index=True, return_inverse=True
@@ -94,7 +94,7 @@ def _from_prefixes(
     write: Callable,
     width: int,
 ) -> NDArray[np.float64]:
-    """The kernels count each prefix once, and a variant goes on from a copy of those counts."""
+    """The kernels count each prefix once, and a variant continues from a copy of those counts."""
     count, found = len(outputs), np.zeros(tried.shape)
     rows = count * (1 + tried.shape[-1])  # The outputs' own, and then those of one step's variants.
     scorer, prefixes = scorer.with_rows(rows), np.zeros((rows, width), np.int32)
@@ -116,15 +116,15 @@ def _from_prefixes(
 def _by_tables(
     scorer: DiagnosticScorer, examples: NDArray, outputs: NDArray, tails: NDArray, tried: NDArray
 ) -> NDArray[np.float64]:
-    """A diagnostic's variants all at once, from what each tail earns in every state."""
+    """A diagnostic's variants all at once, from each tail's return from every state."""
     diagnostic = scorer.diagnostic
     next_states, rewards = tables_of(diagnostic, scorer.symbols[examples])
     rows, times = np.arange(len(outputs))[:, None], np.arange(diagnostic.length)
     kept = (rows, times, slice(None), choices_of(diagnostic, tails))
-    arrivals, earnings = next_states[kept], rewards[kept]
+    tail_states, tail_rewards = next_states[kept], rewards[kept]
     later = np.zeros((len(rows), len(times) + 1, diagnostic.states))
     for time in times[::-1]:
-        later[:, time] = earnings[:, time] + later[rows, time + 1, arrivals[:, time]]
+        later[:, time] = tail_rewards[:, time] + later[rows, time + 1, tail_states[:, time]]
     states, earned = scorer.walk(examples, outputs)
     rows, times = rows[..., None], times[:, None]
     swap = (rows, times, states[..., None], choices_of(diagnostic, tried))

@@ -35,9 +35,9 @@ def warn_unless_winnable(task: Task, judge: Judge, units: tuple[Vocabulary, Voca
 def _faults(
     task: Task, metrics: tuple[Metric, ...], units: tuple[Vocabulary, Vocabulary]
 ) -> tuple[str, ...]:
-    found = [_swallowed_words(task, units), _repeated_sources(task)]
-    found += [_over_the_cap(task), _unspellable(task, metrics)]
-    found += [_unpaid(task, metric) for metric in dict.fromkeys(metrics)]
+    found = [_coarse_tokenizer(task, units), _repeated_sources(task)]
+    found += [_over_max_length(task), _unencodable(task, metrics)]
+    found += [_zero_reward(task, metric) for metric in dict.fromkeys(metrics)]
     return tuple(filter(None, found))
 
 
@@ -60,11 +60,11 @@ def _worst(
     return (f"{about}{share:.0%} of the {name} split", faulty) if share > least else None
 
 
-def _over_the_cap(task: Task) -> str | None:
+def _over_max_length(task: Task) -> str | None:
     tokenizer = task.target_tokenizer
 
     def steps(example: Example) -> int:
-        """An output that the cap ends is paid too, so it needs no end-of-sequence."""
+        """An output that the cap ends is rewarded too, so it needs no end-of-sequence."""
         return min(len(tokenizer.encode(text)) for text in example.references)
 
     if not (found := _worst(task, lambda example: steps(example) > task.max_length)):
@@ -75,15 +75,15 @@ def _over_the_cap(task: Task) -> str | None:
     )
 
 
-def _unspellable(task: Task, metrics: Sequence[Metric]) -> str | None:
+def _unencodable(task: Task, metrics: Sequence[Metric]) -> str | None:
     tokenizer = task.target_tokenizer
 
-    def spelt(text: str) -> str:
+    def decoded(text: str) -> str:
         return tokenizer.decode(tokenizer.encode(text))
 
     def is_lost(text: str) -> bool:
         """Unless the metrics overlook the change, as they may with case or spaces."""
-        if (written := spelt(text)) == text:
+        if (written := decoded(text)) == text:
             return False
         if not metrics or len(text) > _SCORED_LETTERS:
             return "".join(written.split()) != "".join(text.split())
@@ -94,7 +94,7 @@ def _unspellable(task: Task, metrics: Sequence[Metric]) -> str | None:
     text = min((example.references[0] for example in found[1]), key=len)
     return (
         f"In {found[0]} the tokenizer cannot write the reference, so no output earns the full "
-        f"reward: {shortened(text)!r} comes out as {shortened(spelt(text))!r}. Use a tokenizer "
+        f"reward: {shortened(text)!r} comes out as {shortened(decoded(text))!r}. Use a tokenizer "
         "(--tokenizer) or a model whose vocabulary spells such text, or train on more of it."
     )
 
@@ -114,12 +114,12 @@ def _repeated_sources(task: Task) -> str | None:
     )
 
 
-def _unpaid(task: Task, metric: Metric) -> str | None:
-    def earns_nothing(example: Example) -> bool:
+def _zero_reward(task: Task, metric: Metric) -> str | None:
+    def scores_zero(example: Example) -> bool:
         texts = [text[:_SCORED_LETTERS] for text in example.references[:4]]
         return not any(metric.score(text, texts) for text in texts)
 
-    if found := _worst(task, earns_nothing, _SCORED, least=0.1):
+    if found := _worst(task, scores_zero, _SCORED, least=0.1):
         return (
             f"In {found[0]} the metric {metric.name} pays 0 even for the reference, such as "
             f"{shortened(found[1][0].references[0])!r}: it is too short, or in letters that the "
@@ -133,7 +133,7 @@ def _unpaid(task: Task, metric: Metric) -> str | None:
 
 
 def uncut_references(metric: Metric, texts: Sequence[str], or_words: bool = True) -> str | None:
-    """The warning for a metric that counts words, on texts that have no spaces to tell them by."""
+    """The warning for a metric that counts words, on texts that have no spaces between them."""
     if isinstance(metric, Exact):
         return None
     sample = [text[:_SCORED_LETTERS] for text in evenly_spaced(texts, _SCORED)]
@@ -144,7 +144,7 @@ def uncut_references(metric: Metric, texts: Sequence[str], or_words: bool = True
     is_words = or_words and side_of(texts) == "words" and len(whole.split()) < 1.5 * len(sample)
     if not (is_unspaced or is_words):
         return None
-    near = sum(metric.score(_with_a_slip_in_each_word(text), [text]) for text in sample)
+    near = sum(metric.score(_with_typos(text), [text]) for text in sample)
     if near >= 0.25 * sum(metric.score(text, [text]) for text in sample):
         return None
     if is_unspaced:
@@ -160,12 +160,12 @@ def uncut_references(metric: Metric, texts: Sequence[str], or_words: bool = True
     )
 
 
-def _with_a_slip_in_each_word(text: str) -> str:
-    """The last letter goes twice. Punctuation may end a word too."""
+def _with_typos(text: str) -> str:
+    """The last letter is doubled. Punctuation may end a word too."""
     return regex.sub(r"([\p{L}\p{M}\p{N}])(?![\p{L}\p{M}\p{N}])", r"\1\1", text)
 
 
-def _swallowed_words(task: Task, units: tuple[Vocabulary, Vocabulary]) -> str | None:
+def _coarse_tokenizer(task: Task, units: tuple[Vocabulary, Vocabulary]) -> str | None:
     sides = word_list_sides(task.corpus) or ()
     if not any(
         side == "words" and (each == Pieces() or type(each) is Words)

@@ -1,4 +1,4 @@
-"""A user's Gymnasium environment that wraps or subclasses ours, and pays in its own way.
+"""A user's Gymnasium environment that wraps or subclasses ours, and has rewards of its own.
 
 Agents still sample whole episodes in batches. Each is then played through that environment, step by
 step, for its rewards.
@@ -42,7 +42,7 @@ def inner_of(env: Any) -> SequenceEnv:
 
 
 def wrapper_name(env: gym.Env) -> str:
-    """The classes that may change what is paid, outermost first. Empty if there is none."""
+    """The classes that may change the rewards, outermost first. Empty if there is none."""
     layers = [env]
     while isinstance(layers[-1], gym.Wrapper):
         layers.append(layers[-1].env)
@@ -50,7 +50,7 @@ def wrapper_name(env: gym.Env) -> str:
     return " around ".join(kind.__name__ for kind in own)
 
 
-class Followed(gym.Wrapper):
+class RewardOnlyGuard(gym.Wrapper):
     """Refuses a user's environment as soon as it changes anything but the rewards."""
 
     def __init__(self, env: gym.Env) -> None:
@@ -102,16 +102,16 @@ class Followed(gym.Wrapper):
 
 
 class WrappedEnv:
-    """Pays episodes of every split through the user's one environment.
+    """Computes the rewards of episodes of every split through the user's one environment.
 
-    While it plays, the environment's training split goes on with the validation and test examples,
-    so a wrapper that looks its example up finds the right one. Last come some training examples
-    again, by which a wrapper that keeps a table of its own is found out.
+    While it runs, the validation and test examples are appended to its training split, so a
+    wrapper that looks its example up finds the right one. Last come some training examples again,
+    which detect a wrapper that keeps a table of its own.
     """
 
     def __init__(self, env: gym.Env, mdp: MDP) -> None:
-        """`mdp` is the run's. It has the environment's task, and may pay at other times."""
-        self._env, self._mdp, self.name = Followed(env), mdp, wrapper_name(env)
+        """`mdp` is the run's. It has the environment's task, but its reward timing may differ."""
+        self._env, self._mdp, self.name = RewardOnlyGuard(env), mdp, wrapper_name(env)
         self._parts = {name: mdp.task.split(name) for name in SPLITS}
         self._stride = -(-len(self._parts["train"]) // _REPEATS)
         self._parts["repeated"] = self._parts["train"][:: self._stride]
@@ -146,27 +146,28 @@ class WrappedEnv:
     ) -> list[list[float]]:
         """Of each step of whole episodes. `seed` and the outputs seed the environment."""
         seed += zlib.crc32(repr(outputs).encode())
-        paid: list[list[float]] = []
+        rewards: list[list[float]] = []
         self._episodes.is_noisy = is_noisy
         with self._playing():
             for index, ids in zip(indices, outputs, strict=True):
                 try:
                     self._env.reset(
-                        seed=None if paid else seed, options={"index": self._starts[split] + index}
+                        seed=None if rewards else seed,
+                        options={"index": self._starts[split] + index},
                     )
-                    paid.append([cast(float, self._env.step(token)[1]) for token in ids])
+                    rewards.append([cast(float, self._env.step(token)[1]) for token in ids])
                 except Exception as error:
                     example = describe_example(self._parts[split][index], index, split)
                     attribute_error(error, f"The environment {self.name}", f" on {example}")
                     raise
-        return paid
+        return rewards
 
     def returns(self, outputs: Completions) -> NDArray[np.float64]:
         indices, ids = zip(*((row.place, row.ids) for row in outputs.rows), strict=True)
         return np.array([*map(sum, self.rewards(indices, ids, outputs.split))])
 
     def plays_held_out(self) -> bool:
-        """Whether an example is paid the same under another number. Any refusal comes from here."""
+        """Whether an example gets the same rewards at another index. Refusals come from here."""
         task, count = self._mdp.task, len(self._parts["repeated"])
         indices = range(0, count * self._stride, self._stride)
         filler, limits = [int(task.target_tokenizer.ordinary[0])], task.limits("train")

@@ -31,14 +31,14 @@ class Download:
         """The file under `$SEQGYM_DATA`, else in the cache, else downloaded to the cache."""
         data = os.environ.get("SEQGYM_DATA")
         if data and (path := Path(data).expanduser() / self.name / file).is_file():
-            if not self._is_whole(path):
+            if not self._matches_checksum(path):
                 raise UsageError(
                     f"{path} is not the published file: its sha256 differs. "
                     f"Replace it with {self.url}{file}."
                 )
             return path
         path = cache_folder() / self.name / file
-        if not (path.is_file() and self._is_whole(path)):
+        if not (path.is_file() and self._matches_checksum(path)):
             self._fetch(path)
         return path
 
@@ -51,7 +51,7 @@ class Download:
         files = ([*map(parse, each)] for each in lines)
         return Corpus.covering(dict(zip(SPLITS, files, strict=True)))
 
-    def _is_whole(self, path: Path) -> bool:
+    def _matches_checksum(self, path: Path) -> bool:
         return hashlib.sha256(path.read_bytes()).hexdigest() == self.checksums[path.name]
 
     def _fetch(self, path: Path) -> None:

@@ -3,8 +3,8 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqgym.data.conversations import is_chat, speaker
-from seqgym.data.reading.columns import Columns, passes_over
+from seqgym.data.conversations import is_chat, message_role
+from seqgym.data.reading.columns import Columns, ignores_column
 from seqgym.data.reading.names import role_of
 
 MESSAGES, REPLY = "messages", "last message"
@@ -13,7 +13,7 @@ _SHARE_GPT = {"human": "user", "gpt": "assistant"}
 
 
 def with_messages(record: Mapping[str, Any], columns: Columns) -> Mapping[str, Any]:
-    """The record with its chat under `messages`, spelt as templates take it."""
+    """The record with its chat under `messages`, in the form that templates take."""
     unless_named = () if columns.wanted else _OTHER_KEYS
     for key in (MESSAGES,) if MESSAGES in record else unless_named:
         turns = record.get(key)
@@ -43,7 +43,9 @@ def without_reply(record: Mapping[str, Any], columns: Columns) -> Mapping[str, A
     if not is_chat(messages := record.get(MESSAGES)):
         return record
     earliest = 0 if REPLY in columns.wanted else len(messages) - 1
-    replies = [n for n in range(earliest, len(messages)) if speaker(messages[n]) == "assistant"]
+    replies = [
+        n for n in range(earliest, len(messages)) if message_role(messages[n]) == "assistant"
+    ]
     end = max(replies, default=len(messages))
     return {**record, MESSAGES: messages[:end] or None, REPLY: messages[end : end + 1] or None}
 
@@ -51,7 +53,7 @@ def without_reply(record: Mapping[str, Any], columns: Columns) -> Mapping[str, A
 def chat_columns(sample: Sequence[Mapping[str, Any]], columns: Columns) -> Columns | None:
     """The keys to read if the user named none, and the first record is a chat."""
     names = list(sample[0])
-    if columns.wanted or not is_chat(sample[0].get(MESSAGES)) or passes_over(names, MESSAGES):
+    if columns.wanted or not is_chat(sample[0].get(MESSAGES)) or ignores_column(names, MESSAGES):
         return None
     targets = [name for name in names if role_of(name) == "target"]
     if 2 * sum(bool(without_reply(each, columns).get(REPLY)) for each in sample) >= len(sample):

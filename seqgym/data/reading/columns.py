@@ -61,7 +61,7 @@ class Columns:
         return Columns([source], targets, self.keeps_rest, self.rules)
 
     def keep_whole(self, names: Collection[str]) -> None:
-        """A source that was cut at its commas is one column after all, if one has that name."""
+        """A source that was split at its commas is one column after all, if one has that name."""
         parts = list(map(fold, self.wanted[: self.source_count]))
         for name in names if len(parts) > 1 else ():
             if list(map(fold, name.split(","))) == parts:
@@ -132,17 +132,17 @@ class Columns:
     ) -> list[int]:
         """The places, if the user named none. A nameless column is "".
 
-        Those that are `constant` are passed over, provided that two others could hold text.
+        Those that are `constant` are skipped, provided that two others could hold text.
         """
         folded = list(map(fold, names))
         constant = constant if self.rules.constant_columns else ()
         kept = [place for place in range(len(names)) if place not in constant]
         if sum(role_of(names[p], loosely=True) != "other" for p in kept) < 2:
             kept = list(range(len(names)))
-        own, is_sure = _by_role([folded[place] for place in kept])
+        own, is_certain = _by_role([folded[place] for place in kept])
         own = [kept[place] for place in own] or _by_role(folded)[0]
-        guess = own, is_sure and (len(names) == 2 or not {*own} & {*constant})
-        places, is_sure = self._as_in_the_first(folded, guess) or guess
+        guess = own, is_certain and (len(names) == 2 or not {*own} & {*constant})
+        places, is_certain = self._from_first_file(folded, guess) or guess
         if not places:
             listed = f" ({', '.join(name[:40] for name in names[:12])})" if any(names) else ""
             raise UsageError(
@@ -152,7 +152,7 @@ class Columns:
                 + "A source in several takes commas between them. " * (len(kept) > 2)
                 + _ALONE
             )
-        if not is_sure:
+        if not is_certain:
             source, *targets = (names[place].strip()[:40] or str(place + 1) for place in places)
             warnings.warn(
                 f"The {kind}s of {origin} are read as {source} -> {', '.join(targets)}, which is a "
@@ -163,14 +163,14 @@ class Columns:
             self._first = folded, places
         return places
 
-    def _as_in_the_first(self, names: list[str], guess: _Guess) -> _Guess | None:
+    def _from_first_file(self, names: list[str], guess: _Guess) -> _Guess | None:
         """None if the first file says nothing about these names. `guess` is from them alone."""
         if not self._first:
             return None
         all_first, places = self._first
         if all(not name or name.isdigit() for name in names):
             return (places, places == [0, 1]) if len(names) == len(all_first) else None
-        first, (own, is_sure) = [all_first[place] for place in places], guess
+        first, (own, is_certain) = [all_first[place] for place in places], guess
         if not set(first[:2]) <= set(names):
             first, names = (list(map(self._language, each)) for each in (first, names))
         shared = [names.index(name) for name in first if names.count(name) == 1]
@@ -178,7 +178,7 @@ class Columns:
             return own if own[:2] == shared[:2] else shared, True
         others = (role_of(names[place], loosely=True) for place in own if place not in shared)
         if set(others) <= {"source", "target"}:
-            return own, is_sure
+            return own, is_certain
         return [] if shared else own, False  # With one name shared, as a test set with no answers.
 
     def _language(self, name: str) -> str:
@@ -195,14 +195,14 @@ def describe_columns(names: Sequence[str], source_count: int) -> str:
     return f"{' + '.join(names[:source_count])} -> {', '.join(names[source_count:]) or 'none'}"
 
 
-def passes_over(names: Sequence[str], name: str) -> bool:
+def ignores_column(names: Sequence[str], name: str) -> bool:
     """Whether the usual names find a source and references without that column."""
     places, _ = _by_role(list(map(fold, names)))
     return bool(places) and names.index(name) not in places
 
 
 def _by_role(names: list[str]) -> _Guess:
-    """Two columns are read in order unless the names say otherwise. More need telling names."""
+    """Two columns are read in order unless the names say otherwise. More need usual names."""
     roles = [role_of(name, loosely=True) for name in names]
     sources, targets, languages = (
         [place for place, role in enumerate(roles) if role == wanted]
@@ -213,14 +213,14 @@ def _by_role(names: list[str]) -> _Guess:
         return [], False
     if len(names) == 2 or len(rest) == 2:
         first, second = (0, 1) if len(names) == 2 else rest
-        is_sure = bool(roles[first] and roles[second]) or all(
+        is_certain = bool(roles[first] and roles[second]) or all(
             name in ("", *COUNTERS) for p, name in enumerate(names) if p not in (first, second)
         )
         if roles[first] is None and names[second] in VAGUE:
             return [first, second], False
         says_so = roles[first] == "target" or roles[second] == "source"
         is_reversed = says_so and roles[first] != roles[second]
-        return [second, first] if is_reversed else [first, second], is_sure
+        return [second, first] if is_reversed else [first, second], is_certain
     if len(sources) == 1 and len({stem_of(names[place]) for place in targets}) == 1:
         return [] if languages else sources + targets, len(rest) == 1 + len(targets)
     return languages if len(languages) == 2 and not targets else [], True

@@ -27,7 +27,7 @@ def doubts(examples: Sequence[Example]) -> Iterator[str]:
             f"a spreadsheet's error value is read as text in {len(errors):,} of the examples, such "
             f"as {shown}. Mend those rows."
         )
-    yield from _leftovers(examples[:: max(1, len(examples) // _SAMPLE)])
+    yield from _preprocessing_artifacts(examples[:: max(1, len(examples) // _SAMPLE)])
     if len(examples) >= _ENOUGH_TO_VARY:
         yield from _constants(examples)
     sample = examples[:_SAMPLE]
@@ -49,8 +49,8 @@ def doubts(examples: Sequence[Example]) -> Iterator[str]:
         yield "the sources count the rows. If they are ids, the real sources are missing."
 
 
-def _leftovers(sample: Sequence[Example]) -> Iterator[str]:
-    """Of the tools that a corpus has been through. Less than a hundredth may be chance."""
+def _preprocessing_artifacts(sample: Sequence[Example]) -> Iterator[str]:
+    """Artifacts of earlier preprocessing. Less than a hundredth may be chance."""
     texts = [*references_of(sample), *sources_of(sample)]
     for mark, pattern in _SUBWORD_MARKS.items():
         if 100 * len(found := list(filter(pattern.search, texts))) >= len(sample):

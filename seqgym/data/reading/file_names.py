@@ -1,4 +1,4 @@
-"""What a file's name says of its form, its split and its language."""
+"""What a file's name says of its format, its split and its language."""
 
 import re
 from pathlib import Path
@@ -14,7 +14,7 @@ SUFFIXES = {
 }
 PLAIN = tuple(suffix for suffixes in SUFFIXES.values() for suffix in suffixes)
 DOCUMENTS = (".parquet", ".pq", ".xlsx", ".xlsm", ".tmx")
-"""Beside a plain file these are passed over, since that is often their export."""
+"""Beside a plain file these are skipped, since that is often their export."""
 SPLIT_WORD = re.compile(rf"(?<![a-z])({'|'.join(SPLIT_NAMES)})(?![a-z])")
 SGML = re.compile(r"\.sgml?(?=\.|$)", re.IGNORECASE)
 

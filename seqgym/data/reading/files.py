@@ -32,7 +32,7 @@ _XML = re.compile(r"<\?xml\s|<!DOCTYPE\s|(<!--.*?-->\s*)?<(tmx|dataset)[\s>]", r
 
 @dataclass(frozen=True)
 class FileReader:
-    """Reads the files of one corpus. An option that is None is told from their content."""
+    """Reads the files of one corpus. An option that is None is detected from their content."""
 
     columns: Columns
     encoding: str | None

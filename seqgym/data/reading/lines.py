@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import IO, NamedTuple
 
 from seqgym.core.errors import UsageError
-from seqgym.data.reading.packing import head_of, reading, unpacked, unpacking
+from seqgym.data.reading.packing import decompressed, decompressing, head_of, reading
 
 LONGEST_LINE = 1_000_000
 """In characters."""
@@ -37,7 +37,7 @@ class Text(NamedTuple):
 
 
 def read_text(path: Path, encoding: str | None = None, is_limited: bool = True) -> Text:
-    """`is_limited` is about its unpacked size."""
+    """`is_limited` is about its decompressed size."""
     with reading(path), path.open("rb") as file:
         return decode(file, str(path), encoding, is_limited)
 
@@ -54,10 +54,12 @@ def decode(
     """The lines of a stream, which may be gzipped."""
     with reading(name):
         file = io.BytesIO(file.read()) if not file.seekable() or file.tell() else file
-        start = unpacking(file).read(4 * (LONGEST_LINE + 3))  # A character has up to four bytes.
+        start = decompressing(file).read(
+            4 * (LONGEST_LINE + 3)
+        )  # A character has up to four bytes.
         if len(start) == 4 * (LONGEST_LINE + 3) and not re.search(b"[\r\n]", start):
             raise _too_long(1, name)
-        text, encoding = decoded(unpacked(file, name, is_limited), name, encoding)
+        text, encoding = decoded(decompressed(file, name, is_limited), name, encoding)
     return Text(name, lines_of(text, name), encoding)
 
 

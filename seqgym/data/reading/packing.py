@@ -1,4 +1,4 @@
-"""From a file to its bytes, and the limit on what a packed one may unpack to."""
+"""From a file to its bytes, and the limit on the decompressed size."""
 
 import gzip
 import hashlib
@@ -12,21 +12,21 @@ from typing import IO, Any
 from seqgym.core.errors import UsageError
 
 MOST_UNPACKED, ALWAYS_UNPACKED, HIGHEST_RATIO = 1_000_000_000, 100_000_000, 100
-"""A file may unpack to so many times its size in bytes, held between those two bounds."""
+"""A file may decompress to so many times its size in bytes, held between those two bounds."""
 
 _GZIP = b"\x1f\x8b"
 
 
 class Allowance:
-    """Counts the bytes that come out of a packed file, and refuses it once they are too many."""
+    """Counts a file's decompressed bytes, and refuses it once they pass the limit."""
 
     def __init__(self, name: str, packed_size: int) -> None:
         self.limit = min(MOST_UNPACKED, max(ALWAYS_UNPACKED, HIGHEST_RATIO * packed_size))
-        self._name, self._spent = name, 0
+        self._name, self._total = name, 0
 
     def spend(self, size: int) -> None:
-        self._spent += size
-        self.require(self._spent)
+        self._total += size
+        self.require(self._total)
 
     def require(self, size: int) -> None:
         """Refuse the file if that is the size of the whole."""
@@ -44,19 +44,19 @@ def stamp_of(path: Path) -> str:
 
 
 def head_of(path: Path) -> bytes:
-    """Enough of its unpacked start to tell what it is."""
+    """Enough of its decompressed start to tell what it is."""
     with reading(path), path.open("rb") as file:
-        return unpacking(file).read(1 << 16)
+        return decompressing(file).read(1 << 16)
 
 
 def read_bytes(path: Path, is_limited: bool = True) -> bytes:
     with reading(path), path.open("rb") as file:
-        return unpacked(file, str(path), is_limited)
+        return decompressed(file, str(path), is_limited)
 
 
-def unpacked(file: IO[bytes], name: str, is_limited: bool = True) -> bytes:
+def decompressed(file: IO[bytes], name: str, is_limited: bool = True) -> bytes:
     """All of a file, which may be gzipped. It is measured before any of it is kept."""
-    stream = unpacking(file)
+    stream = decompressing(file)
     if is_limited and stream is not file:
         allowance = Allowance(name, file.seek(0, io.SEEK_END))
         file.seek(0)
@@ -66,17 +66,17 @@ def unpacked(file: IO[bytes], name: str, is_limited: bool = True) -> bytes:
     return stream.read()
 
 
-def unpacking(file: IO[bytes]) -> Any:
+def decompressing(file: IO[bytes]) -> Any:
     """A stream of the file's content, from its start."""
     file.seek(0)
-    is_packed = file.read(len(_GZIP)) == _GZIP
+    is_gzip = file.read(len(_GZIP)) == _GZIP
     file.seek(0)
-    return gzip.GzipFile(fileobj=file, mode="rb") if is_packed else file
+    return gzip.GzipFile(fileobj=file, mode="rb") if is_gzip else file
 
 
 @contextmanager
 def reading(name: object) -> Iterator[None]:
-    """Turns the faults of a file or of its packing into a message."""
+    """Turns the errors of reading or decompressing a file into a UsageError."""
     try:
         yield
     except (OSError, EOFError, zlib.error) as error:

@@ -26,7 +26,7 @@ _SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class Number(str):
-    """As a JSON file spells it, so that 1.50 does not become 1.5."""
+    """As written in a JSON file, so that 1.50 does not become 1.5."""
 
 
 def read_records(
@@ -162,7 +162,7 @@ def _texts(value: Any) -> list[str]:
     return list(map(_text, value))
 
 
-def fault_of(text: str) -> str | None:
+def text_error(text: str) -> str | None:
     """Why it cannot be a source or a reference, as the end of a sentence."""
     if len(text) > LONGEST_LINE:
         return f"has more than {LONGEST_LINE:,} characters, which is the limit"
@@ -173,8 +173,8 @@ def fault_of(text: str) -> str | None:
 
 def _text(value: Any) -> str:
     if isinstance(value, str):
-        if fault := fault_of(value):
-            raise UsageError(fault)
+        if problem := text_error(value):
+            raise UsageError(problem)
         return str(value)
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""

@@ -14,7 +14,7 @@ Row = tuple[int, str, Sequence[str]] | tuple[int, str, Sequence[str], Mapping[st
 
 
 class NoRowsError(UsageError):
-    """The file is sound, and empty. One shard among others may be."""
+    """The file is valid but empty. One shard among others may be."""
 
 
 def rest_of(
@@ -40,7 +40,7 @@ def to_reading(
     """Clean the rows, and warn of each drop. `dropped` has those that the reader made itself.
 
     A source that `is_verbatim` stays as it is, unless it is blank. `splits` has what the `split`
-    column says in each line, by the time that its row is drawn.
+    column says in each line, by the time that its row is yielded.
     """
     examples, labels, drops = [], [], defaultdict(list, dropped or {})
     for row in rows:

@@ -7,7 +7,7 @@ from seqgym.envs.diagnostics.base import Diagnostic
 
 
 class Aligned(Diagnostic):
-    """Each token is right or wrong for its symbol, and is paid at once.
+    """Each token is right or wrong for its symbol, and is rewarded at once.
 
     Position t has the symbols 2t and 2t + 1, and the right token is a symbol's parity. A policy
     must learn each symbol by itself, so a longer episode holds no more lessons about any one.

@@ -1,4 +1,4 @@
-"""What a diagnostic is: random sources, and a small automaton that pays for the output."""
+"""What a diagnostic is: random sources, and a small automaton that rewards the output."""
 
 import string
 from collections.abc import Iterable
@@ -33,7 +33,7 @@ class Diagnostic(CorpusSource):
     """The standard deviation of the noise in a learner's return. Evaluation has none."""
 
     tokens: ClassVar[int] = 2
-    """How many different tokens can be written. They are shown as a, b, c and so on."""
+    """How many different tokens can be generated. They are shown as a, b, c and so on."""
     states: ClassVar[int] = 1
     """How many states the automaton has. It starts in state 0."""
 
@@ -42,14 +42,14 @@ class Diagnostic(CorpusSource):
         raise NotImplementedError("A diagnostic must define source(self, random).")
 
     def step(self, symbol: NDArray, time: NDArray, state: NDArray, token: NDArray) -> tuple:
-        """The next state and the reward for writing `token` at `symbol`, element by element.
+        """The next state and the reward for generating `token` at `symbol`, element by element.
 
         The arguments are arrays of whole numbers that broadcast together.
         """
         raise NotImplementedError("A diagnostic must define step(symbol, time, state, token).")
 
     def paid_at(self, time: NDArray) -> Any:
-        """The step at which the reward of step `time` is paid. The last step pays what is left."""
+        """The step at which the reward of step `time` is given, or the last if that is earlier."""
         return time
 
     @property
@@ -103,14 +103,14 @@ class Diagnostic(CorpusSource):
         return replace(corpus, held_out=(*corpus.held_out, every_token))
 
     def _returns(self, examples: Iterable[Example], outputs: list[list[int]]) -> NDArray:
-        """For the metric `return`: what has been paid for each output or prefix of ids."""
+        """For the metric `return`: the reward given so far for each output or prefix of ids."""
         ids, lengths = np.zeros((len(outputs), self.length), np.int64), []
         for row, output in zip(ids, outputs, strict=True):
             lengths.append(min(len(output), self.length))
             row[: lengths[-1]] = output[: self.length]
         earned = walk(self, symbols_of(examples), choices_of(self, ids))[1]
-        is_paid = due_times(self) < np.array(lengths)[:, None]
-        return (earned * is_paid).sum(axis=1)
+        is_due = due_times(self) < np.array(lengths)[:, None]
+        return (earned * is_due).sum(axis=1)
 
 
 def symbols_of(examples: Iterable[Example]) -> NDArray[np.int64]:
@@ -119,7 +119,7 @@ def symbols_of(examples: Iterable[Example]) -> NDArray[np.int64]:
 
 
 def choices_of(diagnostic: Diagnostic, ids: NDArray) -> NDArray:
-    """The tokens that ids stand for. A special id, which no policy of ours writes, acts as one."""
+    """The tokens that ids stand for. A special id, which no policy generates, acts as one."""
     return (ids - _FIRST_ID) % diagnostic.tokens
 
 
@@ -170,7 +170,7 @@ def walk(diagnostic: Diagnostic, sources: NDArray, tokens: NDArray) -> tuple[NDA
 
 
 def due_times(diagnostic: Diagnostic) -> NDArray[np.int64]:
-    """`[length]`: when each step's reward is paid."""
+    """`[length]`: when each step's reward is given."""
     times, name = np.arange(diagnostic.length), name_of(diagnostic)
     with explained(), attributing_errors("diagnostic", name):
         due = np.broadcast_to(diagnostic.paid_at(times), times.shape)

@@ -1,4 +1,4 @@
-"""`Chain`: it punishes blaming the good tokens before a mistake."""
+"""`Chain`: it punishes penalizing the good tokens before a mistake."""
 
 from numpy.typing import NDArray
 

@@ -13,7 +13,7 @@ class Delay(Aligned):
     """`Aligned`, but each token's reward comes some steps later."""
 
     delay: Natural = 6
-    """How many steps later. The last step pays whatever is still owed."""
+    """How many steps later. The last step gives all rewards that are still pending."""
 
     def paid_at(self, time: NDArray) -> NDArray:
         return time + min(self.delay, self.length)

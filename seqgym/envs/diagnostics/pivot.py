@@ -9,7 +9,7 @@ _PIVOTS, _SYMBOLS, _MARK = 3, 32, 0
 
 
 class Pivot(Diagnostic):
-    """Only the three tokens that follow a mark count, and the last step pays for them.
+    """Only the three tokens that follow a mark count, and the last step rewards them.
 
     The right token is its symbol's parity, and no mark is in the last quarter. The same symbols
     fill the idle positions, so any credit that those get is noise in the very weights that have

@@ -1,6 +1,6 @@
 """Exact values of an automaton's rewards, by recursion over position, last token and state.
 
-A policy is given as `chances [sources, time, last token, token]`. At time 0 there is no last token,
+A policy is given as `probs [sources, time, last token, token]`. At time 0 there is no last token,
 and all its rows are the same.
 """
 
@@ -18,34 +18,34 @@ class Tables(NamedTuple):
 
     @property
     def is_idle(self) -> NDArray[np.bool_]:
-        """`[sources, time, state]`: whether it makes no difference which token is written."""
+        """`[sources, time, state]`: whether it makes no difference which token is chosen."""
         return np.all([(each == each[..., :1]).all(axis=-1) for each in self], axis=0)
 
 
-def action_values(tables: Tables, chances: NDArray, gamma: float = 1.0) -> NDArray[np.float64]:
+def action_values(tables: Tables, probs: NDArray, gamma: float = 1.0) -> NDArray[np.float64]:
     """Q_t(s, a) = r_t(s, a) + gamma * sum over b of p_(t+1)(b | a) Q_(t+1)(next state, b)."""
     values = np.array(tables.rewards)
     sources, times, _, tokens = values.shape
-    rows, written = np.arange(sources)[:, None, None], np.arange(tokens)
+    rows, actions = np.arange(sources)[:, None, None], np.arange(tokens)
     for time in reversed(range(times - 1)):
-        later = values[:, time + 1] @ chances[:, time + 1].swapaxes(1, 2)  # [sources, state, last]
-        values[:, time] += gamma * later[rows, tables.next_states[:, time], written]
+        later = values[:, time + 1] @ probs[:, time + 1].swapaxes(1, 2)  # [sources, state, last]
+        values[:, time] += gamma * later[rows, tables.next_states[:, time], actions]
     return values
 
 
-def slopes(tables: Tables, chances: NDArray, values: NDArray) -> NDArray[np.float64]:
-    """The derivative of each source's expected return by each of `chances`.
+def slopes(tables: Tables, probs: NDArray, values: NDArray) -> NDArray[np.float64]:
+    """The derivative of each source's expected return by each of `probs`.
 
     By the policy gradient theorem it is the sum over states s of P(last token, s) Q(s, token).
     """
     sources, times, states, tokens = values.shape
     visits: NDArray = np.zeros((sources, tokens, states))
-    found = np.empty(chances.shape)
+    found = np.empty(probs.shape)
     visits[:, 0, 0] = 1
     places = (np.arange(sources)[:, None, None] * tokens + np.arange(tokens)) * states
     for time in range(times):
         found[:, time] = visits @ values[:, time]
-        flows = visits.swapaxes(1, 2) @ chances[:, time]  # [sources, state, token]
+        flows = visits.swapaxes(1, 2) @ probs[:, time]  # [sources, state, token]
         arrivals = (places + tables.next_states[:, time]).ravel()
         visits = np.bincount(arrivals, flows.ravel(), visits.size).reshape(visits.shape)
     return found

@@ -1,4 +1,4 @@
-"""Paying a diagnostic's episodes, token by token or whole."""
+"""Scoring a diagnostic's episodes, token by token or whole."""
 
 import copy
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ from seqgym.metrics.base import PrefixScorer
 
 
 class DiagnosticScorer(PrefixScorer):
-    """A prefix's score is what has been paid for it, which may be less than it has earned."""
+    """A prefix's score is the sum of its rewards so far, without those that are still delayed."""
 
     def __init__(self, diagnostic: Diagnostic, examples: Sequence[Example], terminal: bool) -> None:
         self.diagnostic, self.symbols = diagnostic, symbols_of(examples)
@@ -27,10 +27,10 @@ class DiagnosticScorer(PrefixScorer):
 
     def _make_rows(self, count: int) -> None:
         self._times, self._states = np.zeros(count, np.int64), np.zeros(count, np.int64)
-        self._owed, self._paid = np.zeros((count, len(self.due))), np.zeros(count)
+        self._pending, self._returns = np.zeros((count, len(self.due))), np.zeros(count)
 
     def restart(self, rows: NDArray) -> None:
-        for array in (self._times, self._states, self._owed, self._paid):
+        for array in (self._times, self._states, self._pending, self._returns):
             array[rows] = 0
 
     def scores(
@@ -41,16 +41,16 @@ class DiagnosticScorer(PrefixScorer):
             symbols = self.symbols[examples[behind], times]
             tokens = choices_of(self.diagnostic, prefixes[behind, times].astype(np.int64))
             states, earned = step(self.diagnostic, symbols, times, self._states[behind], tokens)
-            self._owed[behind, self.due[times]] += earned
-            self._paid[behind] += self._owed[behind, times]
+            self._pending[behind, self.due[times]] += earned
+            self._returns[behind] += self._pending[behind, times]
             self._times[behind], self._states[behind] = times + 1, states
-        return self._paid[rows]
+        return self._returns[rows]
 
     def walk(self, examples: NDArray, ids: NDArray) -> tuple[NDArray, NDArray]:
         """For whole episodes, the state before each token and the reward that it earns."""
         return walk(self.diagnostic, self.symbols[examples], choices_of(self.diagnostic, ids))
 
     def as_rewards(self, earned: NDArray) -> NDArray:
-        """What each step is paid, of the rewards `[rows, length]` that were earned."""
+        """Move the rewards `earned [rows, length]` to the steps at which they are due."""
         cells = np.arange(len(earned))[:, None] * len(self.due) + self.due
         return np.bincount(cells.ravel(), earned.ravel(), earned.size).reshape(earned.shape)

@@ -1,1 +1,1 @@
-"""One reader for each form of file. A library that only one of them needs is imported on use."""
+"""One reader for each file format. A library that only one of them needs is imported on use."""

@@ -21,18 +21,18 @@ _SAMPLE = 1000
 
 
 class NoSeparatorError(UsageError):
-    """The lines are not cut into columns."""
+    """No separator splits the lines into columns."""
 
 
 class Cells(NamedTuple):
     rows: Rows
     separator: str
     form: str
-    """How they were read, in words."""
+    """How they were read, for display."""
 
 
 def split_cells(text: Text, suffix: str, separator: str | None, quotes: Quotes | None) -> Cells:
-    """`suffix` is the file's. Whichever of the two options is None is told from the content."""
+    """`suffix` is the file's. Whichever of the two options is None is detected from the content."""
     separator = {**SEPARATORS, r"\t": "\t"}.get(separator or "", separator)
     if text.lines and (declared := _DECLARATION.fullmatch(text.lines[0])):
         text, separator = text._replace(lines=["", *text.lines[1:]]), separator or declared[1]
@@ -50,7 +50,7 @@ def split_cells(text: Text, suffix: str, separator: str | None, quotes: Quotes |
 
 
 def _separator(text: Text, suffix: str) -> str:
-    """The one that cuts the most lines into the same number of cells."""
+    """The one that splits the most lines into the same number of cells."""
     sample = list(islice(filter(str.strip, text.lines), _SAMPLE))
     if suffix != ".csv" and 2 * sum("\t" in line for line in sample) >= len(sample):
         return "\t"
@@ -87,9 +87,9 @@ def _quoted_cell(separators: str) -> re.Pattern[str]:
 
 
 def _is_quoted(text: Text, separator: str) -> bool:
-    """Sentences hold bare quotes, so quotes are text unless the whole file shows a writer's hand.
+    """Sentences hold bare quotes, so quotes are text unless a CSV writer made the whole file.
 
-    A writer wraps every cell that has a quote in it, and doubles the inner ones.
+    Such a writer wraps every cell that has a quote in it, and doubles the inner ones.
     """
     pattern, lines = _quoted_cell(separator), "\n".join(x for x in text.lines if '"' in x)
     quoted, rest = pattern.findall(lines), pattern.sub("", lines)
@@ -103,8 +103,8 @@ def _is_quoted(text: Text, separator: str) -> bool:
         wraps_commas = len(quoted) > 2 and all("," in cell for cell in quoted)  # As Excel does.
         wraps_commas &= not any("," in line for line in [rest, *others])
         if any(separator in cell or "\n" in cell for cell in quoted):
-            mended = _misfits(_plain(text, separator)) - _misfits(_unquoted(text, separator))
-            if mended > 0 or (has_doubled and not mended):
+            fixed = _ragged_rows(_plain(text, separator)) - _ragged_rows(_unquoted(text, separator))
+            if fixed > 0 or (has_doubled and not fixed):
                 return True
         elif has_doubled or wraps_all or wraps_commas:
             return True
@@ -116,7 +116,7 @@ def _is_quoted(text: Text, separator: str) -> bool:
     return False
 
 
-def _misfits(rows: Iterator[tuple[int, list[str]]]) -> int:
+def _ragged_rows(rows: Iterator[tuple[int, list[str]]]) -> int:
     widths = Counter(len(cells) for _, cells in rows)
     return widths.total() - max((n for width, n in widths.items() if width > 1), default=0)
 

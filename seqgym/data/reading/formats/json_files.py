@@ -14,7 +14,7 @@ from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.formats.prompts import read_sheet
 from seqgym.data.reading.lines import lines_of
 from seqgym.data.reading.memory import read_rows
-from seqgym.data.reading.records import Number, Record, fault_of, read_records
+from seqgym.data.reading.records import Number, Record, read_records, text_error
 from seqgym.data.reading.splits import concatenated, labelled, split_named
 
 DEEPEST = 100
@@ -96,7 +96,7 @@ def _read_array(rows: list[Any], origin: str, form: str, columns: Columns) -> Re
 
 
 def _are_cells(row: list[Any]) -> bool:
-    return all(isinstance(cell, str) and not fault_of(cell) for cell in row)
+    return all(isinstance(cell, str) and not text_error(cell) for cell in row)
 
 
 def _parsed(text: str, name: str, line: int) -> Any:

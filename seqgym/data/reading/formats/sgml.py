@@ -6,7 +6,7 @@ from collections import Counter
 from html.parser import HTMLParser
 
 from seqgym.core.errors import UsageError
-from seqgym.data.reading.formats.tmx import entities_in
+from seqgym.data.reading.formats.tmx import entities_error
 from seqgym.data.reading.lines import Text
 
 Key = tuple[str, str, int]
@@ -29,7 +29,7 @@ def read_sgml(text: Text) -> list[Segments]:
     """One for each translator, whose documents have a `sysid` of their own."""
     whole = "\n".join(text.lines)
     if "<!ENTITY" in whole[: whole.lower().find("<seg")]:
-        raise entities_in(text.name)
+        raise entities_error(text.name)
     parser = _Parser(text.name)
     try:
         parser.feed(whole)

@@ -10,11 +10,11 @@ from seqgym.data.examples import Reading
 from seqgym.data.reading.columns import Columns, describe_columns, joined
 from seqgym.data.reading.lines import decoded
 from seqgym.data.reading.names import primary_subtag
-from seqgym.data.reading.records import fault_of
+from seqgym.data.reading.records import text_error
 from seqgym.data.reading.rows import NoRowsError, Row, to_reading
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
-_CODES = ("bpt", "ept", "it", "ph", "ut")
+_INLINE_CODES = ("bpt", "ept", "it", "ph", "ut")
 """Elements of a segment that hold the formatting of the document that it came from."""
 
 
@@ -88,7 +88,7 @@ def _parsed(content: bytes, name: str, encoding: str | None) -> tuple[str, str, 
         _, root = next(events)
         definitions = root.getroottree().docinfo.internalDTD
         if definitions is not None and definitions.entities():
-            raise entities_in(name)
+            raise entities_error(name)
         if _name(root) not in ("tmx", "dataset"):
             raise UsageError(
                 f"{name} is XML with the root <{_name(root)}>. Of XML, only TMX and WMT's test "
@@ -107,7 +107,7 @@ def _parsed(content: bytes, name: str, encoding: str | None) -> tuple[str, str, 
     return "TMX" if _name(root) == "tmx" else "WMT's XML", declared, units
 
 
-def entities_in(name: str) -> UsageError:
+def entities_error(name: str) -> UsageError:
     return UsageError(
         f"{name} uses XML entities of its own, which are not expanded. Write out their text, and "
         "remove the DOCTYPE."
@@ -139,8 +139,8 @@ def _language(element: Any, name: str) -> str:
 
 
 def _segment(segment: Any, name: str) -> str:
-    if fault := fault_of(text := "".join(_texts(segment, name))):
-        raise UsageError(f"The segment in line {segment.sourceline} of {name} {fault}.")
+    if problem := text_error(text := "".join(_texts(segment, name))):
+        raise UsageError(f"The segment in line {segment.sourceline} of {name} {problem}.")
     return text
 
 
@@ -148,8 +148,8 @@ def _texts(element: Any, name: str) -> Iterator[str]:
     yield element.text or ""
     for child in element:
         if not isinstance(child.tag, str):
-            raise entities_in(name)
-        if _name(child) not in _CODES:
+            raise entities_error(name)
+        if _name(child) not in _INLINE_CODES:
             yield from _texts(child, name)
         yield child.tail or ""
 

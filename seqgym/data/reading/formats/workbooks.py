@@ -13,7 +13,7 @@ from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.formats.cells import Rows
 from seqgym.data.reading.formats.prompts import read_sheet
 from seqgym.data.reading.packing import Allowance
-from seqgym.data.reading.records import fault_of
+from seqgym.data.reading.records import text_error
 from seqgym.data.reading.splits import concatenated, labelled, split_named
 
 _BYTES_IN_A_CELL = 8
@@ -103,8 +103,8 @@ def _sheet(sheet: Any, name: str, allowance: Allowance) -> _Sheet:
     for number, row in enumerate(sheet.iter_rows(), 1):
         cells = list(_texts(row, converted))
         allowance.spend(_BYTES_IN_A_CELL * (1 + len(cells)) + sum(map(len, cells)))
-        if fault := next(filter(None, map(fault_of, filter(None, cells))), None):
-            raise UsageError(f"A cell in row {number} of {name} {fault}.")
+        if problem := next(filter(None, map(text_error, filter(None, cells))), None):
+            raise UsageError(f"A cell in row {number} of {name} {problem}.")
         while cells and not cells[-1].strip():
             cells.pop()
         rows += [(number, cells)] if cells else []
