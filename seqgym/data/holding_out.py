@@ -1,7 +1,7 @@
-"""Choosing the sources that a training file gives up for validation and test."""
+"""Choosing the sources to hold out of a training file for validation and test."""
 
-import hashlib
 from collections.abc import Collection, Iterable, Mapping, Sequence
+from hashlib import sha256
 
 MOST_HELD_OUT = 2000
 
@@ -16,18 +16,18 @@ def hold_out(
     Each split gets a tenth of the distinct sources, at most 2,000, in the order of their hashes.
     So no source is in two of the parts, and the order of the lines does not matter.
     """
-    sources = sorted({source for source, _ in train}, key=_hash)
+    sources = sorted({s for s, _ in train}, key=lambda source: sha256(source.encode()).digest())
     if len(sources) <= len(splits):
         return {}
     size = min(MOST_HELD_OUT, max(1, len(sources) // 10))
     if join_paraphrases and (groups := _paraphrases(train, len(sources))):
-        moved = _deal(sources, groups, splits, size, taken)
+        moved = _assign(sources, groups, splits, size, taken)
         if len(moved) >= 0.9 * size * len(splits):
             return moved
-    return _deal(sources, {}, splits, size, taken)
+    return _assign(sources, {}, splits, size, taken)
 
 
-def _deal(
+def _assign(
     sources: list[str],
     groups: Mapping[str, Collection[str]],
     splits: Sequence[str],
@@ -35,10 +35,10 @@ def _deal(
     taken: Collection[str],
 ) -> dict[str, str]:
     moved: dict[str, str] = {}
-    waiting = iter(sources)
+    remaining = iter(sources)
     for split in splits:
         full = len(moved) + size
-        for source in waiting:
+        for source in remaining:
             group = groups.get(source, (source,))
             fits = source not in moved and len(group) <= min(full - len(moved), 1 + size // 4)
             if fits and not any(member in taken for member in group):
@@ -68,7 +68,3 @@ def _paraphrases(train: Pairs, sources: int) -> dict[str, set[str]]:
     for link in links:
         linked.merge(*link)
     return {source: group for group in linked.subsets() for source in group}
-
-
-def _hash(source: str) -> bytes:
-    return hashlib.sha256(source.encode()).digest()

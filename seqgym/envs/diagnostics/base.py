@@ -1,4 +1,4 @@
-"""What a diagnostic is: random sources, and a small automaton that pays for the output."""
+"""What a diagnostic is: random sources, and a small automaton that rewards the output."""
 
 import string
 from collections.abc import Iterable
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import attributing_errors, explained, name_of
 from seqgym.core.settings import Bounds, NonNegative, checked
-from seqgym.data.examples import Corpus, Example, with_columns
+from seqgym.data.examples import Corpus, CorpusSource, Example, with_columns
 from seqgym.envs.diagnostics import recursion
 from seqgym.envs.diagnostics.recursion import Tables
 
@@ -21,7 +21,7 @@ _FIRST_ID = 4  # The special tokens come before it.
 
 
 @dataclass(frozen=True)
-class Diagnostic:
+class Diagnostic(CorpusSource):
     """A task with one token for each symbol of its source. A subclass defines `source` and `step`.
 
     Its fields are keywords of its environment.
@@ -33,7 +33,7 @@ class Diagnostic:
     """The standard deviation of the noise in a learner's return. Evaluation has none."""
 
     tokens: ClassVar[int] = 2
-    """How many different tokens can be written. They are shown as a, b, c and so on."""
+    """How many different tokens can be generated. They are shown as a, b, c and so on."""
     states: ClassVar[int] = 1
     """How many states the automaton has. It starts in state 0."""
 
@@ -42,14 +42,14 @@ class Diagnostic:
         raise NotImplementedError("A diagnostic must define source(self, random).")
 
     def step(self, symbol: NDArray, time: NDArray, state: NDArray, token: NDArray) -> tuple:
-        """The next state and the reward for writing `token` at `symbol`, element by element.
+        """The next state and the reward for generating `token` at `symbol`, element by element.
 
         The arguments are arrays of whole numbers that broadcast together.
         """
         raise NotImplementedError("A diagnostic must define step(symbol, time, state, token).")
 
     def paid_at(self, time: NDArray) -> Any:
-        """The step at which the reward of step `time` is paid. The last step pays what is left."""
+        """The step at which the reward of step `time` is given, or the last if that is earlier."""
         return time
 
     @property
@@ -85,14 +85,11 @@ class Diagnostic:
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "_sources"}
 
-    def stamp(self) -> tuple[str, ...]:
-        return ()
-
     def read(self) -> Corpus:
         """An example's reference is one of its best outputs."""
         checked(f"`tokens` of {name_of(self)}", self.tokens, Annotated[int, Bounds(2, 26)])
         checked(f"`states` of {name_of(self)}", self.states, Annotated[int, Bounds(1, 256)])
-        due_times(self, pays_at_end=False)
+        due_times(self)
         letters, random = np.array([*string.ascii_lowercase]), np.random.RandomState(1)
         files = {}
         for split, sources in self._sources.items():
@@ -106,14 +103,14 @@ class Diagnostic:
         return replace(corpus, held_out=(*corpus.held_out, every_token))
 
     def _returns(self, examples: Iterable[Example], outputs: list[list[int]]) -> NDArray:
-        """For the metric `return`: what has been paid for each output or prefix of ids."""
+        """For the metric `return`: the reward given so far for each output or prefix of ids."""
         ids, lengths = np.zeros((len(outputs), self.length), np.int64), []
         for row, output in zip(ids, outputs, strict=True):
             lengths.append(min(len(output), self.length))
             row[: lengths[-1]] = output[: self.length]
         earned = walk(self, symbols_of(examples), choices_of(self, ids))[1]
-        is_paid = due_times(self, pays_at_end=False) < np.array(lengths)[:, None]
-        return (earned * is_paid).sum(axis=1)
+        is_due = due_times(self) < np.array(lengths)[:, None]
+        return (earned * is_due).sum(axis=1)
 
 
 def symbols_of(examples: Iterable[Example]) -> NDArray[np.int64]:
@@ -122,7 +119,7 @@ def symbols_of(examples: Iterable[Example]) -> NDArray[np.int64]:
 
 
 def choices_of(diagnostic: Diagnostic, ids: NDArray) -> NDArray:
-    """The tokens that ids stand for. A special id, which no policy of ours writes, acts as one."""
+    """The tokens that ids stand for. A special id, which no policy generates, acts as one."""
     return (ids - _FIRST_ID) % diagnostic.tokens
 
 
@@ -172,11 +169,11 @@ def walk(diagnostic: Diagnostic, sources: NDArray, tokens: NDArray) -> tuple[NDA
     return states[:-1].T, step(diagnostic, sources, times, states[:-1].T, tokens)[1]
 
 
-def due_times(diagnostic: Diagnostic, pays_at_end: bool) -> NDArray[np.int64]:
-    """`[length]`: when each step's reward is paid."""
+def due_times(diagnostic: Diagnostic) -> NDArray[np.int64]:
+    """`[length]`: when each step's reward is given."""
     times, name = np.arange(diagnostic.length), name_of(diagnostic)
     with explained(), attributing_errors("diagnostic", name):
-        due = np.broadcast_to(times[-1] if pays_at_end else diagnostic.paid_at(times), times.shape)
+        due = np.broadcast_to(diagnostic.paid_at(times), times.shape)
     if due.dtype.kind not in "iu" or (due < times).any():
         raise UsageError(f"`paid_at` of the diagnostic {name} must give that step or a later one.")
     return due.clip(max=times[-1])

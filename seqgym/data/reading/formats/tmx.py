@@ -7,14 +7,14 @@ from typing import Any, NamedTuple
 
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
-from seqgym.data.reading.columns import Columns, joined
+from seqgym.data.reading.columns import Columns, describe_columns, joined
 from seqgym.data.reading.lines import decoded
 from seqgym.data.reading.names import primary_subtag
-from seqgym.data.reading.records import fault_of
+from seqgym.data.reading.records import text_error
 from seqgym.data.reading.rows import NoRowsError, Row, to_reading
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
-_CODES = ("bpt", "ept", "it", "ph", "ut")
+_INLINE_CODES = ("bpt", "ept", "it", "ph", "ut")
 """Elements of a segment that hold the formatting of the document that it came from."""
 
 
@@ -42,7 +42,7 @@ def read_xml(content: bytes, name: str, columns: Columns, encoding: str | None) 
         source = joined(["".join(texts[language][:1]) for language in sources])
         return unit.line, source, [text for language in targets for text in texts[language]]
 
-    form += f", {' + '.join(sources)} -> {', '.join(targets) or 'none'}"
+    form += f", {describe_columns(chosen, columns.source_count)}"
     return to_reading(map(row, units), name, form, None, columns.has_targets)
 
 
@@ -88,7 +88,7 @@ def _parsed(content: bytes, name: str, encoding: str | None) -> tuple[str, str, 
         _, root = next(events)
         definitions = root.getroottree().docinfo.internalDTD
         if definitions is not None and definitions.entities():
-            raise entities_in(name)
+            raise entities_error(name)
         if _name(root) not in ("tmx", "dataset"):
             raise UsageError(
                 f"{name} is XML with the root <{_name(root)}>. Of XML, only TMX and WMT's test "
@@ -107,7 +107,7 @@ def _parsed(content: bytes, name: str, encoding: str | None) -> tuple[str, str, 
     return "TMX" if _name(root) == "tmx" else "WMT's XML", declared, units
 
 
-def entities_in(name: str) -> UsageError:
+def entities_error(name: str) -> UsageError:
     return UsageError(
         f"{name} uses XML entities of its own, which are not expanded. Write out their text, and "
         "remove the DOCTYPE."
@@ -139,8 +139,8 @@ def _language(element: Any, name: str) -> str:
 
 
 def _segment(segment: Any, name: str) -> str:
-    if fault := fault_of(text := "".join(_texts(segment, name))):
-        raise UsageError(f"The segment in line {segment.sourceline} of {name} {fault}.")
+    if problem := text_error(text := "".join(_texts(segment, name))):
+        raise UsageError(f"The segment in line {segment.sourceline} of {name} {problem}.")
     return text
 
 
@@ -148,8 +148,8 @@ def _texts(element: Any, name: str) -> Iterator[str]:
     yield element.text or ""
     for child in element:
         if not isinstance(child.tag, str):
-            raise entities_in(name)
-        if _name(child) not in _CODES:
+            raise entities_error(name)
+        if _name(child) not in _INLINE_CODES:
             yield from _texts(child, name)
         yield child.tail or ""
 
