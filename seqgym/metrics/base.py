@@ -1,5 +1,6 @@
-"""What every metric offers, and the plain way to score prefixes."""
+"""The interface of metrics, and the default way to score prefixes."""
 
+import statistics
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
@@ -48,7 +49,7 @@ class Metric(ABC):
 
     @property
     def signature(self) -> str:
-        """Its name and options, for a corpus score that is a plain mean."""
+        """Its name and options, as reported beside a corpus score."""
         options = (f"{key}:{value}" for key, value in asdict(self).items() if key != "device")
         return "|".join([self.name, *options])
 
@@ -59,16 +60,17 @@ class Metric(ABC):
 
     @property
     def resources(self) -> tuple[str, ...]:
-        """What it found on this machine that changes its scores."""
+        """The optional installed data, such as WordNet, that changes its scores."""
         return ()
 
     @abstractmethod
     def score(self, hypothesis: str, references: Sequence[str]) -> float:
         """The reward for one output; higher is better."""
 
-    @abstractmethod
     def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
-        """The figure to report for a whole split."""
+        """The score to report for a whole split. By default the mean of the examples' scores."""
+        scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
+        return CorpusScore(self.corpus_scale * statistics.fmean(scores), self.signature)
 
     def resampled(
         self, hypotheses: Sequence[str], references: References, counts: NDArray
@@ -91,7 +93,7 @@ class PrefixScorer:
     """
 
     sees_every_step = False
-    """Whether it must be asked after each token, whenever the reward is paid."""
+    """Whether it must be asked after each token, whenever the reward is given."""
 
     def __init__(self, metric: Metric, references: References, tokenizer: Detokenizer) -> None:
         self._metric = metric
@@ -106,7 +108,7 @@ class PrefixScorer:
         """Forget the prefixes of `rows`. Between restarts a row's prefix may only grow."""
 
     def prefetch(self, examples: NDArray, tokens: NDArray, lengths: NDArray) -> None:
-        """Be shown the whole episodes `tokens[row, :lengths[row]]` that the rows will play."""
+        """Receive in advance the episodes `tokens[row, :lengths[row]]` that the rows will play."""
 
     def scores(
         self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray

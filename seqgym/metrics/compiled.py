@@ -1,4 +1,4 @@
-"""Prefix scores through the kernels, and through the metric for the rows that they give up."""
+"""Prefix scores from the kernels, falling back to the metric for rows they cannot score."""
 
 import copy
 import sys
@@ -18,13 +18,13 @@ from seqgym.metrics.score_kernels import BLOCK
 TOKENIZERS = ("13a", "intl", "zh", "char", "none")
 """The sacrebleu tokenizers whose rules the word kernel knows."""
 
-_PART = 10_000  # Texts are converted so many at a time, which bounds the copies.
+_CHUNK = 10_000  # Texts are converted so many at a time, which bounds the copies.
 _SIGMA = "Σ"  # The one character whose lower case depends on its neighbours.
 
 
 @dataclass(frozen=True)
 class Tokenization:
-    """How a metric cuts a text into what it counts."""
+    """How a metric splits a text into the units that it counts."""
 
     tokenize: str
     lowercase: bool = False
@@ -54,16 +54,13 @@ class CompiledScorer(PrefixScorer):
         kernel_spec: KernelSpec,
     ) -> None:
         super().__init__(metric, references, tokenizer)
-        self._tokenization, self._kernel_spec, is_13a = (
-            tokenization,
-            kernel_spec,
-            tokenization.tokenize == "13a",
-        )
+        self._tokenization, self._kernel_spec = tokenization, kernel_spec
+        is_13a = tokenization.tokenize == "13a"
         texts = [text for example in references for text in example]
         surfaces = list(tokenizer.surfaces or ())
         if tokenization.lowercase:
             texts = [text.lower() for text in texts]
-            surfaces = list(map(_lowered, surfaces))
+            surfaces = list(map(_lowercase, surfaces))
         if is_13a:
             texts = [_rewrite(text.rstrip()) for text in texts]
 
@@ -76,7 +73,7 @@ class CompiledScorer(PrefixScorer):
         # The symbols of the characters that loose bytes have spelt so far, by code point.
         has_bytes = any(map(_is_loose_byte, set("".join(surfaces))))
         self._characters = np.zeros(sys.maxunicode + 1 if has_bytes else 0, np.int32)
-        self._learn([kernel.REPLACEMENT] if has_bytes else [])
+        self._add_characters([kernel.REPLACEMENT] if has_bytes else [])
         mode = kernel.WITH_SPACES if tokenization.with_spaces else kernel.PLAINLY
         self._token_tables = (
             *(symbols, token_starts, word_starts, trie, self._characters),
@@ -107,21 +104,19 @@ class CompiledScorer(PrefixScorer):
         kernel.restart_rows(self._states, rows)
 
     def branch(self, parents: NDArray, children: NDArray) -> None:
-        """Let each of the rows `children` go on from what its parent has read."""
-        self._states[children], self._counts[children] = (
-            self._states[parents],
-            self._counts[parents],
-        )
+        """Copy each parent row's state to its row in `children`."""
+        self._states[children] = self._states[parents]
+        self._counts[children] = self._counts[parents]
 
     def scores(
         self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
     ) -> NDArray[np.float64]:
-        scores, any_given_up = self._by_kernels(rows, examples, prefixes, lengths)
-        if any_given_up:
+        scores, any_failed = self._run_kernels(rows, examples, prefixes, lengths)
+        if any_failed:
             self._rescore(scores, rows, examples, prefixes, lengths)
         return scores
 
-    def _by_kernels(
+    def _run_kernels(
         self, rows: NDArray, examples: NDArray, prefixes: NDArray, lengths: NDArray
     ) -> tuple[NDArray[np.float64], bool]:
         while (outcome := self._read(self._stream, rows, prefixes, lengths)) < 0:
@@ -131,23 +126,23 @@ class CompiledScorer(PrefixScorer):
         return scores, outcome > 0
 
     def _rescore(self, scores: NDArray, rows: NDArray, *batch: NDArray) -> None:
-        """The rows given up: by the kernels if they lacked only characters, else by the metric."""
+        """Failed rows: by the kernels again if characters were unknown, else by the metric."""
         causes = self._states[:, kernel.GAVE_UP]
         while len(places := np.flatnonzero(causes[rows] > 1)):
-            self._learn(causes[rows[places]].tolist())
+            self._add_characters(causes[rows[places]].tolist())
             self.restart(rows[places])
-            scores[places], _ = self._by_kernels(rows[places], *batch)
+            scores[places], _ = self._run_kernels(rows[places], *batch)
         if len(places := np.flatnonzero(causes[rows])):
             scores[places] = super().scores(rows[places], *batch)
 
-    def _learn(self, code_points: Sequence[int]) -> None:
+    def _add_characters(self, code_points: Sequence[int]) -> None:
         for code in set(code_points):
-            text = _lowered(chr(code)) if self._tokenization.lowercase else chr(code)
+            text = _lowercase(chr(code)) if self._tokenization.lowercase else chr(code)
             symbols, _ = _symbols([text], self._tokenization)
             self._characters[code] = symbols[0] if len(symbols) == 1 else kernel.INEXACT
 
 
-def _lowered(text: str) -> str:
+def _lowercase(text: str) -> str:
     return _SIGMA if _SIGMA in text else text.lower()
 
 
@@ -168,14 +163,13 @@ def _symbols(
 
     A text that `is_whole` is a reference, which no decoding strips or shortens.
     """
-    parts = ["".join(texts[start : start + _PART]) for start in range(0, len(texts), _PART)]
+    parts = ["".join(texts[start : start + _CHUNK]) for start in range(0, len(texts), _CHUNK)]
     alphabet = set().union(*parts)
     tokenize = sacrebleu.BLEU(tokenize=tokenization.tokenize).tokenizer
     table = np.zeros(max(map(ord, alphabet), default=0) + 1, np.int32)
     for char in alphabet:
-        kind = (
-            kernel.INEXACT if tokenization.lowercase and char == _SIGMA else _kind(char, tokenize)
-        )
+        is_ambiguous = tokenization.lowercase and char == _SIGMA
+        kind = kernel.INEXACT if is_ambiguous else _kind(char, tokenize)
         if kind == kernel.SPACE and tokenization.with_spaces:
             kind = kernel.ALONE if is_whole else kind if char == " " else kernel.INEXACT
         table[ord(char)] = ord(char) << kernel.KIND_BITS | kind

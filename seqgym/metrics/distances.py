@@ -2,7 +2,7 @@
 
 from abc import abstractmethod
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cached_property
 from itertools import zip_longest
 from typing import Literal
@@ -19,7 +19,7 @@ from seqgym.metrics.compiled import CompiledScorer, KernelSpec, Tokenization
 
 @dataclass(frozen=True)
 class _Accuracy(Metric):
-    """1 - errors / chances, against the reference that gives most. A corpus sums both counts."""
+    """1 - errors / total, against the closest reference. A corpus sums both counts."""
 
     @abstractmethod
     def _count(self, hypothesis: str, reference: str) -> tuple[float, int]:
@@ -30,24 +30,20 @@ class _Accuracy(Metric):
         return min(counts, key=lambda count: count[0] / count[1])
 
     def score(self, hypothesis: str, references: Sequence[str]) -> float:
-        errors, chances = self._best(hypothesis, references)
-        return 1 - errors / chances
+        errors, total = self._best(hypothesis, references)
+        return 1 - errors / total
 
     def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
         counts = [self._best(*pair) for pair in zip(hypotheses, references, strict=True)]
-        errors, chances = map(sum, zip(*counts, strict=True))
-        signature = "|".join([self.name, *(f"{k}:{v}" for k, v in self._options().items())])
-        return CorpusScore(100 * (1 - errors / chances), signature)
+        errors, total = map(sum, zip(*counts, strict=True))
+        return CorpusScore(100 * (1 - errors / total), self.signature)
 
     def resampled(
         self, hypotheses: Sequence[str], references: References, counts: NDArray
     ) -> NDArray:
         rows = [self._best(*pair) for pair in zip(hypotheses, references, strict=True)]
-        errors, chances = (counts @ rows).T
-        return 100 * (1 - errors / chances)
-
-    def _options(self) -> dict[str, str]:
-        return asdict(self)
+        errors, total = (counts @ rows).T
+        return 100 * (1 - errors / total)
 
 
 @dataclass(frozen=True)
@@ -107,8 +103,9 @@ class CostedHamming(Hamming):
     def _distance(self, first: Sequence[str], second: Sequence[str]) -> float:
         return sum(self._table.get(p, 1) for p in zip_longest(first, second) if p[0] != p[1])
 
-    def _options(self) -> dict[str, str]:
-        return {"unit": self.unit, "costs": digest(self.costs)[:8]}
+    @property
+    def signature(self) -> str:
+        return f"{self.name}|unit:{self.unit}|costs:{digest(self.costs)[:8]}"
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,7 @@
 """The metrics that nltk computes: METEOR and NIST."""
 
-import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import cache
 from typing import Any, Literal
 
@@ -16,7 +15,7 @@ from seqgym.metrics.base import CorpusScore, Metric, References
 @dataclass(frozen=True)
 class _NltkMetric(Metric):
     tokenize: Literal["13a", "intl", "zh", "char", "none"] = "13a"
-    """sacrebleu's way of cutting words."""
+    """The sacrebleu tokenizer."""
 
     def __post_init__(self) -> None:
         _nltk("nltk")
@@ -24,11 +23,9 @@ class _NltkMetric(Metric):
     def _words(self, text: str) -> list[str]:
         return _tokenizer(self.tokenize)(text).split()
 
-    def _signed(self, value: float) -> CorpusScore:
-        options = (f"{key}:{option}".lower() for key, option in asdict(self).items())
-        return CorpusScore(
-            value, "|".join([self.name, *options, f"nltk:{_nltk('nltk').__version__}"])
-        )
+    @property
+    def signature(self) -> str:
+        return f"{super().signature.lower()}|nltk:{_nltk('nltk').__version__}"
 
 
 @dataclass(frozen=True)
@@ -67,11 +64,6 @@ class Meteor(_NltkMetric):
             gamma=self.gamma,
         )
 
-    def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
-        """nltk has none, so it is the mean of the sentences' scores."""
-        scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
-        return self._signed(100 * statistics.fmean(scores))
-
 
 @dataclass(frozen=True)
 class Nist(_NltkMetric):
@@ -87,12 +79,12 @@ class Nist(_NltkMetric):
         return super()._words(text.lower() if self.lowercase else text)
 
     def score(self, hypothesis: str, references: Sequence[str]) -> float:
-        return self._value([hypothesis], [references])
+        return self._nist([hypothesis], [references])
 
     def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
-        return self._signed(self._value(hypotheses, references))
+        return CorpusScore(self._nist(hypotheses, references), self.signature)
 
-    def _value(self, hypotheses: Sequence[str], references: References) -> float:
+    def _nist(self, hypotheses: Sequence[str], references: References) -> float:
         outputs = list(map(self._words, hypotheses))
         answers = [list(map(self._words, texts)) for texts in references]
         # nltk divides by zero at an order that no output is long enough for.

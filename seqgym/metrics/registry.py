@@ -8,13 +8,5 @@ from seqgym.metrics.rouge import Rouge
 from seqgym.metrics.sacre import Chrf, Ter
 
 METRICS: dict[str, type[Metric]] = {
-    "bleu": Bleu,
-    "chrf": Chrf,
-    "ter": Ter,
-    "meteor": Meteor,
-    "nist": Nist,
-    "rouge": Rouge,
-    "edit": Edit,
-    "hamming": Hamming,
-    "exact": Exact,
+    each.name: each for each in (Bleu, Chrf, Ter, Meteor, Nist, Rouge, Edit, Hamming, Exact)
 }

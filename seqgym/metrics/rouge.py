@@ -1,7 +1,6 @@
 """ROUGE, as Google's `rouge-score` package computes it."""
 
 import re
-import statistics
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -12,7 +11,7 @@ from typing import Literal
 from rapidfuzz.distance import LCSseq
 
 from seqgym.core.errors import import_extra
-from seqgym.metrics.base import CorpusScore, Metric, References
+from seqgym.metrics.base import Metric
 
 _WORD = re.compile("[a-z0-9]+")
 _LONGEST_UNSTEMMED = 3
@@ -35,14 +34,10 @@ class Rouge(Metric):
             _stemmer()
 
     def score(self, hypothesis: str, references: Sequence[str]) -> float:
-        output = self._units(hypothesis)
-        return max(self._f1(output, self._units(text)) for text in references)
+        output = self._ngrams(hypothesis)
+        return max(self._f1(output, self._ngrams(text)) for text in references)
 
-    def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
-        scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
-        return CorpusScore(100 * statistics.fmean(scores), self.signature)
-
-    def _units(self, text: str) -> list:
+    def _ngrams(self, text: str) -> list:
         words = _WORD.findall(text.lower())
         if self.use_stemmer:
             words = [_stemmer()(word) if len(word) > _LONGEST_UNSTEMMED else word for word in words]
@@ -50,10 +45,10 @@ class Rouge(Metric):
 
     def _f1(self, output: list, reference: list) -> float:
         if self.variant == "L":
-            shared = LCSseq.similarity(output, reference)
+            overlap = LCSseq.similarity(output, reference)
         else:
-            shared = (Counter(output) & Counter(reference)).total()
-        return 2 * shared / (len(output) + len(reference)) if shared else 0.0
+            overlap = (Counter(output) & Counter(reference)).total()
+        return 2 * overlap / (len(output) + len(reference)) if overlap else 0.0
 
 
 @cache

@@ -15,7 +15,7 @@ from seqgym.metrics import score_kernels
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
 from seqgym.metrics.compiled import CompiledScorer, KernelSpec, Tokenization
 
-_MOST_REMEMBERED = 2**14
+_CACHE_SIZE = 2**14
 
 
 @dataclass(frozen=True)
@@ -30,26 +30,28 @@ class SacreMetric(Metric):
 
     @cached_property
     def _corpus_scorer(self) -> Any:
-        return self._new_scorer(corpus=True)  # Kept, since it remembers the references' words.
+        return self._new_scorer(corpus=True)  # It caches the tokenized references.
 
     def __getstate__(self) -> dict[str, Any]:
         return asdict(self)  # Some of sacrebleu's tokenizers cannot be pickled.
 
     @cached_property
     def _statistics(self) -> Callable[[Any, str, tuple[str, ...]], list[float]]:
-        """One output's counts. Most outputs are the same from one validation to the next."""
+        """One output's statistics, cached: most outputs repeat between validations."""
 
         def of(scorer: Any, hypothesis: str, references: tuple[str, ...]) -> list[float]:
             return scorer._extract_corpus_statistics([hypothesis], [[x] for x in references])[0]
 
-        return lru_cache(_MOST_REMEMBERED)(of)
+        return lru_cache(_CACHE_SIZE)(of)
 
     @property
     def _counting_scorer(self) -> Any:
-        """What counts for a single sentence: the corpus's scorer, if its counts are the same."""
+        """The scorer of a sentence's statistics: the corpus's, if they are the same."""
         return self._corpus_scorer
 
-    def _rows(self, hypotheses: Sequence[str], references: References) -> list[list[float]]:
+    def _corpus_statistics(
+        self, hypotheses: Sequence[str], references: References
+    ) -> list[list[float]]:
         pairs = zip(hypotheses, references, strict=True)
         return [self._statistics(self._corpus_scorer, text, tuple(own)) for text, own in pairs]
 
@@ -65,7 +67,7 @@ class SacreMetric(Metric):
         if len(hypotheses) != len(references):
             raise ValueError(f"{len(hypotheses)} outputs for {len(references)} examples.")
         scorer, counts = self._corpus_scorer, {len(own) for own in references}
-        value = scorer._aggregate_and_compute(self._rows(hypotheses, references)).score
+        value = scorer._aggregate_and_compute(self._corpus_statistics(hypotheses, references)).score
         scorer.num_refs = counts.pop() if len(counts) == 1 else -1  # -1 is written as nrefs:var.
         return CorpusScore(value, str(scorer.get_signature()))
 
@@ -73,7 +75,7 @@ class SacreMetric(Metric):
         self, hypotheses: Sequence[str], references: References, counts: NDArray
     ) -> NDArray:
         """By the two methods that sacrebleu's own significance tests use."""
-        sums = (counts @ np.array(self._rows(hypotheses, references), float)).tolist()
+        sums = (counts @ np.array(self._corpus_statistics(hypotheses, references), float)).tolist()
         return np.array([self._corpus_scorer._compute_score_from_stats(x).score for x in sums])
 
 
@@ -105,7 +107,7 @@ class Chrf(SacreMetric):
 
 @dataclass(frozen=True)
 class Ter(SacreMetric):
-    """Translation edit rate (Snover et al. 2006), by sacrebleu; paid as max(0, 1 - TER/100)."""
+    """Translation edit rate (Snover et al. 2006), by sacrebleu; reward max(0, 1 - TER/100)."""
 
     name = "ter"
     corpus_sign = -1

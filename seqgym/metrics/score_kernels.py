@@ -3,7 +3,7 @@
 A reference is cut into blocks, and a set of its places is a bit mask for each block. A row of
 `counts` is the number of words so far, any columns of the whole row, and then each reference's own
 columns and those of its blocks. It starts as zeros. Words that may still change are counted into
-the last row, which is a spare: so each function that takes in a word reads `old` and writes `new`.
+the last row, which is scratch: so each function that takes in a word reads `old` and writes `new`.
 """
 
 import math
@@ -53,7 +53,7 @@ def _places_of(word: int, words: NDArray, begin: int, end: int) -> int:
 
 
 @helper
-def _fetch(
+def _prefetch(
     counts: NDArray,
     rows: NDArray,
     examples: NDArray,
@@ -61,7 +61,7 @@ def _fetch(
     starts: NDArray,
     first_references: NDArray,
 ) -> None:
-    """Bring the rows' references into the cache together. Later each would be waited for alone."""
+    """Load the rows' references into the CPU's cache together, so that the misses overlap."""
     touched = 0
     for row in rows:
         start = starts[first_references[examples[row]]]
@@ -152,7 +152,7 @@ def _bleu(counts: NDArray, reference_length: int, options: tuple) -> float:
 def _bleu_rows(batch: tuple, references: tuple, scores: NDArray, options: tuple) -> None:
     (counts, rows, examples, stream, spans), (words, starts, first_references) = batch, references
     order = options[0]
-    _fetch(counts, rows, examples, words, starts, first_references)
+    _prefetch(counts, rows, examples, words, starts, first_references)
     for place, row in enumerate(rows):
         first, last = _references(first_references, examples[row])
         old, (begin, certain, end) = counts[row], _begin_row(counts, row, spans, place)
@@ -225,7 +225,7 @@ def chrf(
     scores: NDArray,
 ) -> None:
     """A reference's columns are its matched n-grams. The best reference gives the score."""
-    _fetch(counts, rows, examples, words, starts, first_references)
+    _prefetch(counts, rows, examples, words, starts, first_references)
     for place, row in enumerate(rows):
         begin, certain, end = _begin_row(counts, row, spans, place)
         length, own, scores[place] = counts[row, 0] + end - begin, 1, 0.0
@@ -279,7 +279,7 @@ def edit(
     scores: NDArray,
 ) -> None:
     """A reference's column is its distance less its length. The best reference gives the score."""
-    _fetch(counts, rows, examples, words, starts, first_references)
+    _prefetch(counts, rows, examples, words, starts, first_references)
     for place, row in enumerate(rows):
         begin, certain, end = _begin_row(counts, row, spans, place)
         length, own, scores[place] = counts[row, 0] + end - begin, 1, 0.0

@@ -15,7 +15,7 @@ from seqgym.rewards.completions import Completions
 Value = float | list[float] | None
 """An output's reward, or one for each of its ids, or None where the reward does not apply."""
 
-_LARGEST = 3.4e38
+_FLOAT32_MAX = 3.4e38
 
 
 @dataclass(frozen=True)
@@ -45,12 +45,12 @@ class BatchedMetric(Metric):
         if not len(batch):
             return []
         try:
-            values = self._one_each(batch)
+            values = self._unchecked_values(batch)
         except Exception as error:
             attribute_error(
                 error,
                 "The reward",
-                f" on {self._faulty_example(batch)}, in the metric {self.display_name}",
+                f" on {self._failing_example(batch)}, in the metric {self.display_name}",
             )
             raise
         checked = []
@@ -62,7 +62,7 @@ class BatchedMetric(Metric):
                 raise
         return checked
 
-    def _one_each(self, batch: Completions) -> Sequence[Any]:
+    def _unchecked_values(self, batch: Completions) -> Sequence[Any]:
         values = _as_python(self.score_batch(batch))
         if not isinstance(values, list | tuple):
             raise UsageError(
@@ -86,8 +86,8 @@ class BatchedMetric(Metric):
             )
         return [finite(each, self.display_name) for each in value]
 
-    def _faulty_example(self, batch: Completions) -> str:
-        """Halves the batch for as long as one half fails by itself."""
+    def _failing_example(self, batch: Completions) -> str:
+        """Bisects the batch for as long as one half fails by itself."""
         while len(batch) > 1:
             middle = len(batch) // 2
             half = next(filter(self._fails, (batch[:middle], batch[middle:])), None)
@@ -98,7 +98,7 @@ class BatchedMetric(Metric):
 
     def _fails(self, batch: Completions) -> bool:
         try:
-            self._one_each(batch)
+            self._unchecked_values(batch)
         except Exception:
             return True
         return False
@@ -107,7 +107,7 @@ class BatchedMetric(Metric):
 def finite(value: Any, label: str, advice: str = "") -> float:
     """What a user's function returned, as a number."""
     try:
-        is_number = math.fabs(value) <= _LARGEST
+        is_number = math.fabs(value) <= _FLOAT32_MAX
     except (OverflowError, TypeError, ValueError):
         is_number = False
     if not is_number:

@@ -18,7 +18,7 @@ class Completion(NamedTuple):
     ids: list[int]
     """With the id that ended it, if one did."""
     finished: bool
-    """False for a prefix, and for an output that the cap cut."""
+    """False for a prefix, and for an output truncated at `max_length`."""
     text: str | None = None
     """Given where the ids were made from it."""
 

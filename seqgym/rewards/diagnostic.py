@@ -10,7 +10,7 @@ from seqgym.rewards.completions import Completions
 
 @dataclass(frozen=True)
 class Return(BatchedMetric):
-    """What a diagnostic task pays for the output, without its noise."""
+    """A diagnostic task's return for the output, without its noise."""
 
     name = "return"
     needs_references = False

@@ -4,7 +4,6 @@ import asyncio
 import copy
 import inspect
 import os
-import statistics
 import threading
 from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field
@@ -15,7 +14,7 @@ from seqgym.core.errors import UsageError
 from seqgym.core.plugins import attribute_error, takes
 from seqgym.data.conversations import Conversation
 from seqgym.data.examples import Example, columns_of
-from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
+from seqgym.metrics.base import Detokenizer, Metric, PrefixScorer
 from seqgym.rewards.batched import BatchedMetric, Value, finite
 from seqgym.rewards.completions import Completions, describe_output
 
@@ -63,10 +62,6 @@ class FunctionMetric(Function):
         advice = " To be batched, it must take completions and **kwargs." * (type(value) is list)
         return finite(value, self.display_name, advice)
 
-    def corpus_score(self, hypotheses: Sequence[str], references: References) -> CorpusScore:
-        scores = [self.score(*pair) for pair in zip(hypotheses, references, strict=True)]
-        return CorpusScore(statistics.fmean(scores), self.signature)
-
 
 @dataclass(frozen=True)
 class BatchedFunction(Function, BatchedMetric):
@@ -96,7 +91,7 @@ class BatchedFunction(Function, BatchedMetric):
                 f"{', '.join(arguments)}."
             ) from None
         values = self.function(**arguments)
-        return _awaited(values) if inspect.isawaitable(values) else values
+        return _run_async(values) if inspect.isawaitable(values) else values
 
     @staticmethod
     def _arguments(batch: Completions) -> dict[str, Any]:
@@ -146,7 +141,7 @@ def functions_in(metric: Metric) -> list[Function]:
     return [part for part in metric.parts if isinstance(part, Function)]
 
 
-def _awaited(awaitable: Awaitable) -> Any:
+def _run_async(awaitable: Awaitable) -> Any:
     async def result() -> Any:
         return await awaitable
 
@@ -162,7 +157,7 @@ def _event_loop(process: int) -> asyncio.AbstractEventLoop:
 
 
 def score_example(metric: Metric, output: str, example: Example, index: int, split: str) -> float:
-    """An error stays what it is, and gains a note of the example."""
+    """An exception keeps its type, and gains a note that names the example."""
     try:
         return metric.score(output, example.references)
     except Exception as error:

@@ -34,7 +34,7 @@ class ModelMetric(BatchedMetric):
     def _loaded(self) -> tuple[Any, Any]:
         return _load(self._auto_class, huggingface.located(self.model), self.device or "cpu")
 
-    def _results(
+    def _forward(
         self, texts: Iterable[str], read: Callable[[Any, Any], Any], adds_specials: bool = True
     ) -> dict[str, NDArray]:
         """For each distinct text, its row of `read(model's output, attention mask)`."""
@@ -99,7 +99,7 @@ class Classifier(ModelMetric):
                 return output.logits.sigmoid()
             return output.logits if output.logits.shape[1] == 1 else output.logits.softmax(dim=1)
 
-        results = self._results(texts, read, adds_specials=not is_chat)
+        results = self._forward(texts, read, adds_specials=not is_chat)
         return [float(results[text][column]) for text in texts]
 
     def _column(self) -> int:
@@ -127,7 +127,7 @@ class Embedding(ModelMetric):
 
     def score_batch(self, batch: Completions) -> list[float]:
         references = batch.references
-        vectors = self._results([*batch.texts, *(t for ts in references for t in ts)], self._pooled)
+        vectors = self._forward([*batch.texts, *(t for ts in references for t in ts)], self._pooled)
         return [
             max(float(np.clip(vectors[output] @ vectors[text], -1, 1)) for text in texts)
             for output, texts in zip(batch.texts, references, strict=True)
@@ -162,7 +162,7 @@ def unload_models() -> None:
 @lru_cache(maxsize=4)
 def _load(auto_class: str, name: str, device: str) -> tuple[Any, Any]:
     torch, tokenizer = huggingface.library("torch"), huggingface.load("AutoTokenizer", name)
-    with torch.random.fork_rng([]):  # Loading may draw numbers, which would change a run.
+    with torch.random.fork_rng([]):  # Loading may draw random numbers, which would change a run.
         network, report = huggingface.load(
             auto_class, name, dtype="float32", output_loading_info=True, use_kernels=False
         )

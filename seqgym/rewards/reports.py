@@ -1,4 +1,4 @@
-"""The scores of a split's outputs: what they are paid, and what is reported."""
+"""The scores of a split's outputs: their rewards, and the metrics that are reported."""
 
 import statistics
 from collections.abc import Callable, Sequence
@@ -22,8 +22,8 @@ PAID, EVAL_MEAN = "reward", "eval_mean"
 
 
 @dataclass(frozen=True)
-class _Known(Metric):
-    """Stands for a term that may be slow, whose corpus score is the mean of values at hand."""
+class _Precomputed(Metric):
+    """Stands for a term that may be slow. Its corpus score is the mean of `values`."""
 
     of: Metric
     values: NDArray = field(compare=False)
@@ -78,12 +78,14 @@ class Report:
         terms = np.array([values_of(part, self.outputs) for part in metric.parts])
         for place in np.flatnonzero(np.isnan(terms).all(axis=0)).tolist():
             raise nothing_applies(self.outputs.describe(place), metric)
-        paid = np.nan_to_num(terms)
-        weighted = [weight * row for (weight, _), row in zip(terms_of(metric), paid, strict=True)]
+        rewards = np.nan_to_num(terms)
+        weighted = [
+            weight * row for (weight, _), row in zip(terms_of(metric), rewards, strict=True)
+        ]
         self._values[mean] = np.sum(weighted, axis=0)
         parts = [
-            _Known(part, values) if isinstance(part, Function | BatchedMetric) else part
-            for part, values in zip(metric.parts, paid, strict=True)
+            _Precomputed(part, values) if isinstance(part, Function | BatchedMetric) else part
+            for part, values in zip(metric.parts, rewards, strict=True)
         ]
         self._metrics[metric.name] = with_parts(metric, parts)
         return terms
@@ -96,7 +98,7 @@ class Judge:
     metric: Metric
     eval_metric: Metric | None = None
     environment: Callable[[Completions], NDArray] | None = None
-    """The returns of a user's environment, which pays in place of `metric`."""
+    """The returns of a user's environment, whose rewards replace those of `metric`."""
 
     @property
     def reported(self) -> Metric:

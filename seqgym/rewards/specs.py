@@ -1,4 +1,4 @@
-"""From the keyword `metric` to what an episode is paid."""
+"""From the keyword `metric` to the reward of an episode."""
 
 import re
 from collections.abc import Callable, Sequence
@@ -17,12 +17,8 @@ from seqgym.rewards.function import as_metric
 from seqgym.rewards.models import Classifier, Embedding
 from seqgym.rewards.sums import summed
 
-BUILT_IN: dict[str, type[Metric]] = {
-    **METRICS,
-    "classifier": Classifier,
-    "embedding": Embedding,
-    "checker": Checker,
-    "return": Return,
+BUILT_IN: dict[str, type[Metric]] = METRICS | {
+    each.name: each for each in (Classifier, Embedding, Checker, Return)
 }
 Spec = str | Callable | Sequence
 """In a list, each item is a string or a function, or a pair of a weight and one of those."""
