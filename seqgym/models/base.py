@@ -1,4 +1,4 @@
-"""What every model offers."""
+"""The interface of models."""
 
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -17,8 +17,8 @@ Cache = TypeVar("Cache")
 class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     """A decoder conditioned on a source.
 
-    A hidden state is what the model knows before it writes a token; `logits` turns it into scores
-    for that token. Stepping and `states` must give the same hidden states.
+    A hidden state is the decoder's output before it generates a token; `logits` turns it into
+    scores for that token. Stepping and `states` must give the same hidden states.
     """
 
     width: int
@@ -32,14 +32,14 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     """Of a source and an output together, with their padding."""
 
     def prepare_to_explore(self) -> None:
-        """Make new, random weights a fit start for learning from rewards alone."""
+        """Adjust a random initialization for learning from rewards alone."""
 
     def require_room(self, source_length: int, output_length: int) -> None:
         """Refuse lengths that the model has no positions for. By default it has them for all."""
 
     @abstractmethod
     def encode(self, source: Tensor, lengths: Tensor) -> Encoded:
-        """Read `source [sources, time]`, once for all that is decoded from it."""
+        """Encode `source [sources, time]`, once for all that is decoded from it."""
 
     @abstractmethod
     def start(self, encoded: Encoded) -> tuple[Tensor, Cache]:

@@ -1,4 +1,4 @@
-"""Trying a user's model on a few made-up sequences, before it is trained."""
+"""Checking a user's model on a few random sequences, before it is trained."""
 
 import copy
 import warnings
@@ -12,7 +12,7 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.own import MASKED, OwnModel
 
 _SOURCE_LENGTHS, _TIME = (3, 1, 2, 3, 2), 4
-_TOLERANCE = 1e-4  # As a share of the largest logit.
+_TOLERANCE = 1e-4  # Relative to the largest logit.
 
 
 @torch.no_grad()
@@ -25,9 +25,9 @@ def check_model(own: OwnModel, source: Tokenizer, target: Tokenizer, longest: in
             if weight.is_floating_point() and not weight.any():  # Zeros would hide what it reads.
                 weight.normal_(std=0.1)
         lengths = torch.tensor(_SOURCE_LENGTHS, device="cpu")
-        sources = _ordinary(source, len(lengths), max(_SOURCE_LENGTHS))
+        sources = _random_tokens(source, len(lengths), max(_SOURCE_LENGTHS))
         sources *= torch.arange(sources.shape[1], device="cpu") < lengths[:, None]
-        tokens = _ordinary(target, len(lengths), 1, min(_TIME, longest))
+        tokens = _random_tokens(target, len(lengths), 1, min(_TIME, longest))
 
         def logits(rows: slice = slice(None), time: int | None = None, cut: bool = False) -> Tensor:
             given, some = tokens[rows, :, :time], sources[rows]
@@ -58,7 +58,7 @@ def check_model(own: OwnModel, source: Tokenizer, target: Tokenizer, longest: in
                 "the batch. Mask the source by source_lengths.",
                 stacklevel=2,
             )
-        if tokens.shape[-1] > 1 and _peeks_in_training(model, logits, tokens, target.eos_id):
+        if tokens.shape[-1] > 1 and _is_noncausal_in_training(model, logits, tokens, target.eos_id):
             warnings.warn(
                 f"{who} looks at later tokens in training mode, as batch normalization over time "
                 "does. So its likelihood flatters it: prefer layer normalization.",
@@ -66,7 +66,9 @@ def check_model(own: OwnModel, source: Tokenizer, target: Tokenizer, longest: in
             )
 
 
-def _peeks_in_training(model: OwnModel, logits: Callable, tokens: Tensor, other_id: int) -> bool:
+def _is_noncausal_in_training(
+    model: OwnModel, logits: Callable, tokens: Tensor, other_id: int
+) -> bool:
     """With the same dropout both times, other tokens must leave the first position as it is."""
     model.train()
     torch.default_generator.manual_seed(0)
@@ -76,7 +78,7 @@ def _peeks_in_training(model: OwnModel, logits: Callable, tokens: Tensor, other_
     return _differ(before, logits()[:, 0])
 
 
-def _ordinary(tokenizer: Tokenizer, *shape: int) -> Tensor:
+def _random_tokens(tokenizer: Tokenizer, *shape: int) -> Tensor:
     ids = torch.from_numpy(tokenizer.ordinary)
     return ids[torch.randint(len(ids), shape, device="cpu")]
 

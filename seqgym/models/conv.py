@@ -1,4 +1,4 @@
-"""A convolutional encoder-decoder, with layer norm before each block."""
+"""A convolutional encoder-decoder, with LayerNorm before each block."""
 
 from dataclasses import dataclass
 from typing import Annotated, Any
@@ -27,18 +27,12 @@ class Conv(StatefulModel):
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
         super().__init__(width := settings.width, settings.dropout, source, target)
-        self._back = settings.kernel - 1
-        self._state_shape = (
-            settings.decoder_layers * self._back,
-            width,
-        )  # Each layer's last inputs.
+        self._context = settings.kernel - 1
+        # The state is each layer's last inputs.
+        self._state_shape = (settings.decoder_layers * self._context, width)
         self.embedding = small_embedding(len(target), width)
-        self.encoder: Any
-        self.decoder: Any
-        self.encoder, self.decoder = (
-            nn.ModuleList(Block(width, settings.kernel) for _ in range(layers))
-            for layers in (settings.encoder_layers, settings.decoder_layers)
-        )
+        self.encoder: Any = _blocks(settings.encoder_layers, settings)
+        self.decoder: Any = _blocks(settings.decoder_layers, settings)
         self.queries = nn.ModuleList(
             nn.Identity() if target.writes_tags else _projection(width) for _ in self.decoder
         )
@@ -47,20 +41,22 @@ class Conv(StatefulModel):
         self.output = nn.Linear(width, len(target))
 
     def _contextualize(self, embedded: Tensor, mask: Tensor) -> Tensor:
-        x, left = embedded + self._positions(0, embedded), self._back // 2
+        x, left = embedded + self._positions(0, embedded), self._context // 2
         for block in self.encoder:
             inputs = block.norm(x) * mask[..., None]
-            x = x + self.dropout(block(nn.functional.pad(inputs, (0, 0, left, self._back - left))))
+            x = x + self.dropout(
+                block(nn.functional.pad(inputs, (0, 0, left, self._context - left)))
+            )
         return self.encoder_norm(x)
 
     def _advance(self, cache: Cache, inputs: Tensor) -> tuple[Tensor, Tensor]:
         x, states = self.dropout(inputs + self._positions(cache.time, inputs)), []
-        pasts = cache.state.split(self._back, dim=1)
+        pasts = cache.state.split(self._context, dim=1)
         for block, query, answer, past in zip(
             self.decoder, self.queries, self.answers, pasts, strict=True
         ):
             window = torch.cat([past, block.norm(x)], dim=1)
-            states.append(window[:, -self._back :])
+            states.append(window[:, -self._context :])
             x = x + self.dropout(block(window))
             x = x + self.dropout(answer(self._read(cache, query(x))))
         return self.decoder_norm(x), torch.cat(states, dim=1)
@@ -89,6 +85,10 @@ class Block(nn.Module):
         time = padded.shape[1] - self._kernel + 1
         windows = torch.cat([padded[:, k : k + time] for k in range(self._kernel)], dim=-1)
         return nn.functional.glu(self.weights(windows))
+
+
+def _blocks(count: int, settings: Conv.Settings) -> nn.ModuleList:
+    return nn.ModuleList(Block(settings.width, settings.kernel) for _ in range(count))
 
 
 def _projection(width: int) -> nn.Module:

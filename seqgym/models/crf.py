@@ -34,7 +34,7 @@ class ChainModel(StatefulModel):
 
     @abstractmethod
     def _emit(self, words: Tensor) -> Tensor:
-        """From the states of words to their scores for each tag."""
+        """From the hidden states of words to their emission scores for each tag."""
 
     def emissions(self, encoded: Memory) -> Tensor:
         """`[sources, source time, vocabulary]`."""
@@ -55,7 +55,7 @@ class ChainModel(StatefulModel):
 
 
 class Crf(ChainModel):
-    """Its words are read in their context."""
+    """A linear-chain CRF whose emissions come from a bidirectional LSTM."""
 
     @dataclass(frozen=True)
     class Settings:

@@ -19,13 +19,13 @@ def length_mask(lengths: Tensor, time: int) -> Tensor:
 
 
 def with_end_mark(source: Tensor, lengths: Tensor, eos_id: int) -> tuple[Tensor, Tensor]:
-    """The source and its mask. The mark shows where it stops, and makes an empty one readable."""
+    """The source with end-of-sequence appended, so that none is empty, and its mask."""
     source = nn.functional.pad(source, (0, 1)).scatter(1, lengths[:, None], eos_id)
     return source, length_mask(lengths + 1, source.shape[1])
 
 
 def small_embedding(size: int, width: int) -> nn.Embedding:
-    """Its vectors have a length near 1, so that they can also be an output layer."""
+    """Its vectors have a norm near 1, so that the output layer can be tied to it."""
     embedding = nn.Embedding(size, width)
     nn.init.normal_(embedding.weight, std=width**-0.5)
     return embedding
@@ -60,7 +60,7 @@ def attend(
 
 
 def sinusoids(positions: Tensor, width: int) -> Tensor:
-    """Position vectors `[positions, width]` (Vaswani et al. 2017), which exist for any length."""
+    """Positional encodings `[positions, width]` (Vaswani et al. 2017), for any length."""
     steps = torch.arange(0, width, 2, device=positions.device)
     angles = positions.unsqueeze(1) * torch.exp(steps * (-math.log(10_000) / width))
     return torch.cat([angles.sin(), angles.cos()], dim=1)
@@ -71,23 +71,23 @@ def rotations(time: int, head_width: int, device: torch.device) -> Tensor:
 
     They are for the queries, the keys and the values of each head, and leave the values alone.
     """
-    rates = _ROTARY_BASE ** (-torch.arange(0, head_width, 2, device=device) / head_width)
-    turned = (torch.arange(3, device=device) < 2)[:, None, None]
-    angles = torch.arange(time, device=device)[:, None, None, None] * rates * turned
+    frequencies = _ROTARY_BASE ** (-torch.arange(0, head_width, 2, device=device) / head_width)
+    is_rotated = (torch.arange(3, device=device) < 2)[:, None, None]
+    angles = torch.arange(time, device=device)[:, None, None, None] * frequencies * is_rotated
     return torch.complex(angles.cos(), angles.sin())
 
 
-def rotated(projected: Tensor, turns: Tensor | None) -> Tensor:
-    """Queries, keys and values `[tokens, 3 * width]`, each token turned by its `rotations`."""
-    if turns is None:
+def rotated(projected: Tensor, rotation: Tensor | None) -> Tensor:
+    """Queries, keys and values `[tokens, 3 * width]`, each token rotated by its `rotations`."""
+    if rotation is None:
         return projected
     exact = projected if projected.dtype == torch.float64 else projected.float()
-    pairs = torch.view_as_complex(exact.unflatten(1, (3, -1, turns.shape[-1], 2)))
-    return torch.view_as_real(pairs * turns).flatten(1).to(projected.dtype)
+    pairs = torch.view_as_complex(exact.unflatten(1, (3, -1, rotation.shape[-1], 2)))
+    return torch.view_as_real(pairs * rotation).flatten(1).to(projected.dtype)
 
 
 class Dropout(nn.Module):
-    """Dropout that cuts each 64 random bits into four draws, since the CPU's generator is slow."""
+    """Dropout that splits 64 random bits into four draws, since the CPU's generator is slow."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()

@@ -36,9 +36,9 @@ class BiLstm(nn.Module):
 
 
 class Lstm(StatefulModel):
-    """The first decoder layer asks the source, and the second reads the answer.
+    """The first decoder layer gives the attention query, and the second reads the context vector.
 
-    No layer reads what attention gave at the step before, so scoring runs in parallel.
+    There is no input feeding, so scoring runs in parallel.
     """
 
     @dataclass(frozen=True)
@@ -49,7 +49,7 @@ class Lstm(StatefulModel):
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
         super().__init__(width := settings.width, settings.dropout, source, target)
-        self._state_shape = (4, width)  # Each layer's output and cell.
+        self._state_shape = (4, width)  # Each layer's hidden and cell state.
         self.embedding = small_embedding(len(target), width)
         self.encoder = BiLstm(width, settings.encoder_layers, settings.dropout)
         self.asker = nn.LSTM(width, width, batch_first=True)
@@ -86,7 +86,7 @@ class Lstm(StatefulModel):
 
 def run(lstm: nn.Module, x: Tensor, state: tuple[Tensor, ...] | None = None) -> tuple:
     """Without cuDNN, which has no gradient in the evaluation mode that agents score in, and whose
-    TF32 rounding could part a step from the parallel pass. Never in bfloat16, whose rounding
-    would build up in the cell."""
+    TF32 rounding could make a step differ from the parallel pass. Never in bfloat16, whose
+    rounding would accumulate in the cell state."""
     with torch.backends.cudnn.flags(enabled=False), without_autocast(x.device):
         return lstm(x, state)

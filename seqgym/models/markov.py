@@ -10,8 +10,8 @@ from seqgym.models.crf import ChainModel, require_tags
 from seqgym.models.layers import length_mask
 from seqgym.models.stateful import Memory
 
-_CODE = 16
-_FOLLOWING = 0.1  # Every token of an episode moves the same few transitions, so they are damped.
+_CODE_WIDTH = 16
+_TRANSITION_SCALE = 0.1  # Every token of an episode updates the same few transitions.
 
 
 class Markov(ChainModel):
@@ -30,14 +30,14 @@ class Markov(ChainModel):
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
         require_tags("markov", target)
         super().__init__(len(target), 0.0, source, target)
-        self.width, self.critic_width = 2 * len(target) + _CODE + 1, 64
+        self.width, self.critic_width = 2 * len(target) + _CODE_WIDTH + 1, 64
         nn.init.normal_(self.source_embedding.weight, std=0.01)
         self.following = nn.Parameter(torch.zeros(len(target), len(target)))
-        self.register_buffer("codes", torch.randn(len(source), _CODE))
+        self.register_buffer("codes", torch.randn(len(source), _CODE_WIDTH))
 
     @property
     def transitions(self) -> Tensor:  # type: ignore[override]
-        return _FOLLOWING * self.following
+        return _TRANSITION_SCALE * self.following
 
     def encode(self, source: Tensor, lengths: Tensor) -> Memory:
         source = nn.functional.pad(source, (0, 1))  # A finished row may still be stepped.

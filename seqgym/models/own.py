@@ -20,12 +20,12 @@ from seqgym.models.precision import autocast
 
 _CRITIC_WIDTH = 128
 MASKED = -1e4
-"""Stands for a logit of -inf, with which products such as p * log p would not be numbers."""
+"""Stands for a logit of -inf, with which products such as p * log p would be NaN."""
 
 
 def settings_of(name: str, code: Any) -> type:
     """The dataclass of a user's model's keys: its `Settings`, or else its constructor's."""
-    if _is_like_ours(code):
+    if _has_settings(code):
         return declared_keys(name, code)
     if not callable(code) or len(sizes := [*parameters_of(code)][:2]) < 2:
         raise UsageError(
@@ -35,18 +35,18 @@ def settings_of(name: str, code: Any) -> type:
     return keys_from_signature(code, sizes)
 
 
-def _is_like_ours(code: Any) -> bool:
+def _has_settings(code: Any) -> bool:
     return isinstance(code, type) and issubclass(code, Model) and hasattr(code, "Settings")
 
 
 def make(
     name: str, code: Any, keys: Mapping[str, Any], source: Tokenizer, target: Tokenizer
 ) -> "OwnModel":
-    """A module that is given ready made is copied, and gives the first weights."""
+    """A module instance is copied, and gives the initial weights."""
     with attributing_errors("model", name):
         if isinstance(code, nn.Module):
             module = copy.deepcopy(code)
-        elif _is_like_ours(code):
+        elif _has_settings(code):
             module = code(code.Settings(**keys), source, target)
         else:
             module = code(len(source), len(target), **keys)
@@ -65,12 +65,9 @@ class OwnModel(Model):
     def __init__(self, name: str, module: Any, source: Tokenizer, target: Tokenizer) -> None:
         super().__init__()
         self.name, self.module = name, module
-        self._source_end, self._start, self._vocabulary = (
-            source.eos_id,
-            target.start_id,
-            len(target),
-        )
-        self.register_load_state_dict_pre_hook(_into_the_module)
+        self._source_end, self._start = source.eos_id, target.start_id
+        self._vocabulary = len(target)
+        self.register_load_state_dict_pre_hook(_add_module_prefix)
 
     def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
         return self.module.state_dict(*arguments, **keywords)
@@ -93,7 +90,7 @@ class OwnModel(Model):
         return values
 
 
-def _into_the_module(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
+def _add_module_prefix(_: nn.Module, state: dict[str, Tensor], prefix: str, *__: Any) -> None:
     own = {name: state.pop(name) for name in list(state) if name.startswith(prefix)}
     state.update({f"{prefix}module.{name.removeprefix(prefix)}": own[name] for name in own})
 
@@ -137,7 +134,7 @@ class Recomputed(OwnModel):
         return self._logits(rows._replace(inputs=inputs))[mask[is_used]]
 
     def logits(self, hidden: Tensor) -> Tensor:
-        return hidden.clone()  # The policy adds its bans in place.
+        return hidden.clone()  # The policy masks banned tokens in place.
 
     def _logits(self, prefixes: _Prefixes) -> Tensor:
         with autocast(prefixes.inputs.device):

@@ -1,8 +1,8 @@
 """Whether padding is computed like real tokens, or left out.
 
-A CPU gains by leaving it out. But the shapes then depend on values, for which the host of a GPU
-must wait and which a CUDA graph cannot hold. So within `keeping_padding` every position has a row,
-and a mask gives the padding no weight.
+A CPU gains by leaving it out. But the shapes then depend on values, which forces a GPU to
+synchronize and which a CUDA graph cannot capture. So within `keeping_padding` every position has
+a row, and a mask gives the padding no weight.
 """
 
 from collections.abc import Iterator

@@ -11,24 +11,24 @@ from contextvars import ContextVar
 
 import torch
 
-_IS_LOW: ContextVar[bool] = ContextVar("is_low", default=False)
+_BF16_ENABLED: ContextVar[bool] = ContextVar("bf16_enabled", default=False)
 
 
 @contextmanager
 def bfloat16(is_on: bool = True) -> Iterator[None]:
     """For every model that is called in the block, an agent's frozen copies included."""
-    before, had_cudnn = _IS_LOW.set(is_on), torch.backends.cuda.cudnn_sdp_enabled()
+    before, had_cudnn = _BF16_ENABLED.set(is_on), torch.backends.cuda.cudnn_sdp_enabled()
     # In half precision torch may prefer cuDNN's attention, which plans anew for every shape.
     torch.backends.cuda.enable_cudnn_sdp(had_cudnn and not is_on)
     try:
         yield
     finally:
         torch.backends.cuda.enable_cudnn_sdp(had_cudnn)
-        _IS_LOW.reset(before)
+        _BF16_ENABLED.reset(before)
 
 
 def bf16_enabled() -> bool:
-    return _IS_LOW.get()
+    return _BF16_ENABLED.get()
 
 
 def autocast(device: torch.device) -> AbstractContextManager:

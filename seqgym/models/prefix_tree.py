@@ -20,7 +20,7 @@ class PrefixTree(NamedTuple):
     def of(cls, tokens: Tensor, mask: Tensor) -> "PrefixTree":
         """For tensors on the CPU."""
         is_own, nodes = np.zeros(mask.shape, bool), np.zeros(mask.shape, np.int64)
-        _number(tokens.contiguous().numpy(), mask.sum(dim=-1).numpy(), is_own, nodes)
+        _number_nodes(tokens.contiguous().numpy(), mask.sum(dim=-1).numpy(), is_own, nodes)
         return cls(torch.from_numpy(is_own), torch.from_numpy(nodes))
 
     @property
@@ -31,7 +31,7 @@ class PrefixTree(NamedTuple):
     def ancestors(self, most: int) -> Tensor:
         """`[sources, most, most]`, among each source's nodes: true for a node's own path.
 
-        A spare place has only itself.
+        A padding node sees only itself.
         """
         sees = np.tile(np.eye(most, dtype=bool), (len(self.nodes), 1, 1))
         _mark_paths(self.is_own.numpy(), self.nodes.numpy(), sees)
@@ -53,7 +53,7 @@ def _mark_paths(is_own: NDArray, nodes: NDArray, sees: NDArray) -> None:
 
 
 @kernel
-def _number(tokens: NDArray, lengths: NDArray, is_own: NDArray, nodes: NDArray) -> None:
+def _number_nodes(tokens: NDArray, lengths: NDArray, is_own: NDArray, nodes: NDArray) -> None:
     count = 0
     for source in range(len(tokens)):
         for sample in range(tokens.shape[1]):

@@ -69,7 +69,7 @@ def overlay_model(below: Mapping[str, Any], above: Mapping[str, Any]) -> dict[st
 
 @dataclass(frozen=True)
 class Architecture:
-    """All that is needed to make a model, but its tokenizers and the weights that it has learnt."""
+    """All that is needed to make a model, but its tokenizers and its trained weights."""
 
     name: str
     keys: Mapping[str, Any] = field(hash=False)

@@ -1,4 +1,4 @@
-"""What the decoders share whose memory of the prefix has a fixed size."""
+"""The base of decoders whose state has a fixed size."""
 
 from abc import abstractmethod
 from typing import NamedTuple
@@ -14,8 +14,8 @@ from seqgym.models.precision import autocast
 
 
 class Memory(NamedTuple):
-    words: Tensor  # [sources, source time, any]: each source token in its context, then an end mark
-    lengths: Tensor  # [sources], without the mark
+    words: Tensor  # [sources, source time, any]: each source token in its context, then EOS
+    lengths: Tensor  # [sources], without EOS
 
 
 class Cache(NamedTuple):

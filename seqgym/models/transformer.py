@@ -1,4 +1,4 @@
-"""An encoder-decoder transformer: layer norm first, fixed positions, tied embeddings."""
+"""An encoder-decoder transformer: pre-LayerNorm, fixed positions, tied embeddings."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
@@ -61,7 +61,7 @@ class Transformer(Model[Memory, Any]):
         decoder_layers: Count = 2
         dropout: DropoutRate = 0.1
         positions: Literal["sinusoidal", "rotary"] = "sinusoidal"
-        """Sinusoids are added to the embeddings. `rotary` turns queries and keys."""
+        """Sinusoids are added to the embeddings. `rotary` rotates queries and keys."""
 
         def __post_init__(self) -> None:
             if self.width % self.heads or self.width % 2:
@@ -92,16 +92,16 @@ class Transformer(Model[Memory, Any]):
     @torch.no_grad()
     def prepare_to_explore(self) -> None:
         """With tied embeddings the last token's logit starts far above the rest, and the policy
-        would only repeat itself. Turning half of the last gains round cancels that."""
+        would repeat itself. Negating every other weight of the final LayerNorm cancels that."""
         self.decoder_norm.weight[::2] = -1
 
     def encode(self, source: Tensor, lengths: Tensor) -> Memory:
         source, mask = with_end_mark(source, lengths, self._source_end)
         packing, keys_mask = Packing(mask), mask[:, None, None]
-        x, turns = self._embed(self.source_embedding or self.embedding, source, packing)
+        x, rotation = self._embed(self.source_embedding or self.embedding, source, packing)
         with autocast(x.device):
             for layer in self.encoder:
-                x = layer(x, packing, keys_mask, turns)
+                x = layer(x, packing, keys_mask, rotation)
             x = self.encoder_norm(x)
             return Memory([packing.pad(project(x)) for project in self.to_memory], keys_mask)
 
@@ -126,13 +126,15 @@ class Transformer(Model[Memory, Any]):
             entries[new] = projected.numpy()[:, width:]
             return own_keys.attend(projected[:, :width], entries, heads)
 
-        placing = _positions_on_cpu(1 << time.bit_length(), width, self._rotary_width)[time - 1]
-        x, turns = self._placed(self.embedding(tokens), placing)
+        encodings = _positions_on_cpu(1 << time.bit_length(), width, self._rotary_width)[time - 1]
+        x, rotation = self._with_positions(self.embedding(tokens), encodings)
         for layer, past, memory in zip(
             self.decoder, cache.store.entries, cache.memory, strict=True
         ):
             to_source = partial(cache.source_keys.attend, entries=memory, heads=layer.heads)
-            x = layer.step(x, partial(to_self, entries=past, heads=layer.heads), to_source, turns)
+            x = layer.step(
+                x, partial(to_self, entries=past, heads=layer.heads), to_source, rotation
+            )
         return self.decoder_norm(x), cache
 
     def step(self, cache: Cache | SharedCache, tokens: Tensor) -> tuple[Tensor, Any]:
@@ -140,13 +142,13 @@ class Transformer(Model[Memory, Any]):
             return self._step_shared(cache, tokens)
         if cache.written is not None:
             return self._step_in_place(cache, cache.written, tokens)
-        time, lengths, seen = cache.past[0].shape[1] + 1, cache.lengths, None
+        time, lengths, key_mask = cache.past[0].shape[1] + 1, cache.lengths, None
         if lengths is not None:
             lengths = lengths + 1
-            seen = length_mask(lengths, time).flip(1)[:, None, None]
-        x, turns = self._embed_last(cache.memory, tokens, _lengths(cache), time)
+            key_mask = length_mask(lengths, time).flip(1)[:, None, None]
+        x, rotation = self._embed_last(cache.memory, tokens, _lengths(cache), time)
         hidden, pasts = self._decode_last(
-            x, turns, cache, seen, lambda *parts: torch.cat(parts, dim=1)
+            x, rotation, cache, key_mask, lambda *parts: torch.cat(parts, dim=1)
         )
         return hidden, Cache(cache.memory, pasts, lengths)
 
@@ -156,11 +158,11 @@ class Transformer(Model[Memory, Any]):
         return Cache(cache.memory, past, written=torch.full((1,), time, device=past[0].device))
 
     def _step_in_place(self, cache: Cache, written: Tensor, tokens: Tensor) -> tuple[Tensor, Cache]:
-        room = cache.past[0].shape[1]
-        seen = length_mask(written + 1, room)[:, None, None]
-        x, turns = self._embed_last(cache.memory, tokens, written, room)
+        capacity = cache.past[0].shape[1]
+        key_mask = length_mask(written + 1, capacity)[:, None, None]
+        x, rotation = self._embed_last(cache.memory, tokens, written, capacity)
         hidden, _ = self._decode_last(
-            x, turns, cache, seen, lambda past, new: past.index_copy_(1, written, new)
+            x, rotation, cache, key_mask, lambda past, new: past.index_copy_(1, written, new)
         )
         written += 1
         return hidden, cache
@@ -209,12 +211,12 @@ class Transformer(Model[Memory, Any]):
     ) -> Tensor:
         """The `wanted` states `[sources, samples, time]`. `tokens` has the rows of `by_sample`."""
         inputs = nn.functional.pad(tokens[:, :-1], (1, 0), value=self._start)
-        x, turns = self._embed(self.embedding, inputs, by_sample)
+        x, rotation = self._embed(self.embedding, inputs, by_sample)
         if self._writes_tags:
             x = x + self._words(memory, cells_of(wanted)[:, 0], by_sample.positions)
         with autocast(x.device):
             for layer, keys_values in zip(self.decoder, memory.keys_values, strict=True):
-                x = layer(x, layout, keys_values, memory.mask, turns)
+                x = layer(x, layout, keys_values, memory.mask, rotation)
         return self.decoder_norm(x)
 
     def logits(self, hidden: Tensor) -> Tensor:
@@ -226,20 +228,25 @@ class Transformer(Model[Memory, Any]):
     def _embed_last(self, memory: Memory, tokens: Tensor, positions: Tensor, time: int) -> Embedded:
         """One token for each row, at `positions` that are below `time`."""
         table = _positions(time, self.width, self._rotary_width, tokens.device)
-        x, turns = self._placed(self.embedding(tokens), table[positions])
+        x, rotation = self._with_positions(self.embedding(tokens), table[positions])
         if self._writes_tags:
             x = x + self._words(memory, torch.arange(len(x), device=x.device), positions)
-        return x, turns
+        return x, rotation
 
     def _decode_last(
-        self, x: Tensor, turns: Tensor | None, cache: Cache, seen: Tensor | None, append: Append
+        self,
+        x: Tensor,
+        rotation: Tensor | None,
+        cache: Cache,
+        key_mask: Tensor | None,
+        append: Append,
     ) -> tuple[Tensor, list[Tensor]]:
         memory, pasts = cache.memory, []
 
         def to_self(layer: DecoderLayer, past: Tensor, projected: Tensor) -> Tensor:
             query, key_value = projected[:, None].tensor_split([self.width], dim=-1)
             pasts.append(append(past, key_value))
-            return layer.attend_to(pasts[-1], query, seen)[:, 0]
+            return layer.attend_to(pasts[-1], query, key_mask)[:, 0]
 
         def to_source(layer: DecoderLayer, keys_values: Tensor, query: Tensor) -> Tensor:
             return layer.attend_to(keys_values, query[:, None], memory.mask)[:, 0]
@@ -249,7 +256,10 @@ class Transformer(Model[Memory, Any]):
                 self.decoder, memory.keys_values, cache.past, strict=True
             ):
                 x = layer.step(
-                    x, partial(to_self, layer, past), partial(to_source, layer, keys_values), turns
+                    x,
+                    partial(to_self, layer, past),
+                    partial(to_source, layer, keys_values),
+                    rotation,
                 )
         return self.decoder_norm(x), pasts
 
@@ -260,13 +270,13 @@ class Transformer(Model[Memory, Any]):
 
     def _embed(self, embedding: nn.Embedding, tokens: Tensor, packing: Packing) -> Embedded:
         table = _positions(tokens.shape[1], self.width, self._rotary_width, tokens.device)
-        return self._placed(embedding(packing.pack(tokens)), table[packing.positions])
+        return self._with_positions(embedding(packing.pack(tokens)), table[packing.positions])
 
-    def _placed(self, embedded: Tensor, placing: Tensor) -> Embedded:
-        """`placing` has each token's entry of `_positions`."""
+    def _with_positions(self, embedded: Tensor, encodings: Tensor) -> Embedded:
+        """`encodings` has each token's entry of `_positions`."""
         if self._rotary_width:
-            return self.dropout(embedded * self.width**0.5), placing
-        return self.dropout(torch.add(placing, embedded, alpha=self.width**0.5)), None
+            return self.dropout(embedded * self.width**0.5), encodings
+        return self.dropout(torch.add(encodings, embedded, alpha=self.width**0.5)), None
 
 
 def _positions(time: int, width: int, rotary_width: int, device: torch.device) -> Tensor:

@@ -39,10 +39,10 @@ class Layer(nn.Module):
         )
 
     def _attend_to_self(
-        self, x: Tensor, packing: Packing, mask: Tensor | None, turns: Tensor | None
+        self, x: Tensor, packing: Packing, mask: Tensor | None, rotation: Tensor | None
     ) -> Tensor:
         """With no mask, each position sees those up to itself."""
-        query, key, value = packing.pad(rotated(self.self_in(x), turns)).chunk(3, dim=-1)
+        query, key, value = packing.pad(rotated(self.self_in(x), rotation)).chunk(3, dim=-1)
         mixed = attend(query, key, value, self.heads, mask, causal=mask is None)
         return x + self.dropout(self.self_out(packing.pack(mixed)))
 
@@ -51,8 +51,8 @@ class Layer(nn.Module):
 
 
 class EncoderLayer(Layer):
-    def forward(self, x: Tensor, packing: Packing, mask: Tensor, turns: Tensor | None) -> Tensor:
-        return self._feed_forward(self._attend_to_self(x, packing, mask, turns))
+    def forward(self, x: Tensor, packing: Packing, mask: Tensor, rotation: Tensor | None) -> Tensor:
+        return self._feed_forward(self._attend_to_self(x, packing, mask, rotation))
 
 
 class DecoderLayer(Layer):
@@ -62,18 +62,18 @@ class DecoderLayer(Layer):
         self.source_out = nn.Linear(width, width)
 
     def forward(
-        self, x: Tensor, layout: Layout, memory: Tensor, mask: Tensor, turns: Tensor | None
+        self, x: Tensor, layout: Layout, memory: Tensor, mask: Tensor, rotation: Tensor | None
     ) -> Tensor:
         """All the samples of a source query its one copy of the memory together."""
-        x, by_source = self._attend_to_self(x, layout.rows, layout.sees, turns), layout.by_source
+        x, by_source = self._attend_to_self(x, layout.rows, layout.sees, rotation), layout.by_source
         mixed = by_source.pack(self.attend_to(memory, by_source.pad(self.source_in(x)), mask))
         return self._feed_forward(x + self.dropout(self.source_out(mixed)))
 
     def step(
-        self, x: Tensor, to_self: Attention, to_source: Attention, turns: Tensor | None
+        self, x: Tensor, to_self: Attention, to_source: Attention, rotation: Tensor | None
     ) -> Tensor:
         """One position `x [rows, width]`."""
-        x = x + self.dropout(self.self_out(to_self(rotated(self.self_in(x), turns))))
+        x = x + self.dropout(self.self_out(to_self(rotated(self.self_in(x), rotation))))
         return self._feed_forward(x + self.dropout(self.source_out(to_source(self.source_in(x)))))
 
     def attend_to(self, keys_values: Tensor, query: Tensor, mask: Tensor | None) -> Tensor:

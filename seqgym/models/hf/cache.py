@@ -28,30 +28,30 @@ def can_fork(cache: Any) -> bool:
 
 
 def sees_everything(cache: Any) -> bool:
-    """False if a layer attends to a window, for which the library cuts a mask of its own."""
+    """False if a layer attends to a window, for which the library builds a mask of its own."""
     layers = getattr(cache, "self_attention_cache", cache).layers
     return all(type(layer) is library("transformers.cache_utils").DynamicLayer for layer in layers)
 
 
 def fork(cache: Any, rows: Tensor | None = None) -> Any:
     """A cache of `rows`, by default all, that can grow without changing `cache`."""
-    twin = copy.copy(cache)
+    forked = copy.copy(cache)
     if hasattr(cache, "self_attention_cache"):
-        twin.self_attention_cache = fork(cache.self_attention_cache, rows)
-        twin.cross_attention_cache = fork(cache.cross_attention_cache, rows)
-        return twin
-    twin.layers = [copy.copy(layer) for layer in cache.layers]
+        forked.self_attention_cache = fork(cache.self_attention_cache, rows)
+        forked.cross_attention_cache = fork(cache.cross_attention_cache, rows)
+        return forked
+    forked.layers = [copy.copy(layer) for layer in cache.layers]
     if rows is not None:
-        twin.reorder_cache(rows)
-    return twin
+        forked.reorder_cache(rows)
+    return forked
 
 
 class Preallocated(NamedTuple):
-    """A cache as plain tensors, with room for the tokens to come. It is written in place."""
+    """A cache as plain tensors, with capacity for the tokens to come. It is written in place."""
 
-    own: list[tuple[Tensor, Tensor]]  # Per layer, keys and values: [rows, heads, room, any]
+    own: list[tuple[Tensor, Tensor]]  # Per layer, keys and values: [rows, heads, capacity, any]
     cross: list[tuple[Tensor, Tensor]]  # The same of the source, in an encoder-decoder
-    written: Tensor  # [1]: how much of the room is filled
+    written: Tensor  # [1]: how many positions are filled
 
     @classmethod
     def of(cls, cache: Any, steps: int) -> "Preallocated":

@@ -68,7 +68,7 @@ def load_network(name: str, only_safetensors: bool = False) -> Any:
             f"{name} lacks {len(missing)} of the weights that writing text needs, such as "
             f"{missing[0]}. Use a model that was saved with its language-model head."
         )
-    # Loading thaws fixed tables such as Marian's positions, whose changes saving would then drop.
+    # Loading unfreezes fixed tables such as Marian's positions, whose changes would not be saved.
     for key, weight in network.named_parameters():
         if key in (network._keys_to_ignore_on_save or ()):
             weight.requires_grad_(False)

@@ -1,4 +1,4 @@
-"""Finished attention masks. To make its own, the library reads the padding back from the GPU."""
+"""4D attention masks. To build its own, the library synchronizes with the GPU."""
 
 import torch
 from torch import Tensor

@@ -54,13 +54,9 @@ class PretrainedModel(Model[Read, Cache]):
         self._cache_keyword = cache_keyword(self._bare)
         self.opening = _opening(network, target) if network.config.is_encoder_decoder else None
         """What an encoder-decoder's decoder is given before the first output token."""
-        self._gives_step_masks = self._packs = False
+        self._uses_4d_masks = self._packs = False
         self.eval()
-        self._check()
-        self._has_plain_head = self._is_head_plain()
-        self._check_padding()
-        self._try_step_masks()
-        self._try_packing()
+        self._probe()
 
         trained = {name for name, weight in self.named_parameters() if weight.requires_grad}
         self._unsaved = self.state_dict().keys() - trained
@@ -71,6 +67,10 @@ class PretrainedModel(Model[Read, Cache]):
     def _bare(self) -> Any:
         """The library's model, which peft changes in place and then wraps."""
         return getattr(self.network, "get_base_model", lambda: self.network)()
+
+    @property
+    def _output_layer(self) -> Any:
+        return self._bare.get_output_embeddings()
 
     def require_room(self, source_length: int, output_length: int) -> None:
         limit, needed = self._most_positions, source_length + output_length
@@ -116,9 +116,9 @@ class PretrainedModel(Model[Read, Cache]):
         return Cache(Preallocated.of(cache.past, steps), mask, cache.memory)
 
     def _step_in_place(self, cache: Cache, tokens: Tensor) -> Tensor:
-        past, room = cache.past, cache.past.own[0][0].shape[2]
+        past, capacity = cache.past, cache.past.own[0][0].shape[2]
         if self.opening:
-            is_read = length_mask(past.written + 1, room).expand(len(tokens), -1)
+            is_read = length_mask(past.written + 1, capacity).expand(len(tokens), -1)
         else:
             is_read = cache.mask.index_fill_(1, past.written, True)
         hidden, _ = self._read(cache._replace(past=past.for_one_step()), tokens, is_read)
@@ -145,7 +145,7 @@ class PretrainedModel(Model[Read, Cache]):
         hidden = first.new_zeros(*mask.shape, self.width)
         hidden[:, 0] = first.repeat_interleave(samples, dim=0)
         is_cheap = nodes is not None and self._packs and self.width >= _WIDE
-        for rows, length in _of_like_length(mask[:, 1:], 0.4 if is_cheap else 0.75):
+        for rows, length in _length_buckets(mask[:, 1:], 0.4 if is_cheap else 0.75):
             with self._packed(None if nodes is None else nodes[rows, 1 : length + 1]):
                 later, _ = self._extend(self.select(cache, rows // samples), tokens[rows, :length])
             hidden[rows, 1 : length + 1] = later
@@ -158,14 +158,16 @@ class PretrainedModel(Model[Read, Cache]):
 
     def logits(self, hidden: Tensor) -> Tensor:
         """The model's own, less those of rows that only pad its vocabulary."""
-        return self._plain_logits(hidden) if self._has_plain_head else self._own_logits(hidden)
+        return (
+            self._linear_logits(hidden) if self._has_linear_head else self._forward_logits(hidden)
+        )
 
     def _extend(self, cache: Cache, tokens: Tensor, mask: Tensor | None = None) -> Read:
         """Read `tokens [rows, time]` into `cache.past`, and return the hidden state after each."""
         if cache.memory is None:
             mask = torch.ones_like(tokens, dtype=torch.bool) if mask is None else mask
             cache = cache._replace(mask=torch.cat([cache.mask, mask], dim=1))
-        is_step = self._gives_step_masks and cache.past is not None and tokens.shape[1] == 1
+        is_step = self._uses_4d_masks and cache.past is not None and tokens.shape[1] == 1
         is_read = self._is_read(cache, tokens) if is_step or keeps_padding() else None
         return self._read(cache, tokens, is_read)
 
@@ -185,7 +187,7 @@ class PretrainedModel(Model[Read, Cache]):
 
         with autocast(tokens.device):
             output = self._forward(cache, tokens, is_read, skip_head)
-        hidden = seen[0].to(self._bare.get_output_embeddings().weight.dtype)
+        hidden = seen[0].to(self._output_layer.weight.dtype)
         return hidden, cache._replace(past=getattr(output, self._cache_keyword, None))
 
     def _forward(
@@ -193,7 +195,7 @@ class PretrainedModel(Model[Read, Cache]):
     ) -> Any:
         """The model's own pass, with `to_head` put in before its output layer.
 
-        With `is_read` it is given finished masks.
+        With `is_read` it is given 4D masks.
         """
         inputs = {self._cache_keyword: cache.past, "attention_mask": cache.mask, "use_cache": True}
         if cache.memory is None:
@@ -206,11 +208,10 @@ class PretrainedModel(Model[Read, Cache]):
             if cache.memory is not None:
                 of_source = masks.full(cache.mask, tokens.shape[1])
                 inputs |= {"attention_mask": of_source, "decoder_attention_mask": own}
-        head = self._bare.get_output_embeddings()
-        with head.register_forward_pre_hook(lambda _, arguments: to_head(*arguments)):
+        with self._output_layer.register_forward_pre_hook(lambda _, inputs: to_head(*inputs)):
             return self._bare(**inputs)
 
-    def _plain_logits(self, hidden: Tensor) -> Tensor:
+    def _linear_logits(self, hidden: Tensor) -> Tensor:
         weight, bias = self._head()
         if hidden.is_cpu and hidden.dim() == 2 and len(hidden) <= _FEW_ROWS:
             logits = (weight @ hidden.T).T.contiguous()
@@ -218,36 +219,36 @@ class PretrainedModel(Model[Read, Cache]):
         return nn.functional.linear(hidden, weight, bias)
 
     def _linear_head(self) -> tuple[Tensor, Tensor | None] | None:
-        return self._head() if self._has_plain_head else None
+        return self._head() if self._has_linear_head else None
 
     def _head(self) -> tuple[Tensor, Tensor | None]:
-        head, size = self._bare.get_output_embeddings(), len(self.target)
+        head, size = self._output_layer, len(self.target)
         bias = getattr(self._bare, "final_logits_bias", head.bias)
         weight = head.weight if len(head.weight) == size else head.weight[:size]
         return weight, None if bias is None else bias.flatten()[:size]
 
-    def _own_logits(self, hidden: Tensor) -> Tensor:
+    def _forward_logits(self, hidden: Tensor) -> Tensor:
         """Through a pass over one token, for a model that scales or caps its logits.
 
         Never with dropout, so that a chunk which is computed again comes out the same.
         """
         if self.training:
             try:
-                return self.eval()._own_logits(hidden)
+                return self.eval()._forward_logits(hidden)
             finally:
                 self.train()
         token = hidden.new_zeros((1, 1), dtype=torch.int64)
         mask = torch.ones_like(token, dtype=torch.bool)
         memory = self._bare.get_encoder()(input_ids=token)[0] if self.opening else None
         flat = hidden.reshape(1, -1, self.width)
-        is_read = mask if self._gives_step_masks else None
+        is_read = mask if self._uses_4d_masks else None
         logits = self._forward(Cache(None, mask, memory), token, is_read, lambda _: flat).logits
         return logits[0, :, : len(self.target)].reshape(*hidden.shape[:-1], -1).clone()
 
     @torch.no_grad()
-    def _check(self) -> None:
-        """Refuse a model that cannot be driven this way."""
-        weight = self._bare.get_output_embeddings().weight
+    def _probe(self) -> None:
+        """Refuse a model that cannot be driven this way, and find the fast paths that it allows."""
+        weight = self._output_layer.weight
         if len(weight) < len(self.target):
             raise UsageError(
                 f"The tokenizer does not match {self._name}: it has {len(self.target)} tokens and "
@@ -259,46 +260,38 @@ class PretrainedModel(Model[Read, Cache]):
                 f"{self._name} is not a decoder with a plain cache of keys and values. "
                 "Use a model such as T5, BART, Marian, GPT-2 or Llama."
             )
-
-    @torch.no_grad()
-    def _check_padding(self) -> None:
-        """A few models number positions in a way of their own, which would go unnoticed."""
+        self._has_linear_head = self._is_head_linear()
+        # A few models number positions in a way of their own, which would go unnoticed.
         if not self._agrees_when_padded():
             raise UsageError(
                 f"{self._name} gives other logits in a padded batch with a cache than it does "
                 "alone. Use a model such as T5, BART, Marian, GPT-2 or Llama."
             )
-
-    @torch.no_grad()
-    def _try_step_masks(self) -> None:
-        """Hand each step a finished mask, if the model takes one."""
-        token = self._bare.get_output_embeddings().weight.new_zeros((1, 1), dtype=torch.int64)
         is_fused = self._bare.config._attn_implementation == "sdpa"
         if is_fused and sees_everything(self.encode(token, token[0] + 1)[1].past):
-            self._gives_step_masks = True
+            self._uses_4d_masks = True
             try:
-                self._gives_step_masks = self._agrees_when_padded()
+                self._uses_4d_masks = self._agrees_when_padded()
             except (IndexError, RuntimeError, TypeError, ValueError):  # As with ALiBi.
-                self._gives_step_masks = False
+                self._uses_4d_masks = False
+        self._packs = self._agrees_when_packed()
 
-    @torch.no_grad()
-    def _try_packing(self) -> None:
-        """It would be wrong for a model that puts time before rows, which a square batch shows."""
-        device = self._bare.get_output_embeddings().weight.device
-        ids = torch.tensor(self.target.encode(self.target.sample)[-1:] * 25, device=device)
-        source, lengths = ids.view(5, 5), ids.new_tensor([1, 5, 2, 1, 1])
+    def _agrees_when_packed(self) -> bool:
+        """Packing is wrong for a model that puts time before rows, which a square batch shows."""
+        source = self._repeated_token(5, 5)
+        lengths = source.new_tensor([1, 5, 2, 1, 1])
         plain = self.encode(source, lengths)[0]
         self._packs = True
         gap = (self.encode(source, lengths)[0] - plain).abs().max()
-        self._packs = bool(gap <= 1e-3 * plain.abs().max())
+        return bool(gap <= 1e-3 * plain.abs().max())
 
     @cached_property
     def _has_fixed_shapes(self) -> bool:  # type: ignore[override]
-        """A model may count the positions that its cache has room for, and not those filled."""
+        """A model may count the positions that its cache has capacity for, and not those filled."""
         was_training = self.training
         try:
             with torch.no_grad(), bfloat16(False), keeping_padding():
-                return self._gives_step_masks and self.eval()._agrees_when_padded()
+                return self._uses_4d_masks and self.eval()._agrees_when_padded()
         except (IndexError, RuntimeError, TypeError, ValueError) as error:
             if is_out_of_memory(error):
                 raise
@@ -307,8 +300,7 @@ class PretrainedModel(Model[Read, Cache]):
             self.train(was_training)
 
     def _agrees_when_padded(self) -> bool:
-        device = self._bare.get_output_embeddings().weight.device
-        ids = torch.tensor([self.target.encode(self.target.sample)[-1:] * 5] * 2, device=device)
+        ids = self._repeated_token(2, 5)
         _, cache = self.encode(ids, ids.new_tensor([5, 2]))
         cache = self._preallocated(cache, 3) if keeps_padding() else cache
         ours = self.logits(self.step(cache, ids[:, 0])[0])[1]
@@ -319,12 +311,15 @@ class PretrainedModel(Model[Read, Cache]):
         theirs = self._bare(**inputs).logits[0, -1, : len(ours)]
         return bool((ours - theirs).abs().max() <= 1e-3 * theirs.abs().max())
 
-    @torch.no_grad()
-    def _is_head_plain(self) -> bool:
+    def _repeated_token(self, *shape: int) -> Tensor:
+        token = self.target.encode(self.target.sample)[-1]
+        return torch.full(shape, token, device=self._output_layer.weight.device)
+
+    def _is_head_linear(self) -> bool:
         """Whether the logits are one linear layer's, even where they are large."""
-        weight = self._bare.get_output_embeddings().weight
+        weight = self._output_layer.weight
         large = 100 * weight[:4] / weight[:4].square().sum(dim=1, keepdim=True).clamp(min=1e-9)
-        return torch.allclose(self._plain_logits(large), self._own_logits(large), 1e-4, 1e-3)
+        return torch.allclose(self._linear_logits(large), self._forward_logits(large), 1e-4, 1e-3)
 
 
 def _opening(network: Any, target: PretrainedTokenizer) -> list[int]:
@@ -342,8 +337,8 @@ def _opening(network: Any, target: PretrainedTokenizer) -> list[int]:
     return [start] if start == language else [start, language]
 
 
-def _of_like_length(mask: Tensor, likeness: float) -> Iterator[tuple[Tensor, int]]:
-    """The rows that are not empty, in groups, each with its longest length.
+def _length_buckets(mask: Tensor, ratio: float) -> Iterator[tuple[Tensor, int]]:
+    """The rows that are not empty, in buckets, each with its longest length.
 
     The library computes padding as it does tokens, and one sample that runs on is common.
     """
@@ -354,7 +349,7 @@ def _of_like_length(mask: Tensor, likeness: float) -> Iterator[tuple[Tensor, int
         lengths = counts.tolist()
     waiting = [length for length in lengths if length > 0]
     while waiting:
-        count = sum(length >= likeness * waiting[0] - 2 for length in waiting)
+        count = sum(length >= ratio * waiting[0] - 2 for length in waiting)
         yield rows[:count], waiting[0]
         rows, waiting = rows[count:], waiting[count:]
 

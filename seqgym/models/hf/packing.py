@@ -14,17 +14,13 @@ from torch import Tensor, nn
 
 from seqgym.huggingface import library
 
-_COPYING = 32  # To copy a number out and back costs about as much as so many multiplications.
+_COPY_COST = 32  # Copying a number out and back costs about this many multiplications.
 
 
 def linear_layers(network: Any) -> list[nn.Module]:
     """All but the output layer."""
     kinds, head = (nn.Linear, library("transformers").Conv1D), network.get_output_embeddings()
     return [each for each in network.modules() if isinstance(each, kinds) and each is not head]
-
-
-def pays(distinct: int, total: int, width: int) -> bool:
-    return distinct < total * (1 - min(0.5, _COPYING / width))
 
 
 @contextmanager
@@ -45,8 +41,9 @@ def packed(layers: list[nn.Module], labels: Tensor, width: int) -> Iterator[None
             return output
         return output.index_select(0, torch.from_numpy(places)).view(*labels.shape, -1)
 
+    is_faster = len(firsts) < len(places) * (1 - min(0.5, _COPY_COST / width))
     with ExitStack() as hooks:
-        for layer in layers if pays(len(firsts), len(places), width) else ():
+        for layer in layers if is_faster else ():
             hooks.enter_context(layer.register_forward_pre_hook(pack))
             hooks.enter_context(layer.register_forward_hook(unpack))
         yield
