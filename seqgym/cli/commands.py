@@ -3,7 +3,7 @@
 import json
 import sys
 from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -71,11 +71,11 @@ class Data(ReadingOptions, _WithPath):
 
 
 @dataclass(frozen=True)
-class _Trains:
+class _WithCudaGraph:
     """In Python, this flag is `cuda_graph=False`."""
 
     no_cuda_graph: bool = False
-    """Start every operation from Python. It is slower, and computes the same."""
+    """Launch every kernel from Python. It is slower, and computes the same."""
 
 
 def _with_graphs(options: dict[str, Any]) -> dict[str, Any]:
@@ -87,7 +87,7 @@ def _with_graphs(options: dict[str, Any]) -> dict[str, Any]:
 
 
 @dataclass(frozen=True)
-class Train(_Trains, TrainOptions):
+class Train(_WithCudaGraph, TrainOptions):
     __doc__ = TrainOptions.__doc__
 
     def __call__(self) -> None:
@@ -95,7 +95,7 @@ class Train(_Trains, TrainOptions):
 
 
 @dataclass(frozen=True)
-class Compare(_Trains, CompareOptions):
+class Compare(_WithCudaGraph, CompareOptions):
     __doc__ = CompareOptions.__doc__
 
     experiment: _Experiment = None
@@ -116,7 +116,7 @@ class Variance(VarianceOptions):
 
 
 @dataclass(frozen=True)
-class Scorecard(_Trains, ScorecardOptions):
+class Scorecard(_WithCudaGraph, ScorecardOptions):
     __doc__ = ScorecardOptions.__doc__
 
     experiment: _Experiment = None
@@ -187,11 +187,8 @@ class Decode(_WithRun):
     """Of --sample and --mbr."""
 
     def __call__(self) -> None:
-        ways = [
-            f"--{name}"
-            for name in ("beam", "sample", "nbest", "mbr")
-            if getattr(self, name) is not None
-        ]
+        names = ("beam", "sample", "nbest", "mbr")
+        ways = [f"--{name}" for name in names if getattr(self, name) is not None]
         if len(ways) > 1:
             raise UsageError(f"{' and '.join(ways)} are different ways to decode: give one.")
         for way in ways:
@@ -207,9 +204,8 @@ class Decode(_WithRun):
         elif self.nbest is not None:
             _write_utf8(map(_as_json, run.nbest(sources, self.nbest)))
         else:
-            outputs = map(
-                one_line, run.decode(sources, self.beam, self.mbr, self.utility, self.seed)
-            )
+            texts = run.decode(sources, self.beam, self.mbr, self.utility, self.seed)
+            outputs = map(one_line, texts)
             _write_utf8(map(visible, outputs) if sys.stdout.isatty() else outputs)
 
 
@@ -242,9 +238,8 @@ class Score(ReadingOptions, _WithHypotheses):
         if not (self.data or self.env):
             raise UsageError("Say what the outputs are scored against, with --data or --env.")
         given = as_keys(self.env_options)
-        for key, value in (
-            {"data": self.data, "metric": self.metric} | self.reading_keys()
-        ).items():
+        flags = {"data": self.data, "metric": self.metric} | self.reading_keys()
+        for key, value in flags.items():
             merge_flag(given, key, value)
         keywords = cards.find(self.env or DATA_ENV)[1] | given
         # --encoding is the data's, and the outputs may come from anywhere.
@@ -268,18 +263,20 @@ class Export:
         run = api.load(self.run, weights=self.weights, device="cpu")
         print(visible(f"Wrote {run.export(self.folder)}"))
         tokenizer = run.tokenizers[0]
-        where = ", as the user's message in its chat template" * getattr(
-            tokenizer, "is_chat", False
-        )
+        is_chat = getattr(tokenizer, "is_chat", False)
+        where = ", as the user's message in its chat template" if is_chat else ""
         print(visible(f"Its prompt is {getattr(tokenizer, 'prompt', None)!r}{where}"))
+
+
+COMMANDS: Any = (
+    List | Data | Train | Evaluate | Decode | Score | Export | Compare | Variance | Scorecard
+)
 
 
 def _typed_flags(command: Compare | Scorecard) -> dict[str, Any]:
     """Only these may overrule an experiment file. A flag that was not typed is None or False."""
-    flags = {each.name: getattr(command, each.name) for each in fields(command)}
-    return {
-        name: value for name, value in flags.items() if value is not None and value is not False
-    }
+    flags = vars(command).items()
+    return {name: value for name, value in flags if value is not None and value is not False}
 
 
 def _lines_of(file: str, encoding: str | None) -> list[str]:

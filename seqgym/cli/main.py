@@ -13,18 +13,7 @@ from typing import Any, Union, get_args
 import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
-from seqgym.cli.commands import (
-    Compare,
-    Data,
-    Decode,
-    Evaluate,
-    Export,
-    List,
-    Score,
-    Scorecard,
-    Train,
-    Variance,
-)
+from seqgym.cli.commands import COMMANDS
 from seqgym.core.allocator import tune_allocator
 from seqgym.core.errors import PeerLostError, UsageError
 from seqgym.core.printing import visible
@@ -39,20 +28,15 @@ def _as_text(info: PrimitiveTypeInfo) -> PrimitiveConstructorSpec | None:
     """An option that from Python may also be a function, a path or a list is here just text."""
     if info.type_origin not in (Union, UnionType) or str not in get_args(info.type):
         return None
-    return PrimitiveConstructorSpec(1, "STR", lambda words: words[0], lambda _: True, _words)
-
-
-def _words(default: object) -> list[str]:
-    return [str(default)]
+    return PrimitiveConstructorSpec(
+        1, "STR", lambda words: words[0], lambda _: True, lambda default: [str(default)]
+    )
 
 
 def parse(arguments: Sequence[str] | None) -> Callable[[], None]:
     """The command that the arguments ask for. `--help` and a usage error exit."""
-    commands: Any = (
-        List | Data | Train | Evaluate | Decode | Score | Export | Compare | Variance | Scorecard
-    )
     return tyro.cli(
-        commands,
+        COMMANDS,
         args=arguments,
         prog="seqgym",
         description=main.__doc__,
@@ -66,18 +50,15 @@ def main(arguments: Sequence[str] | None = None) -> None:
     command = parse(arguments)
     tune_allocator()
     let_threads_sleep()
-    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some of a user's letters.
+    if isinstance(sys.stdout, io.TextIOWrapper):  # Its encoding may lack some characters.
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
         with warnings.catch_warnings(), _terminated_as_interrupted():
             warnings.showwarning = _show_warning
             command()
-    except UsageError as error:
+    except (UsageError, PeerLostError) as error:
         print(f"seqgym: {visible(str(error))}", file=sys.stderr)
-        sys.exit(2)
-    except PeerLostError as error:
-        print(f"seqgym: {visible(str(error))}", file=sys.stderr)
-        sys.exit(1)
+        sys.exit(2 if isinstance(error, UsageError) else 1)
     except KeyboardInterrupt as interrupt:
         notes = getattr(interrupt, "__notes__", [])
         print(visible(" ".join(["Interrupted.", *notes])), file=sys.stderr)
@@ -93,7 +74,7 @@ def main(arguments: Sequence[str] | None = None) -> None:
 
 
 class _Terminated(KeyboardInterrupt):
-    """SIGTERM, which is how a scheduler takes a machine away."""
+    """SIGTERM, which is how a scheduler preempts a job."""
 
 
 @contextmanager

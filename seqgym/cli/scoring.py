@@ -27,19 +27,17 @@ def score_lines(
     examples = corpus.splits[split][:limit]
     texts = [clean(line) for line in lines[: len(examples)]]
     ids: list[list[int]] = [[] for _ in texts]
-    if any(
-        part.reads_columns or isinstance(part, Return) for part in judge.parts
-    ):  # They read ids.
-        tokenizer = load_task(
-            source, *keywords.vocabularies(), keywords.max_length
-        ).target_tokenizer
+    reads_ids = any(part.reads_columns or isinstance(part, Return) for part in judge.parts)
+    if reads_ids:
+        task = load_task(source, *keywords.vocabularies(), keywords.max_length)
+        tokenizer = task.target_tokenizer
         ids = [tokenizer.encode(text) + tokenizer.ending for text in texts]
     rows = [Completion(each, n, ids[n], True, texts[n]) for n, each in enumerate(examples)]
     return split, judge(Completions(rows, split, None)).scores
 
 
 def _split_of(lines: Sequence[str], corpus: Corpus, names: list[str], limit: int | None) -> str:
-    """A blank line is an empty output, but any more of them at the end are passed over."""
+    """A blank line is an empty output, but any more of them at the end are ignored."""
     counts = {name: len(corpus.splits[name][:limit]) for name in names}
     fitting = [
         name

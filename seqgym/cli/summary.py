@@ -29,9 +29,8 @@ def summary(corpus: Corpus, split: str) -> Iterator[str]:
         yield from (f"    dropped {drop}" for drop in reading.drops())
     yield from ("", "Splits (lengths in words: median / 99th percentile / longest)")
     for name in SPLITS:
-        yield f"  {name:5} {_counts(corpus.splits[name])}" + (
-            "" if name in corpus.readings else "; cut from the training file"
-        )
+        origin = "" if name in corpus.readings else "; cut from the training file"
+        yield f"  {name:5} {_counts(corpus.splits[name])}{origin}"
     yield from ("", "Overlap (in examples)")
     for earlier, later in combinations(SPLITS, 2):
         yield f"  {later} with {earlier}: {_overlap(corpus.splits[later], corpus.splits[earlier])}"
@@ -46,15 +45,11 @@ def _counts(examples: Sequence[Example]) -> str:
     if not examples:
         return "0 examples"
     sources, references = sources_of(examples), references_of(examples)
-    return (
-        f"{len(examples):,} examples, {len(set(sources)):,} distinct sources of "
-        f"{_lengths(sources)}, "
-        + (
-            f"{len(references):,} references of {_lengths(references)}"
-            if references
-            else "no references"
-        )
-    )
+    counts = f"{len(examples):,} examples, {len(set(sources)):,} distinct sources"
+    targets = "no references"
+    if references:
+        targets = f"{len(references):,} references of {_lengths(references)}"
+    return f"{counts} of {_lengths(sources)}, {targets}"
 
 
 def _lengths(texts: Sequence[str]) -> str:

@@ -25,7 +25,7 @@ class Follower:
         self._model, self._weights = model, list(model.parameters())
         self._groups: list[tuple[NDArray, Any]] = []
         self._last: Steps | None = None
-        self._stamp: list[tuple[int, int]] = []
+        self._versions: list[tuple[int, int]] = []
 
     def forget(self) -> None:
         self._groups, self._last = [], None
@@ -33,13 +33,13 @@ class Follower:
     @torch.no_grad()
     def __call__(self, steps: Steps) -> Tensor:
         """`[steps, width]`."""
-        goes_on = self._goes_on(steps)
+        continues = self._continues(steps)
         groups = [
-            self._advanced(steps, rows, cache, goes_on[rows], steps.lengths[rows] - 1)
+            self._advanced(steps, rows, cache, continues[rows], steps.lengths[rows] - 1)
             for rows, cache in self._groups
-            if goes_on.any() and goes_on[rows].any()
+            if continues.any() and continues[rows].any()
         ]
-        groups += self._decoded(steps, np.flatnonzero(~goes_on))
+        groups += self._decoded(steps, np.flatnonzero(~continues))
         rows, states, caches = zip(*groups, strict=True)
         order = np.concatenate(rows)
         joined = self._model.join(caches) if len(caches) > 1 else None
@@ -47,9 +47,9 @@ class Follower:
         self._last = steps
         return torch.cat(states).index_select(0, self._tensor(order.argsort()))
 
-    def _goes_on(self, steps: Steps) -> NDArray[np.bool_]:
-        stamp = [(weight._version, weight.data_ptr()) for weight in self._weights]
-        last, is_stale, self._stamp = self._last, stamp != self._stamp, stamp
+    def _continues(self, steps: Steps) -> NDArray[np.bool_]:
+        versions = [(weight._version, weight.data_ptr()) for weight in self._weights]
+        last, is_stale, self._versions = self._last, versions != self._versions, versions
         if is_stale or last is None or len(last.lengths) != len(steps.lengths):
             return np.zeros(len(steps.lengths), bool)
         return (steps.lengths == last.lengths + 1) & last.lead_to(steps)

@@ -2,7 +2,6 @@
 
 import math
 import statistics
-from abc import abstractmethod
 from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
@@ -32,9 +31,7 @@ from seqgym.training.learner import Demand, Learner, Log, own_name
 
 _NOT_PARAMETERS = ("n_steps", "scale", "exploration_rate")  # For DQN, they set others.
 _NOT_LOGGED = ("n_updates", "learning_rate", "clip_range")
-
-
-_OURS = (  # Parameters of an algorithm that a run sets, or has no use for.
+_RESERVED = (  # Parameters of an algorithm that a run sets, or has no use for.
     *("policy", "env", "max_grad_norm", "stats_window_size", "seed", "device", "verbose"),
     *("tensorboard_log", "_init_setup_model", "use_sde", "sde_sample_freq", "learning_starts"),
     *("train_freq", "exploration_initial_eps", "exploration_final_eps", "exploration_fraction"),
@@ -45,7 +42,7 @@ def _keys_of_algorithm(name: str, code: Any, taken: Collection[str]) -> type:
     """Its parameters that the agent has no key for become keys too."""
     if not (isinstance(code, type) and issubclass(code, BaseAlgorithm)):
         raise UsageError(f"The algorithm {name} must be a class of Stable-Baselines3, such as PPO.")
-    return keys_from_signature(code, [*taken, *_OURS])
+    return keys_from_signature(code, [*taken, *_RESERVED])
 
 
 @dataclass(frozen=True)
@@ -88,6 +85,7 @@ class _Sb3Learner(Learner):
     library = "stable-baselines3"
     imitates = reads_references = False
     algorithm: ClassVar[type[BaseAlgorithm]]
+    _fixed_arguments: ClassVar[dict[str, Any]] = {"policy": SequencePolicy}
 
     def __init__(self, settings: Any, policy: Policy, world: World, schedule: Schedule) -> None:
         super().__init__(replace(policy, global_scores=None), world, schedule)
@@ -101,12 +99,9 @@ class _Sb3Learner(Learner):
         self._name, parameters = own.name, parameters_of(own.code)
         keys = {key: getattr(settings, key) for key in key_names(settings)}
         keys |= {key: value for key, value in own.keys.items() if value != parameters[key].default}
+        del keys["algorithm"]
         arguments = self._arguments(
-            **{
-                key: value
-                for key, value in keys.items()
-                if key != "algorithm" and value is not None
-            },
+            **{key: value for key, value in keys.items() if value is not None},
             learning_rate=lambda _: (
                 schedule.learning_rate * self.schedule.rate_factor(self._update)
             ),
@@ -129,9 +124,9 @@ class _Sb3Learner(Learner):
             )
         self._algorithm.set_logger(Logger(None, []))
 
-    @abstractmethod
     def _arguments(self, **arguments: Any) -> dict[str, Any]:
         """Those of the algorithm, from the keys. It is given the ones that it takes."""
+        return arguments | self._fixed_arguments
 
     @classmethod
     def of(cls, phase: Phase, policy: Policy, world: World, seed: list[int]) -> Learner:
@@ -208,9 +203,7 @@ class Ppo(_Sb3Learner):
             object.__setattr__(self, "batch_size", min(self.batch_size, steps))
 
     algorithm = PPO
-
-    def _arguments(self, **arguments: Any) -> dict[str, Any]:
-        return arguments | {"policy": SequencePolicy, "rollout_buffer_class": EpisodeBuffer}
+    _fixed_arguments: ClassVar = {"policy": SequencePolicy, "rollout_buffer_class": EpisodeBuffer}
 
 
 class A2c(_Sb3Learner):
@@ -226,9 +219,6 @@ class A2c(_Sb3Learner):
 
     algorithm = A2C
 
-    def _arguments(self, **arguments: Any) -> dict[str, Any]:
-        return arguments | {"policy": SequencePolicy}
-
 
 class Dqn(_Sb3Learner):
     """Stable-Baselines3's DQN, with Q-values made from the decoder's logits."""
@@ -243,7 +233,7 @@ class Dqn(_Sb3Learner):
         target_update_interval: Count = 4096
         """In steps, counted over all environments."""
         exploration_rate: Share = 0.05
-        """The chance that a step's tokens are drawn evenly from all ids."""
+        """The probability that a step's tokens are drawn uniformly from all ids."""
         scale: Positive = 0.05
         """What a difference of 1 between two logits is worth in reward."""
 
@@ -258,7 +248,7 @@ class Dqn(_Sb3Learner):
 
 @contextmanager
 def _numpy_seeded(seed: int) -> Iterator[None]:
-    """SB3 shuffles and explores with numpy's global generator, whose state is then given back."""
+    """SB3 shuffles and explores with numpy's global generator, whose state is then restored."""
     state = np.random.get_state()
     np.random.seed(seed)
     try:

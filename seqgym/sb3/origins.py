@@ -24,11 +24,11 @@ from seqgym.sb3.steps import ALTERED
 class Origin:
     architecture: Architecture
     run: Path | None = None
-    """The run folder that gave the first weights."""
+    """The run folder that gave the initial weights."""
     weights: str | None = None
     """Which of that run's."""
     is_gone: bool = False
-    """The folder is there no longer, so the weights are random until saved ones are loaded."""
+    """The folder is missing, so the weights are random until saved ones are loaded."""
 
 
 def tokenizers_of(space: spaces.Space) -> tuple[Tokenizer, Tokenizer]:

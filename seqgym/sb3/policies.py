@@ -47,7 +47,7 @@ class SequencePolicy(ActorCriticPolicy):
             raise UsageError("use_sde is for continuous actions, and tokens are not.")
         if ortho_init:
             raise UsageError("ortho_init would overwrite the model's weights: leave it out.")
-        self._choice: dict[str, Any] = {"init": init, "model": model}
+        self._model_arguments: dict[str, Any] = {"init": init, "model": model}
         optimizer: Any = {"optimizer_class": optimizer_class, "optimizer_kwargs": optimizer_kwargs}
         super().__init__(observation_space, action_space, lr_schedule, **optimizer)
 
@@ -58,7 +58,7 @@ class SequencePolicy(ActorCriticPolicy):
 
     def _build(self, lr_schedule: Schedule) -> None:
         """In place of SB3's, which would make a new action head and overwrite the weights."""
-        self.reader = Reader(self.observation_space, **self._choice)
+        self.reader = Reader(self.observation_space, **self._model_arguments)
         self.value_net: Any = value_head(self.reader.model.width, self.reader.model.critic_width)
         self.optimizer = _optimizer(self, self, lr_schedule)
 
@@ -91,7 +91,7 @@ class SequencePolicy(ActorCriticPolicy):
         return self.value_net(hidden)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return _constructor_parameters(self) | self._choice
+        return _constructor_parameters(self) | self._model_arguments
 
 
 class SequenceQPolicy(DQNPolicy):
@@ -115,13 +115,15 @@ class SequenceQPolicy(DQNPolicy):
     ) -> None:
         if use_sde is not None:  # Only the actor-critics pass it.
             raise UsageError("SequenceQPolicy is for DQN. PPO and A2C take sb3.SequencePolicy.")
-        self._choice: dict[str, Any] = {"init": init, "model": model}
+        self._model_arguments: dict[str, Any] = {"init": init, "model": model}
         self._scale = checked("scale", scale, Positive)
         optimizer: Any = {"optimizer_class": optimizer_class, "optimizer_kwargs": optimizer_kwargs}
         super().__init__(observation_space, action_space, lr_schedule, **optimizer)
 
     def _build(self, lr_schedule: Schedule) -> None:
-        network: Any = _QNetwork(Reader(self.observation_space, **self._choice), self._scale)
+        network: Any = _QNetwork(
+            Reader(self.observation_space, **self._model_arguments), self._scale
+        )
         self.q_net = network
         self.q_net_target = copy.deepcopy(network)  # A shared weight would be zeroed by SB3.
         self.optimizer = _optimizer(self, network, lr_schedule)
@@ -137,7 +139,7 @@ class SequenceQPolicy(DQNPolicy):
         self.train(mode)
 
     def _get_constructor_parameters(self) -> dict[str, Any]:
-        return _constructor_parameters(self) | self._choice | {"scale": self._scale}
+        return _constructor_parameters(self) | self._model_arguments | {"scale": self._scale}
 
 
 class _QNetwork(nn.Module):
@@ -150,7 +152,7 @@ class _QNetwork(nn.Module):
         hidden, policy = self.reader(observations), self.reader.policy
         logits = policy.logits(hidden)
         q = self.value_net(hidden) + self._scale * (logits - logits.amax(dim=-1, keepdim=True))
-        # DQN explores with any id. A banned one gets a Q below all others, and teaches nothing.
+        # DQN explores with any id. A banned one gets a Q below all others, and no gradient.
         floor = q.detach().where(policy.allowed, torch.inf).amin(dim=-1, keepdim=True)
         return q.where(policy.allowed, floor - self._scale)
 

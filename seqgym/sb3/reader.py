@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any, Self
 
 import torch
-from gymnasium import spaces
 from torch import Tensor, nn
 
 from seqgym.core.errors import UsageError
@@ -34,33 +33,33 @@ class Reader(nn.Module):
         if not isinstance(init, Model):
             init, self.origin = build_model(space, init, model)
         self.model = init.eval()
-        source_length, max_length = (_width(space[name]) for name in ("source", "prefix"))
+        source_length, max_length = space["source"].shape[0], space["prefix"].shape[0]
         self.model.require_room(source_length, max_length)
         self._policy = Policy(self.model, target, max_length)
         self._follower = Follower(self.model)
-        self._lacks_weights = bool(self.origin and self.origin.is_gone)
-        # Weights that are not trained are not saved either, so their hash is.
-        fixed = [weight for weight in self.model.parameters() if not weight.requires_grad]
-        self.register_buffer("fixed_hash", torch.tensor([*bytes.fromhex(weights_hash(fixed))]))
+        self._awaits_weights = bool(self.origin and self.origin.is_gone)
+        # Frozen weights are not saved, so their hash is.
+        frozen = [weight for weight in self.model.parameters() if not weight.requires_grad]
+        self.register_buffer("fixed_hash", torch.tensor([*bytes.fromhex(weights_hash(frozen))]))
         self.register_load_state_dict_pre_hook(_before_loading)
 
     @property
     def policy(self) -> Policy:
-        """The model's distribution, with the bans that every other agent has."""
+        """The model's distribution, with the same tokens banned as for every other agent."""
         if self._policy.allowed.device != self._policy.device:
             self._policy = replace(self._policy)
         return self._policy
 
     def train(self, mode: bool = True) -> Self:
         if mode:
-            self._follower.forget()  # Not every optimizer leaves a mark on the weights it changes.
+            self._follower.forget()  # Not every optimizer bumps its weights' version counters.
         self.training = mode
         self._policy.use_dropout(False)
         return self
 
     def forward(self, observations: Mapping[str, Tensor], is_rollout: bool = False) -> Tensor:
         """The hidden states `[steps, width]`. In a rollout, each row goes on from the last call."""
-        if self.origin and self._lacks_weights:
+        if self.origin and self._awaits_weights:
             raise UsageError(f"There is no run folder {self.origin.run} to start from.")
         steps = Steps.of(observations)
         if torch.is_grad_enabled():
@@ -70,10 +69,6 @@ class Reader(nn.Module):
         return hidden_states(self.model, steps, self._policy.device)
 
 
-def _width(space: spaces.Box) -> int:
-    return space.shape[0]
-
-
 def _before_loading(reader: Reader, state: dict[str, Tensor], prefix: str, *_: Any) -> None:
     own = reader.get_buffer("fixed_hash").cpu()
     if not torch.equal(state.get(f"{prefix}fixed_hash", own).cpu(), own):
@@ -81,4 +76,4 @@ def _before_loading(reader: Reader, state: dict[str, Tensor], prefix: str, *_: A
             "The frozen weights of init are not those that this policy was saved with. "
             "It needs the same pretrained model, and the same lora."
         )
-    reader._lacks_weights = False
+    reader._awaits_weights = False

@@ -17,7 +17,7 @@ ALTERED = (
     "This policy needs the observations of a seqgym environment as they are. Leave out any "
     "wrapper that changes them, and give VecNormalize norm_obs=False."
 )
-_BLANK = -1  # After a length. Any id may be written, so none can stand for padding.
+_BLANK = -1  # After a length. Any id may be generated, so none can stand for padding.
 
 
 class Steps(NamedTuple):
@@ -61,7 +61,7 @@ class Steps(NamedTuple):
 
 def hidden_states(model: Model, steps: Steps, device: torch.device) -> Tensor:
     """`[steps, width]`. Each source is encoded once, and each episode decoded once."""
-    # In dictionary order a prefix comes just before its continuations, which are scored for it.
+    # In lexicographic order a prefix comes just before its continuations, which are scored for it.
     order = np.lexsort(np.hstack([steps.sources, steps.prefixes]).T[::-1])
     ordered = steps.take(order)
     is_last = np.append(~ordered.take(slice(-1)).lead_to(ordered.take(slice(1, None))), True)
