@@ -1,1 +1,1 @@
-"""Maximum likelihood, and the agents that change only what it is taught."""
+"""Maximum likelihood, and the agents that change only its training batches."""

@@ -1,6 +1,6 @@
 """Random changes to one sequence of ids, as pure functions.
 
-`ordinary` holds the ids that are not special, in order. Only they are ever written.
+`ordinary` holds the ids that are not special, in order. Only they are ever inserted.
 """
 
 import math
@@ -18,7 +18,7 @@ def new_generator() -> Generator:
     return np.random.default_rng(int(torch.randint(2**62, (), device="cpu")))
 
 
-def price_of_an_edit(vocabulary: int, temperature: float) -> float:
+def edit_penalty(vocabulary: int, temperature: float) -> float:
     """What one edit takes off the log of an output's payoff.
 
     With the plain 1 / temperature, the sheer number of far outputs would outweigh the near ones.
@@ -28,17 +28,17 @@ def price_of_an_edit(vocabulary: int, temperature: float) -> float:
 
 @lru_cache(maxsize=1024)
 def edit_distribution(length: int, vocabulary: int, temperature: float) -> NDArray[np.float64]:
-    """The chance of each number of edits, from 0 to twice the length (Norouzi et al. 2016)."""
-    per_edit = math.log(vocabulary) - price_of_an_edit(vocabulary, temperature)
+    """The probability of each number of edits, from 0 to twice the length (Norouzi et al. 2016)."""
+    per_edit = math.log(vocabulary) - edit_penalty(vocabulary, temperature)
     return softmax([logsumexp(_log_ways(length, e)) + e * per_edit for e in range(2 * length + 1)])
 
 
 def edited(
     tokens: NDArray, ordinary: NDArray, temperature: float, random: Generator
 ) -> tuple[NDArray, int]:
-    """One of the ways to make so many edits, drawn evenly, and their number."""
-    chances = edit_distribution(len(tokens), len(ordinary), temperature)
-    if not (edits := int(random.choice(len(chances), p=chances))):
+    """One of the ways to make so many edits, drawn uniformly, and their number."""
+    probabilities = edit_distribution(len(tokens), len(ordinary), temperature)
+    if not (edits := int(random.choice(len(probabilities), p=probabilities))):
         return tokens, 0
     ways = softmax(_log_ways(len(tokens), edits))
     changes = int(random.choice(len(ways), p=ways))
@@ -58,7 +58,7 @@ def substituted(
     tokens: NDArray, ordinary: NDArray, temperature: float, random: Generator
 ) -> tuple[NDArray, int]:
     """An output of the same length, drawn by the payoff of its Hamming distance, and that."""
-    odds = (len(ordinary) - 1) * math.exp(-price_of_an_edit(len(ordinary), temperature))
+    odds = (len(ordinary) - 1) * math.exp(-edit_penalty(len(ordinary), temperature))
     new = _replaced(tokens, ordinary, odds / (1 + odds), random)
     return new, int(np.count_nonzero(new != tokens))
 
@@ -78,13 +78,13 @@ def noised(tokens: NDArray, rate: float, blank_id: int, drops: bool, random: Gen
     return np.where(draws < rate, blank_id, tokens)[draws >= drops * rate / 2]
 
 
-def _replaced(tokens: NDArray, ordinary: NDArray, chance: float, random: Generator) -> NDArray:
-    """Each ordinary token becomes another with that chance."""
+def _replaced(tokens: NDArray, ordinary: NDArray, probability: float, random: Generator) -> NDArray:
+    """Each ordinary token becomes another with that probability."""
     if len(ordinary) < 2:
         return tokens
     shifts = random.integers(1, len(ordinary), len(tokens))
     others = ordinary[(ordinary.searchsorted(tokens) + shifts) % len(ordinary)]
-    is_hit = (random.random(len(tokens)) < chance) & _is_ordinary(tokens, ordinary)
+    is_hit = (random.random(len(tokens)) < probability) & _is_ordinary(tokens, ordinary)
     return np.where(is_hit, others, tokens)
 
 

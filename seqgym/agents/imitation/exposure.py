@@ -1,4 +1,4 @@
-"""Remedies for exposure bias that change what the decoder reads while it is taught."""
+"""Remedies for exposure bias that change the decoder's inputs during training."""
 
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -22,7 +22,7 @@ class WordDropout(Mle):
     @dataclass(frozen=True)
     class Settings(Mle.Settings):
         rate: Share = 0.1
-        """The chance that an input is replaced by the unknown token."""
+        """The probability that an input is replaced by the unknown token."""
 
     capturable = True
 
@@ -30,23 +30,23 @@ class WordDropout(Mle):
         gold = super().collect(batch)
         if not self.settings.rate:
             return gold
-        is_hidden = _coins(gold.inputs, self.settings.rate)
+        is_masked = _bernoulli(gold.inputs, self.settings.rate)
         return replace(
-            gold, inputs=gold.inputs.masked_fill(is_hidden, self.policy.tokenizer.blank_id)
+            gold, inputs=gold.inputs.masked_fill(is_masked, self.policy.tokenizer.blank_id)
         )
 
 
 class _RollIn(Mle):
-    """At each position, a coin decides whether the policy or the teacher writes the next input."""
+    """At each position, a coin decides whether the policy or the teacher gives the next input."""
 
     @dataclass(frozen=True)
     class Settings(Mle.Settings):
         rate: Share = 0.25
-        """The chance that the policy writes a token, once it has risen from 0."""
+        """The probability that the policy generates a token, once it has risen from 0."""
         anneal: Share = 0.5
         """The share of the updates over which it rises."""
         choice: Literal["sample", "greedy"] = "sample"
-        """How the policy writes."""
+        """How the policy generates."""
 
     @property
     def rate(self) -> float:
@@ -54,7 +54,7 @@ class _RollIn(Mle):
 
     def _mixed(self, log_probs: Tensor, teachers: Tensor) -> Tensor:
         own = draw(log_probs) if self.settings.choice == "sample" else log_probs.argmax(dim=-1)
-        return own.where(_coins(own, self.rate), teachers)
+        return own.where(_bernoulli(own, self.rate), teachers)
 
 
 class ScheduledSampling(_RollIn):
@@ -115,5 +115,5 @@ class Dagger(_RollIn):
         return SupervisedBatch(batch.sources, visited.tokens, labels, visited.mask)
 
 
-def _coins(like: Tensor, chance: float) -> Tensor:
-    return torch.rand(like.shape, device=like.device) < chance
+def _bernoulli(like: Tensor, probability: float) -> Tensor:
+    return torch.rand(like.shape, device=like.device) < probability

@@ -18,7 +18,7 @@ from seqgym.models.padding import rows_of
 
 @dataclass(frozen=True)
 class SupervisedBatch:
-    """After `inputs[..., :t]`, write `labels[..., t]`. Tensors are `[sources, samples, time]`."""
+    """After `inputs[..., :t]`, predict `labels[..., t]`. Tensors are `[sources, samples, time]`."""
 
     sources: Sources
     inputs: Tensor
@@ -36,9 +36,9 @@ class SupervisedBatch:
         scored = policy.score(self.sources, self.inputs, self.mask, dropout=True, reads="log_probs")
         uniform = smoothing * policy.allowed / policy.allowed.sum() if smoothing else None
         labels = rows_of(self.labels, self.mask)
-        fit = scored.padded(scored.likelihood(labels, uniform))
-        value = -episode_mean(self.weights * fit, self.mask)
-        return Loss(value, {"token_loss": token_mean(-fit, self.mask)})
+        log_likelihood = scored.padded(scored.likelihood(labels, uniform))
+        value = -episode_mean(self.weights * log_likelihood, self.mask)
+        return Loss(value, {"token_loss": token_mean(-log_likelihood, self.mask)})
 
 
 def labelled_batch(world: World, count: int) -> SupervisedBatch:
@@ -64,7 +64,7 @@ class Mle(Agent):
     @dataclass(frozen=True)
     class Settings:
         label_smoothing: Share = 0.0
-        """The share of the target that is spread evenly over the tokens that may be written."""
+        """The probability mass that is spread uniformly over the allowed tokens."""
 
     imitates = True
     capturable = True

@@ -8,7 +8,7 @@ from seqgym.envs.oracles import FAR, Oracle
 
 
 class DeviceOracle:
-    """Goes on from `oracle` as that would. The environments' own may not import torch."""
+    """Continues from the state of `oracle`, whose own module may not import torch."""
 
     def __init__(self, oracle: Oracle, device: torch.device) -> None:
         self.tokens, self._errors, ends = (
@@ -28,6 +28,6 @@ class DeviceOracle:
         self._errors.index_copy_(0, rows, new)
 
     def best(self, rows: Tensor) -> Tensor:
-        """Which of `tokens[rows]` are best to write next."""
+        """Which of `tokens[rows]` are best to generate next."""
         errors = self._errors[rows].where(self._places <= self._ends[rows], FAR)
         return errors == errors.amin(dim=1, keepdim=True)

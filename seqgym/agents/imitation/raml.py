@@ -61,9 +61,11 @@ class Raml(Mle):
         # Importance weights, towards the payoff of the reference's length times 1 - the score.
         scores = self.world.compute_rewards(batch, outputs).rewards.sum(dim=-1)
         errors = scores.new_tensor(list(map(len, references)))[:, None] * (1 - scores)
-        price = corruption.price_of_an_edit(len(ordinary), settings.temperature)
-        shares = torch.softmax(price * (scores.new_tensor(distances).view_as(scores) - errors), 1)
-        return replace(supervised, weights=settings.samples * shares[..., None])
+        penalty = corruption.edit_penalty(len(ordinary), settings.temperature)
+        weights = torch.softmax(
+            penalty * (scores.new_tensor(distances).view_as(scores) - errors), 1
+        )
+        return replace(supervised, weights=settings.samples * weights[..., None])
 
 
 class SwitchOut(Raml):

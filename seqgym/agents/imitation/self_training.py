@@ -26,9 +26,9 @@ class SelfTraining(Mle):
     class Settings(Mle.Settings):
         choice: Literal["greedy", "sample"] = "greedy"
         teacher: Literal["current", "warm-start"] = "current"
-        """The model that writes the labels."""
+        """The model that generates the labels."""
         noise: Share = 0.0
-        """The chance that a source token is hidden from the student."""
+        """The probability that a source token is masked for the student."""
 
     imitates = False
     capturable = True
@@ -38,8 +38,8 @@ class SelfTraining(Mle):
         self._teacher = self.policy if settings.teacher == "current" else self.policy.frozen()
 
     def collect(self, batch: Batch) -> SupervisedBatch:
-        write = greedy if self.settings.choice == "greedy" else sample
-        supervised = SupervisedBatch.of(batch.sources, write(self._teacher, batch.sources))
+        generate = greedy if self.settings.choice == "greedy" else sample
+        supervised = SupervisedBatch.of(batch.sources, generate(self._teacher, batch.sources))
         if not (rate := self.settings.noise):
             return supervised
         random, drops = corruption.new_generator(), not self.policy.stopping.has_fixed_length
@@ -54,7 +54,7 @@ class SelfTraining(Mle):
 class Agreement:
     gold: SupervisedBatch
     agreed: SupervisedBatch | None
-    """Weighted 1 where both models wrote the output, else 0. None while only the peer learns."""
+    """Weighted 1 where the two models agree, else 0. None while only the peer learns."""
 
 
 class CoTraining(Agent):

@@ -91,7 +91,7 @@ def violations(
     """The hypotheses that a gold prefix failed to beat, and the length of that prefix for each.
 
     The gold prefix keeps the first place of the beam. If it ends with no violation the others go
-    on to their ends, and the best of them is its last rival. Spare places have length 0.
+    on to their ends, and the best of them is its last rival. Padding places have length 0.
     """
     policy.use_dropout(False)
     model, limits = policy.model, policy.limits(sources)[:, None]
@@ -132,14 +132,14 @@ def violations(
 
 
 def _extended(beam: _Beam, scores: Tensor, gold: Outputs, width: int, time: int) -> _Beam:
-    """The gold prefix, then the `width` best others. One that has ended offers only itself."""
+    """The gold prefix, then the `width` best others. One that has ended stays as it is."""
     size, right = scores.shape[1], gold.tokens[..., min(time, gold.tokens.shape[-1] - 1)]
     right = right * beam.grows[:, :1]
-    as_it_is = pad(scores.new_zeros(1), (0, size - 1), value=-torch.inf)
-    scores = scores.view(*beam.totals.shape, size).where(beam.grows[..., None], as_it_is)
-    offers = pad((beam.totals[..., None] + scores).flatten(1), (0, width), value=-torch.inf)
-    totals, choices = offers.scatter(1, right, -torch.inf).topk(width)
-    totals = torch.cat([offers.gather(1, right), totals], dim=1)
+    unchanged = pad(scores.new_zeros(1), (0, size - 1), value=-torch.inf)
+    scores = scores.view(*beam.totals.shape, size).where(beam.grows[..., None], unchanged)
+    candidates = pad((beam.totals[..., None] + scores).flatten(1), (0, width), value=-torch.inf)
+    totals, choices = candidates.scatter(1, right, -torch.inf).topk(width)
+    totals = torch.cat([candidates.gather(1, right), totals], dim=1)
     choices = torch.cat([right, choices * totals[:, 1:].isfinite()], dim=1)
     parents = choices // size
     grows = beam.grows.gather(1, parents) & totals.isfinite()

@@ -25,7 +25,7 @@ class BeamSettings:
 
 
 @dataclass(frozen=True)
-class Contest:
+class RivalPairs:
     sources: Sources
     outputs: Outputs
     """For each source, the reference and then its rival."""
@@ -33,7 +33,7 @@ class Contest:
 
 
 class Perceptron(Agent):
-    """The structured perceptron: part the reference from any output that scores as high."""
+    """The structured perceptron: update against any output that scores as high as the reference."""
 
     @dataclass(frozen=True)
     class Settings(BeamSettings):
@@ -41,31 +41,31 @@ class Perceptron(Agent):
 
     imitates = is_global = True
 
-    def collect(self, batch: Batch) -> Contest:
+    def collect(self, batch: Batch) -> RivalPairs:
         gold = as_outputs(self.world.references(batch))
         outputs, margins = self._candidates(batch, gold)
         is_other = ~are_equal(outputs, gold)[..., 0]
-        threats = (outputs.log_probs.sum(dim=-1) + margins).where(is_other, -torch.inf)
-        rival = threats.argmax(dim=1, keepdim=True)
+        augmented = (outputs.log_probs.sum(dim=-1) + margins).where(is_other, -torch.inf)
+        rival = augmented.argmax(dim=1, keepdim=True)
         margins = (margins * is_other).gather(1, rival)[:, 0]
-        return Contest(batch.sources, joined(gold, chosen(outputs, rival)), margins)
+        return RivalPairs(batch.sources, joined(gold, chosen(outputs, rival)), margins)
 
-    def loss(self, contest: Contest) -> Loss:
-        outputs = contest.outputs
-        scored = self.policy.score(contest.sources, outputs.tokens, outputs.mask)
+    def loss(self, pairs: RivalPairs) -> Loss:
+        outputs = pairs.outputs
+        scored = self.policy.score(pairs.sources, outputs.tokens, outputs.mask)
         gold, rival = scored.raw_scores.sum(dim=-1).unbind(dim=1)
-        losses = hinge(gold, rival, contest.margins)
+        losses = hinge(gold, rival, pairs.margins)
         loss = Loss(losses.mean(), {"violations": (losses > 0).float().mean()})
         return with_mle(loss, self, len(losses))
 
     def _candidates(self, batch: Batch, gold: Outputs) -> tuple[Outputs, Tensor]:
-        """Good outputs with their scores, and the margin by which each must be beaten."""
-        outputs = filled(search(self.policy, batch.sources, self._count))
+        """High-scoring outputs, and the margin by which each must be beaten."""
+        outputs = filled(search(self.policy, batch.sources, self._beam_width))
         return outputs, torch.zeros_like(outputs.log_probs[..., 0])
 
     @property
-    def _count(self) -> int:
-        """Of the very best two outputs, one is not the reference."""
+    def _beam_width(self) -> int:
+        """Under exact search 2 is enough: one of the best two is not the reference."""
         return 2 if is_exact(self.policy) else self.settings.beam
 
 
@@ -94,7 +94,9 @@ class CostHinge(Hinge):
             return super()._candidates(batch, gold)
         if kind == "hamming":
             cost = HammingCost(self.world, gold)
-            found = search(self.policy, batch.sources, self._count, lambda t: scale * cost.at(t))
+            found = search(
+                self.policy, batch.sources, self._beam_width, lambda t: scale * cost.at(t)
+            )
             outputs = filled(found)
             return outputs, scale * cost.of(outputs)
         outputs = filled(search(self.policy, batch.sources, self.settings.beam))

@@ -62,8 +62,8 @@ class Mrt(Agent):
     @torch.enable_grad()
     def advantages(self, rollout: Candidates) -> Tensor:
         log_probs = self._log_probs(rollout).detach().requires_grad_()
-        slopes = torch.autograd.grad(self._risk(rollout, log_probs), log_probs)[0]
-        return -slopes * rollout.unique.numel()
+        gradient = torch.autograd.grad(self._risk(rollout, log_probs), log_probs)[0]
+        return -gradient * rollout.unique.numel()
 
     def _log_probs(self, rollout: Candidates) -> Tensor:
         mask = rollout.mask & rollout.unique[..., None]
@@ -75,9 +75,9 @@ class Mrt(Agent):
         if self.settings.length_norm:
             log_probs = log_probs / rollout.mask.sum(dim=-1)
         # The first candidate's cost is added afterwards, so that equal costs leave no gradient.
-        first, more = 1 - rollout.rewards[:, 0].sum(dim=-1), -gaps_to_first(rollout.rewards)[..., 0]
+        first, gaps = 1 - rollout.rewards[:, 0].sum(dim=-1), -gaps_to_first(rollout.rewards)[..., 0]
         return first.mean() + expected_risk(
-            log_probs, more, rollout.unique, self.settings.temperature
+            log_probs, gaps, rollout.unique, self.settings.temperature
         )
 
     def _with_references(self, batch: Batch, outputs: Outputs) -> Outputs:

@@ -74,15 +74,17 @@ def soft_beam(
     costs = hidden.new_zeros(len(limits), width)
     scores = torch.nn.functional.pad(costs[:, :1], (0, width - 1), value=_EMPTY)
     for time in range(steps := int(limits.max())):
-        offers = (scores[..., None] + policy.logits(hidden).unflatten(0, costs.shape)).flatten(1)
-        offers = (offers - offers.amax(dim=1, keepdim=True)).clamp(min=_EMPTY)
-        gaps = offers[:, None] - offers.topk(width).values[..., None]
-        picks = (-sharpness * gaps.square()).softmax(dim=-1)  # [sources, new place, offer]
+        candidates = (scores[..., None] + policy.logits(hidden).unflatten(0, costs.shape)).flatten(
+            1
+        )
+        candidates = (candidates - candidates.amax(dim=1, keepdim=True)).clamp(min=_EMPTY)
+        gaps = candidates[:, None] - candidates.topk(width).values[..., None]
+        picks = (-sharpness * gaps.square()).softmax(dim=-1)  # [sources, new place, candidate]
         by_parent = picks.unflatten(-1, (width, -1))
         parents, tokens = by_parent.sum(dim=-1), by_parent.sum(dim=-2)
         new_costs = parents @ costs[..., None] + tokens @ cost(time)[..., None]
         costs = new_costs[..., 0].where(time < limits, costs)
-        scores = (picks @ offers[..., None])[..., 0].where(time < limits, scores)
+        scores = (picks @ candidates[..., None])[..., 0].where(time < limits, scores)
         if time + 1 < steps:
             hidden, cache = model.step(model.blend(cache, parents), tokens.flatten(0, 1))
     return scores, costs
