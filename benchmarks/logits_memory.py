@@ -18,7 +18,7 @@ from pathlib import Path
 import numpy as np
 from timing import show_machine
 
-from seqgym.core.allocator import tune_allocator
+from seqgym.core.process import tune_allocator
 
 VOCABULARY, SAMPLES, LENGTH = 32_000, 8, 32
 

@@ -32,7 +32,7 @@ def measure(agent, length):
 
     from seqgym.config.options import TrainOptions
     from seqgym.config.resolving import resolve
-    from seqgym.core.allocator import tune_allocator
+    from seqgym.core.process import tune_allocator
     from seqgym.training.setup import TrainingSetup
 
     tune_allocator()

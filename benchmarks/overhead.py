@@ -17,7 +17,7 @@ from unittest import mock
 
 STAGES = {
     "training.agent_learner:AgentLearner.learn": "updates",
-    "runs.scoring:decode_ids": "decoding for validation and the test",
+    "decoding.text:decode_ids": "decoding for validation and the test",
     "rewards.reports:Judge.__call__": "scoring those outputs",
     "training.callbacks.probe:Probe.__call__": "the log's probe",
     "training.callbacks.checkpoints:Checkpoints.save": "checkpoints",

@@ -20,7 +20,7 @@ THREADS = {
 }
 UPDATES = """
 import sys, time
-from seqgym.core.allocator import tune_allocator
+from seqgym.core.process import tune_allocator
 tune_allocator()
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve

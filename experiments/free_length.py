@@ -21,9 +21,9 @@ from torch import Tensor
 
 import seqgym
 from seqgym.decoding.policy import Policy
+from seqgym.decoding.text import evaluate
 from seqgym.envs.config import parse_keywords
 from seqgym.rewards.reports import Report
-from seqgym.runs.scoring import evaluate
 from seqgym.studies import significance
 from seqgym.studies.report.formats import as_csv
 

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any, cast
 import gymnasium as gym
 
 from seqgym.config.options import TrainOptions
+from seqgym.core.process import let_threads_sleep
 from seqgym.core.settings import build, choose
-from seqgym.core.threads import let_threads_sleep
 from seqgym.envs.cards import descriptions
 from seqgym.studies.experiment_file import with_experiment
 from seqgym.studies.options import CompareOptions, ScorecardOptions, VarianceOptions
@@ -16,7 +16,7 @@ from seqgym.studies.options import CompareOptions, ScorecardOptions, VarianceOpt
 if TYPE_CHECKING:
     from seqgym.runs.run import Run
     from seqgym.studies.comparison.report import Comparison
-    from seqgym.studies.scorecard.report import Scorecard
+    from seqgym.studies.report.page import Report
     from seqgym.studies.variance.report import VarianceReport
 
 _Env = str | os.PathLike | gym.Env | None
@@ -65,7 +65,7 @@ def variance(env: _Env = None, **options: Any) -> "VarianceReport":
     return measure_variance(checked)
 
 
-def scorecard(agents: Sequence[Any] | None = None, **options: Any) -> "Scorecard":
+def scorecard(agents: Sequence[Any] | None = None, **options: Any) -> "Report":
     """Score agents from 0 to 1 on the diagnostic tasks. The result has `rows` and a `folder`.
 
     The options are the flags of `seqgym scorecard`, with underscores for hyphens:

@@ -16,7 +16,7 @@ from torch import Tensor
 from torch.overrides import TorchFunctionMode
 from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
 
-from seqgym.decoding import sync
+from seqgym.core import devices
 from seqgym.graphs import card
 from tests.recording import Recording, tensors_in, waits_for_device
 
@@ -172,11 +172,11 @@ class PretendCuda:
 
 
 def syncing_every(steps, device="cpu"):
-    return mock.patch.dict(sync.STEPS_BETWEEN_SYNCS, {device: steps})
+    return mock.patch.dict(devices.STEPS_BETWEEN_SYNCS, {device: steps})
 
 
 @contextmanager
-def gpu_path(steps_between_syncs=sync.STEPS_BETWEEN_SYNCS["cuda"]):
+def gpu_path(steps_between_syncs=devices.STEPS_BETWEEN_SYNCS["cuda"]):
     """Runs on the CPU take the GPU's code. Only CUDA's graph interface is replaced, by its yield.
 
     oneDNN is off, since its LSTM is one operation where the GPU's is many.
@@ -191,7 +191,7 @@ def gpu_path(steps_between_syncs=sync.STEPS_BETWEEN_SYNCS["cuda"]):
 
 
 @contextmanager
-def pretend_gpu(steps_between_syncs=sync.STEPS_BETWEEN_SYNCS["cuda"]):
+def pretend_gpu(steps_between_syncs=devices.STEPS_BETWEEN_SYNCS["cuda"]):
     """The GPU's path, all of it watched."""
     with gpu_path(steps_between_syncs), watching() as waits:
         yield waits

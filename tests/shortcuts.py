@@ -4,10 +4,10 @@ import functools
 import gc
 import os
 
-from seqgym.core.allocator import tune_allocator
+from seqgym.core.process import tune_allocator
 from seqgym.data import task
 from seqgym.envs import mdp
-from seqgym.studies.comparison import measures
+from seqgym.studies.comparison import jobs as measures
 from seqgym.training.callbacks import logs, probe
 
 REAL = {

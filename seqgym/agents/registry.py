@@ -4,49 +4,36 @@ import inspect
 import pkgutil
 from typing import Any
 
+from seqgym import agents
 from seqgym.agents.base import Agent
-from seqgym.agents.imitation.exposure import Dagger, ScheduledSampling, WordDropout
-from seqgym.agents.imitation.mle import Mle
-from seqgym.agents.imitation.raml import Raml, SwitchOut
-from seqgym.agents.imitation.self_training import CoTraining, SelfTraining
-from seqgym.agents.policy_gradient.actor_critic import ActorCritic
-from seqgym.agents.policy_gradient.dpo import Dpo
-from seqgym.agents.policy_gradient.mixer import Mixer
-from seqgym.agents.policy_gradient.ppo import Grpo, Ppo
-from seqgym.agents.policy_gradient.reinforce import A2c, ConstantReward, Reinforce
-from seqgym.agents.structured.bso import Bso
-from seqgym.agents.structured.global_likelihood import CrfLikelihood, SequenceNll
-from seqgym.agents.structured.margins import CostHinge, Hinge, Perceptron
-from seqgym.agents.structured.mrt import Mrt
-from seqgym.agents.structured.soft_beam import SoftBeam
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import declared_keys, find, is_path
 
 AGENTS: dict[str, type[Agent]] = {
-    "mle": Mle,
-    "reinforce": Reinforce,
-    "mixer": Mixer,
-    "a2c": A2c,
-    "actor-critic": ActorCritic,
-    "ppo": Ppo,
-    "grpo": Grpo,
-    "dpo": Dpo,
-    "constant-reward": ConstantReward,
-    "mrt": Mrt,
-    "sequence-nll": SequenceNll,
-    "crf": CrfLikelihood,
-    "perceptron": Perceptron,
-    "hinge": Hinge,
-    "cost-hinge": CostHinge,
-    "bso": Bso,
-    "soft-beam": SoftBeam,
-    "word-dropout": WordDropout,
-    "scheduled-sampling": ScheduledSampling,
-    "dagger": Dagger,
-    "raml": Raml,
-    "switchout": SwitchOut,
-    "self-training": SelfTraining,
-    "co-training": CoTraining,
+    "mle": agents.Mle,
+    "reinforce": agents.Reinforce,
+    "mixer": agents.Mixer,
+    "a2c": agents.A2c,
+    "actor-critic": agents.ActorCritic,
+    "ppo": agents.Ppo,
+    "grpo": agents.Grpo,
+    "dpo": agents.Dpo,
+    "constant-reward": agents.ConstantReward,
+    "mrt": agents.Mrt,
+    "sequence-nll": agents.SequenceNll,
+    "crf": agents.CrfLikelihood,
+    "perceptron": agents.Perceptron,
+    "hinge": agents.Hinge,
+    "cost-hinge": agents.CostHinge,
+    "bso": agents.Bso,
+    "soft-beam": agents.SoftBeam,
+    "word-dropout": agents.WordDropout,
+    "scheduled-sampling": agents.ScheduledSampling,
+    "dagger": agents.Dagger,
+    "raml": agents.Raml,
+    "switchout": agents.SwitchOut,
+    "self-training": agents.SelfTraining,
+    "co-training": agents.CoTraining,
 }
 
 _OF_OTHER_LIBRARIES = {  # Learners, which are imported with their library only when asked for.

@@ -14,11 +14,10 @@ import tyro
 from tyro.constructors import ConstructorRegistry, PrimitiveConstructorSpec, PrimitiveTypeInfo
 
 from seqgym.cli.commands import COMMANDS
-from seqgym.core.allocator import tune_allocator
 from seqgym.core.errors import PeerLostError, UsageError
 from seqgym.core.printing import visible
+from seqgym.core.process import let_threads_sleep, tune_allocator
 from seqgym.core.storage import DISK_FAULTS
-from seqgym.core.threads import let_threads_sleep
 
 _RULES = ConstructorRegistry()
 

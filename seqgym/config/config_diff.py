@@ -25,18 +25,12 @@ def settings_in(config: Mapping[str, Any]) -> dict[str, Any]:
 
 def differences(before: Mapping[str, Any], now: Mapping[str, Any]) -> str:
     """The differences between two flat tables, in words; empty if there are none."""
-    return _listed(
-        [
-            f"{key} was {before.get(key, 'unset')} and is now {now.get(key, 'unset')}"
-            for key in _differing(before, now)
-        ]
-    )
+    return _listed([*_changes(before, now).values()])
 
 
 def check_unedited(path: Path, before: Mapping[str, Any], now: Mapping[str, Any]) -> None:
     """Refuse a configuration file whose settings are not those that its checkpoint recorded."""
-    before, now = ({k: v for k, v in each.items() if k not in _PIECES} for each in (before, now))
-    if edits := differences(before, now):
+    if edits := _listed([*_changes(before, now, _PIECES).values()]):
         raise UsageError(
             f"{path} was edited or damaged after the last checkpoint: {edits}. "
             "Put it back as it was to resume."
@@ -47,7 +41,7 @@ def check_alike(configs: Sequence[Mapping[str, Any]]) -> None:
     """Refuse a run whose processes, which each read the data for themselves, do not agree."""
     first, *others = map(settings_in, configs)
     for rank, other in enumerate(others, 1):
-        if keys := _differing(first, other):
+        if keys := [*_changes(first, other)]:
             raise UsageError(
                 f"Process {rank} has other settings or data than process 0: {_listed(keys)}. "
                 "Give every machine the same command and the same files."
@@ -58,12 +52,7 @@ def check_unchanged(
     folder: Path, saved: Mapping[str, Any], config: Mapping[str, Any]
 ) -> str | None:
     """Refuse other settings or data. Returns a warning if only the machine or a library differs."""
-    old, new = dict(flatten(saved)), dict(flatten(config))
-    changes = {
-        key: _change(key, old.get(key, "unset"), new.get(key, "unset"))
-        for key in old | new
-        if old.get(key) != new.get(key) and key not in ("format", *_PLACES, *_PIECES)
-    }
+    changes = _changes(dict(flatten(saved)), dict(flatten(config)), ("format", *_PLACES, *_PIECES))
     if not any(key.startswith("hashes.") for key in changes):
         changes = {key: change for key, change in changes.items() if key not in _READING}
     settings = [key for key in changes if not key.startswith(_SURROUNDINGS)]
@@ -83,8 +72,11 @@ def check_unchanged(
     ) + " OMP_NUM_THREADS sets the number of threads." * ("machine.threads" in changes)
 
 
-def _differing(first: Mapping[str, Any], second: Mapping[str, Any]) -> list[str]:
-    return [key for key in {**first, **second} if first.get(key) != second.get(key)]
+def _changes(
+    old: Mapping[str, Any], new: Mapping[str, Any], free: Sequence[str] = ()
+) -> dict[str, str]:
+    keys = (key for key in {**old, **new} if old.get(key) != new.get(key) and key not in free)
+    return {key: _change(key, old.get(key, "unset"), new.get(key, "unset")) for key in keys}
 
 
 def _listed(changes: list[str]) -> str:

@@ -139,17 +139,15 @@ def _of_card(options: StartOptions, init: SavedRun | None, given: Mapping) -> tu
         values = init.keywords_under(given, keeps_costs="hamming" in metric_names(metric))
         # That run's agent chose the timing of rewards, so it goes back to the id's default.
         values.pop("reward", None)
-        if is_pretrained(values.get("tokenizer")) and _is_other_data(values, given):
+        is_other_data = cards.absolute_paths(dict(given)).get("data") != values.get("data")
+        is_other_data &= "data" in given
+        if is_pretrained(values.get("tokenizer")) and is_other_data:
             values.pop("reader_version", None)  # Learnt tokenizers need the same examples.
         defaults = cards.find(env_id)[1] if env_id in cards.descriptions else {}
         values |= {key: value for key, value in defaults.items() if key == "reward"}
     elif init:  # A model keeps its template, its stop ids and its languages.
         values |= {k: v for k, v in init.environment[1].items() if k in _OF_THE_MODEL}
     return env_id, values
-
-
-def _is_other_data(values: Mapping[str, Any], given: Mapping[str, Any]) -> bool:
-    return "data" in given and cards.absolute_paths(dict(given)).get("data") != values.get("data")
 
 
 def _default_env(options: StartOptions, init: SavedRun | None) -> str:

@@ -12,7 +12,7 @@ from gymnasium.envs.registration import parse_env_id
 from seqgym.config.options import Precision
 from seqgym.config.schedule import Schedule
 from seqgym.config.sizing import without_outliers
-from seqgym.core.devices import choose_device
+from seqgym.core.devices import always_syncs, choose_device
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import build_with_parts, to_table
@@ -21,7 +21,6 @@ from seqgym.core.settings import build, checked, key_names
 from seqgym.data.task import CorpusSource
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.user_data import UserData
-from seqgym.decoding.sync import always_syncs
 from seqgym.envs.config import EnvConfig, RewardTiming
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.models.registry import Architecture

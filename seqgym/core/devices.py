@@ -1,4 +1,4 @@
-"""Choosing a device, sending to it, and seeding it."""
+"""Choosing a device, sending to it, waiting for it, and seeding it."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -11,6 +11,9 @@ from torch import Tensor
 
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError, unknown
+
+STEPS_BETWEEN_SYNCS = {"cpu": 1, "cuda": 8}
+"""A decoding loop reads which rows have finished so often. On a GPU that makes the host wait."""
 
 
 def choose_device(name: str, ranks: Ranks = ALONE) -> torch.device:
@@ -56,3 +59,12 @@ def seeded(seed: Sequence[int], device: torch.device) -> Iterator[None]:
             with torch.cuda.device(device):
                 torch.cuda.manual_seed(number)
         yield
+
+
+def should_sync(steps: int, device: torch.device) -> bool:
+    """Whether a loop that has made so many steps may now read a tensor."""
+    return steps % STEPS_BETWEEN_SYNCS[device.type] == 0
+
+
+def always_syncs(device: torch.device) -> bool:
+    return STEPS_BETWEEN_SYNCS[device.type] == 1

@@ -1,9 +1,15 @@
-"""The error for a user's mistake."""
+"""The error for a user's mistake, and telling other errors apart."""
 
+import errno
 import importlib
+import re
 from collections.abc import Iterable
 from difflib import get_close_matches
 from typing import Any
+
+_REPORTS = re.compile(
+    r"out of memory|can't allocate memory|not enough memory|bad_alloc|_ALLOC(ATION)?_FAILED", re.I
+)
 
 _SYNONYMS = {
     "gpu": "cuda",
@@ -50,3 +56,12 @@ def unknown(kind: str, name: object, choices: Iterable[str]) -> UsageError:
         nearest = [_SYNONYMS[typed]]
     hint = f" Did you mean {folded[nearest[0]]!r}?" if nearest else ""
     return UsageError(f"Unknown {kind} {name!r}.{hint} Choose from: {', '.join(valid)}.")
+
+
+def is_out_of_memory(error: BaseException) -> bool:
+    """torch raises a plain RuntimeError on the CPU, and so do cuBLAS and cuDNN."""
+    if isinstance(error, OSError):
+        return error.errno == errno.ENOMEM
+    if isinstance(error, MemoryError) or type(error).__name__ == "OutOfMemoryError":
+        return True
+    return isinstance(error, RuntimeError) and bool(_REPORTS.search(str(error)))

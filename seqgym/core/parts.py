@@ -58,12 +58,6 @@ class HasParts:
         """For a key that was not given, where the parts before it are `chosen`."""
         return getattr(cls, key)
 
-    def fill_slots(self) -> None:
-        """Turn each name that is still there into a part with its default keys."""
-        for key, slot in self.slots.items():
-            if not isinstance(given := getattr(self, key), Part | None):
-                object.__setattr__(self, key, slot.part(given, {}))
-
 
 def slots_of(settings: type) -> Mapping[str, Slot]:
     return settings.slots if issubclass(settings, HasParts) else {}

@@ -127,20 +127,15 @@ def write_to_cache(path: Path, content: bytes | str) -> None:
         )
 
 
-def read_toml(path: Path, kind: str) -> dict[str, Any]:
-    """A card, a recipe or an experiment. Every format of these means the same."""
-    return read_versioned_toml(path, kind)[0]
-
-
-def read_versioned_toml(path: Path, kind: str) -> tuple[dict[str, Any], int]:
-    """The table less its `format` key, and that."""
+def read_toml(path: Path, kind: str, keeps_format: bool = False) -> dict[str, Any]:
+    """A card, recipe, experiment or run configuration, whose `format` key is checked."""
     try:
         table = tomllib.loads(path.read_bytes().decode("utf-8-sig"))
     except OSError as error:
         raise UsageError(f"Cannot read the {kind} {path}: {error.strerror}.") from None
     except (tomllib.TOMLDecodeError, UnicodeDecodeError) as error:
         raise UsageError(f"The {kind} {path} is not valid UTF-8 TOML: {error}.") from None
-    version = table.pop("format", FORMAT)
+    version = table.get("format", FORMAT) if keeps_format else table.pop("format", FORMAT)
     if isinstance(version, str):
         raise UsageError(f"In the {kind} {path}, write format = {FORMAT} with no quotes.")
     if version not in range(1, FORMAT + 1):
@@ -148,4 +143,4 @@ def read_versioned_toml(path: Path, kind: str) -> tuple[dict[str, Any], int]:
             f"The {kind} {path} has format {version!r}, and this release reads up to {FORMAT}. "
             "Upgrade seqgym."
         )
-    return table, version
+    return table

@@ -3,9 +3,9 @@
 import torch
 from torch import Tensor
 
+from seqgym.core.devices import always_syncs, should_sync
 from seqgym.decoding.chain import viterbi
 from seqgym.decoding.policy import Bonus, Outputs, Policy, Sources
-from seqgym.decoding.sync import always_syncs, should_sync
 from seqgym.models.crf import ChainModel
 
 

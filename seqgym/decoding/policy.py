@@ -12,14 +12,13 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from seqgym.core.devices import to_device
+from seqgym.core.devices import always_syncs, to_device
 from seqgym.core.settings import Count
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.scored import Reads, Scored
 from seqgym.decoding.shortcuts.scoring import by_prefix, fused
-from seqgym.decoding.sync import always_syncs
 from seqgym.graphs.cache import Graphs, addresses
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask

@@ -1,31 +1,20 @@
 """The one loop that writes sequences token by token."""
 
-from typing import Protocol
-
 import torch
 from torch import Tensor
 
+from seqgym.core.devices import should_sync
 from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.decoding.rows import Chooser, FixedRows, Prefixes, Rows, Steps
 from seqgym.decoding.scored import of_tokens
 from seqgym.decoding.shortcuts.chain import ChainWriter
 from seqgym.decoding.shortcuts.tree import Tree
-from seqgym.decoding.sync import should_sync
 from seqgym.models.markov import Markov
 from seqgym.models.precision import without_autocast
 
-
-class Writer(Protocol):
-    """A batch of outputs that are being written. When it is made, each has its first token."""
-
-    def step(self) -> None:
-        """Give each output that goes on its next token."""
-
-    def has_finished(self) -> bool:
-        """On a GPU this makes the host wait."""
-
-    def outputs(self) -> Outputs:
-        """`[rows, time]`, once it has finished."""
+Writer = Rows | FixedRows | Tree | ChainWriter
+"""Each has every output's first token when it is made. `step` gives the next, `has_finished` makes
+the host of a GPU wait, and `outputs` are `[rows, time]`."""
 
 
 def sample(

@@ -1,6 +1,6 @@
-"""From source texts to outputs: the best one, samples, or an n-best list."""
+"""From source texts to outputs: the best one and its scores, samples, or an n-best list."""
 
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
@@ -11,12 +11,16 @@ import torch
 from numpy.typing import NDArray
 
 from seqgym.core.distributed import ALONE, Ranks
-from seqgym.core.memory import is_out_of_memory
+from seqgym.core.errors import is_out_of_memory
+from seqgym.data.examples import Example, sources_of
 from seqgym.data.ragged import Ragged
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import is_exact, search, search_name
 from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
 from seqgym.decoding.sampling import greedy, sample
+from seqgym.metrics.base import Metric
+from seqgym.rewards.completions import Completion, Completions
+from seqgym.rewards.reports import Judge, Report, values_of
 
 _MOST_ROWS, _MOST_TOKENS = 512, 16_384
 
@@ -39,7 +43,8 @@ def decode_ids(
 ) -> list[list[int]]:
     """The best output for each text."""
     beam = 1 if is_exact(policy) else beam or policy.beam
-    write: Writer = _greedy if search_name(policy, beam) == "greedy" else search
+    is_greedy = search_name(policy, beam) == "greedy"
+    write: Writer = (lambda policy, sources, _: greedy(policy, sources)) if is_greedy else search
     return [each[0][0] for each in _write(policy, source_tokenizer, texts, write, beam, ranks)]
 
 
@@ -61,10 +66,6 @@ def nbest_texts(
 ) -> list[list[Output]]:
     """The whole beam, best first. A source that has fewer possible outputs gets fewer."""
     return _as_text(policy, _write(policy, source_tokenizer, texts, _searched, count))
-
-
-def _greedy(policy: Policy, sources: Sources, _: int) -> Outputs:
-    return greedy(policy, sources)
 
 
 @torch.no_grad()
@@ -124,3 +125,32 @@ def _batches(sources: Ragged, count: int) -> Iterator[NDArray]:
         rows = min(_MOST_ROWS, _MOST_TOKENS // (sources.lengths[waiting[0]] + 1))
         indices, waiting = np.split(waiting, [max(1, rows // count)])
         yield indices
+
+
+def least_risk(source: str, samples: Sequence[str], utility: Metric) -> str:
+    """The sample with the best mean score, when every sample in turn is taken as the reference.
+
+    Ties go to the one that was drawn most often, and then to the first.
+    """
+    texts, counts = zip(*Counter(samples).most_common(), strict=True)
+    pairs = [
+        Completion(Example(source, (reference,)), 0, [], True, text)
+        for text in texts
+        for reference in texts
+    ]
+    scores = values_of(utility, Completions(pairs, "sampled", None)).reshape(len(texts), -1)
+    return texts[int(np.argmax(scores @ counts))]
+
+
+def evaluate(
+    policy: Policy,
+    source_tokenizer: Tokenizer,
+    examples: Sequence[Example],
+    split: str,
+    judge: Judge,
+    beam: int | None = None,
+    ranks: Ranks = ALONE,
+) -> Report:
+    """`examples` are the first of the split."""
+    outputs = decode_ids(policy, source_tokenizer, sources_of(examples), beam, ranks)
+    return judge(Completions.of(examples, outputs, split, policy.tokenizer))

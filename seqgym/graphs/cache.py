@@ -10,7 +10,7 @@ from typing import Any, Self
 import torch
 from torch import Tensor
 
-from seqgym.core.memory import is_out_of_memory
+from seqgym.core.errors import is_out_of_memory
 from seqgym.core.nested import cloned, flatten, overwrite
 from seqgym.graphs.card import Card
 from seqgym.graphs.verifying import agree

@@ -15,7 +15,7 @@ from filelock import FileLock, Timeout
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import is_path
-from seqgym.core.storage import FORMAT, read_versioned_toml, remove_partials, write_atomically
+from seqgym.core.storage import FORMAT, read_toml, remove_partials, write_atomically
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.vocabularies import tokenizer_from_json
 from seqgym.huggingface import is_pretrained
@@ -144,7 +144,7 @@ def own_parts_as_flags(config: Mapping[str, Any], more: str = "") -> str:
 def read_config(folder: Path) -> dict[str, Any]:
     if not (folder / CONFIG).is_file():
         raise UsageError(f"{folder} is not a run folder: it has no {CONFIG}.")
-    return migrate.config(*read_versioned_toml(folder / CONFIG, "run configuration"))
+    return migrate.config(read_toml(folder / CONFIG, "run configuration", keeps_format=True))
 
 
 def parsed(path: Path, parse: Callable[[bytes], T]) -> T:

@@ -30,10 +30,10 @@ _OF_PHASES = {"optimizer": "adamw", "gae_alpha": 0.05, "scores": "sum", "cost": 
 _OF_MODELS = {"positions": "sinusoidal"}
 
 
-def config(stored: Mapping[str, Any], version: int) -> Table:
-    """The tables of a run's `config.toml`."""
+def config(stored: Mapping[str, Any]) -> Table:
+    """The tables of a run's `config.toml`, less its format."""
     tables = dict(stored)
-    for name, table in stored.items() if version == 1 else ():
+    for name, table in stored.items() if tables.pop("format", 1) == 1 else ():
         if isinstance(table, Mapping):
             tables[name] = _implied(name, table) | dict(table)
             if name == "machine" and table.get("device") != "cpu":  # Graphs had to be asked for.
@@ -84,13 +84,9 @@ def _nested(flat: Mapping[str, Any]) -> Table:
 
 def _flat_config(flat: Mapping[str, Any]) -> Table:
     """The same for a configuration with dotted keys."""
-    tables = {name: each for name, each in _nested(flat).items() if name not in flat}
-    implied = (
-        (f"{name}.{key}", value)
-        for name, table in tables.items()
-        for key, value in _implied(name, table).items()
-    )
-    return dict(implied) | dict(flat)
+    tables = (each for each in _nested(flat).items() if isinstance(each[1], dict))
+    implied = {f"{n}.{k}": value for n, table in tables for k, value in _implied(n, table).items()}
+    return implied | dict(flat)
 
 
 def comparison_settings(settings: Table) -> Table:
@@ -105,7 +101,7 @@ def comparison_lineup(folder: Path, lineup: Table | None, settings: Table) -> Ta
     Its `is_guessed` says that the agents are only the defaults of that time.
     """
     lineup = {"is_default_start": False} | (lineup or _inferred_lineup(folder, settings))
-    return lineup | {"config": config(lineup["config"], lineup.get("format", 1))}
+    return lineup | {"config": config(lineup["config"] | {"format": lineup.get("format", 1)})}
 
 
 def _inferred_lineup(folder: Path, settings: Table) -> Table:

@@ -23,9 +23,15 @@ from seqgym.data.examples import SPLITS, Corpus, SplitName, clean
 from seqgym.data.task import CorpusSource
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import search_name
-from seqgym.decoding.mbr import least_risk
 from seqgym.decoding.policy import Policy
-from seqgym.decoding.text import Output, decode_texts, nbest_texts, sample_texts
+from seqgym.decoding.text import (
+    Output,
+    decode_texts,
+    evaluate,
+    least_risk,
+    nbest_texts,
+    sample_texts,
+)
 from seqgym.envs.config import EnvConfig, parse_keywords
 from seqgym.envs.mdp import load_mdp
 from seqgym.metrics.base import Metric
@@ -40,7 +46,6 @@ from seqgym.rewards.specs import Spec, make_metric
 from seqgym.runs import folder as files
 from seqgym.runs.advantages import Episode, episodes_of
 from seqgym.runs.saved import SavedRun
-from seqgym.runs.scoring import evaluate
 
 T = TypeVar("T")
 Source = str | Sequence[Mapping[str, Any]]

@@ -10,7 +10,8 @@ from filelock import FileLock
 
 from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.studies.plan import Variant
-from seqgym.training.display import Display
+from seqgym.training.callbacks.base import Callbacks
+from seqgym.training.display import Display, ProgressBar
 from seqgym.training.setup import TrainingSetup
 
 Findings = dict[str, Any]
@@ -62,3 +63,15 @@ class Job(ABC):
         findings = self._find(setup, Display(config, setup.validate, quiet=True))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path, json.dumps({"format": FORMAT, "beam": self.beam, **findings}))
+
+
+def load_warm_start(setup: TrainingSetup, display: Display) -> None:
+    """Bring the model to its warm start, outside any run."""
+    if not (phase := setup.config.warm_start):
+        return
+    if not (warm := setup.cached_warm_start()):
+        trainer, callbacks = setup.trainer(phase), Callbacks([ProgressBar(display)])
+        with callbacks.phase(trainer):
+            trainer.run(callbacks)
+        warm = setup.keep_warm_start(trainer)
+    setup.model.load_state_dict(warm.weights)

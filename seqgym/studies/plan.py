@@ -1,28 +1,35 @@
 """Who is trained in a study, on which budget, and under which names their runs are kept."""
 
+import os
 import pickle
 import re
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
 import cloudpickle
 
+from seqgym.agents.base import Agent
 from seqgym.agents.registry import AGENTS
-from seqgym.config.recipes import parse_agent
+from seqgym.config.options import DEFAULT_AGENT, StartOptions, TrainOptions
+from seqgym.config.recipes import Table, parse_agent
+from seqgym.config.resolving import resolve
 from seqgym.config.run_config import Machine, RunConfig
 from seqgym.config.schedule import BUDGETS
+from seqgym.config.stored import Stored
+from seqgym.core.devices import choose_device
 from seqgym.core.distributed import ALONE
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import parts_of
+from seqgym.core.plugins import name_of
 from seqgym.core.settings import checked
 from seqgym.core.storage import digest
 from seqgym.runs import migrate
 from seqgym.runs.folder import without_none
 from seqgym.studies.options import CompareOptions, Spec
-from seqgym.studies.starts import label_of
-from seqgym.training.setup import TrainingSetup, learner_of
+from seqgym.training.setup import TrainingSetup
 
 _UNITS = {"updates": "updates", "episodes": "sampled episodes", "seconds": "seconds of training"}
 
@@ -64,9 +71,11 @@ class Variant:
         return replace(config, seed=seed, machine=machine)
 
 
-class Entry(NamedTuple):
-    label: str
+@dataclass(frozen=True)
+class Entry:
     agent: str
+    """Its spec, as it would be typed."""
+    kind: str
     variants: list[Variant]
     has_gradients: bool
     """Whether they can be measured."""
@@ -95,11 +104,11 @@ def entries_for(
     setup: TrainingSetup,
     budget: Budget,
     runs: Path | None,
-    rates_of: Callable[[float], Iterable[float]] = lambda usual: [usual],
+    factors: Sequence[float] = (),
 ) -> list[Entry]:
     """`setup` is that of any of them, and `runs` the folder of any runs that there are already.
 
-    Unless rates are given, each agent is tried at the `rates_of` its recipe's.
+    Unless rates are given, each agent is tried at its recipe's, or at those `factors` of it.
     """
     if options.learning_rates == ():
         raise UsageError("Give at least one rate, as in --learning-rates 1e-4 3e-4.")
@@ -121,9 +130,10 @@ def entries_for(
         if phase.agent in AGENTS:  # It may not apply here, which is better known now.
             setup.agent(phase, setup.world_for(config))
         usual = phase.schedule.learning_rate
-        rates = options.learning_rates or ([usual] if "learning_rate" in keys else rates_of(usual))
+        around = [float(f"{usual * each:.3g}") for each in factors if "learning_rate" not in keys]
+        rates = options.learning_rates or around or [usual]
         variants = [_variant(options, config, budget, rate, runs) for rate in sorted({*rates})]
-        entries[label] = Entry(label, phase.agent, variants, learner_of(phase).has_agent)
+        entries[label] = Entry(label, phase.agent, variants, issubclass(phase.kind, Agent))
     return [*entries.values()]
 
 
@@ -145,3 +155,61 @@ def folder_name(stem: str, forms: Iterable[Any], parent: Path | None, suffix: st
     stem = re.sub(r"[^-0-9A-Za-z_]+", "-", stem)[-40:] + suffix
     names = [f"{stem}-{digest(each)[:8]}" for each in forms]
     return next((name for name in names if parent and (parent / name).is_dir()), names[0])
+
+
+class Resolver:
+    """Gives each agent's configuration within one study, and resolves a spec only once."""
+
+    def __init__(
+        self,
+        options: StartOptions,
+        stored: Stored | None = None,
+        recipes: Mapping[str, Table] | None = None,
+    ) -> None:
+        self._start = {field.name: getattr(options, field.name) for field in fields(StartOptions)}
+        if isinstance(options, CompareOptions):  # It only plans, and leaves any GPU to its workers.
+            choose_device(options.device)
+            self._start |= {"device": "cpu", "precision": options.precision}
+        self._resolve = partial(resolve, stored=stored, recipes=recipes)
+        self._known: dict[str | int, RunConfig] = {}
+
+    def __call__(self, spec: Spec) -> RunConfig:
+        key = spec if isinstance(spec, str) else id(spec)
+        if key not in self._known:
+            self._known[key] = self._resolve(TrainOptions(**self._start, agent=spec))
+        return self._known[key]
+
+    def with_one_start(self, specs: Sequence[Spec]) -> list[RunConfig]:
+        """If the recipe of one agent chooses the general start, it does so for all."""
+        if not specs:
+            raise UsageError("Name at least one agent, as in --agents reinforce grpo.")
+        configs = [*map(self, specs)]
+        if not all(is_default := ["default_start" in config.traits for config in configs]):
+            self._resolve = partial(self._resolve, may_start_by_default=False)
+            if any(is_default):
+                self._known.clear()
+                configs = [*map(self, specs)]
+        require_one_start(configs)
+        return configs
+
+
+def require_one_start(configs: Sequence[RunConfig]) -> None:
+    if len({(config.architecture, config.warm_start) for config in configs}) > 1:
+        raise UsageError(
+            "The agents are compared on one model, but their recipes differ in [model] or "
+            "[warm_start]. Choose these for all with --model and --warm-start, or give a trained "
+            "model with --init."
+        )
+
+
+def label_of(spec: object) -> str:
+    """The spec as it would be typed."""
+    if isinstance(spec, Mapping):
+        name = label_of(spec.get("name", DEFAULT_AGENT))
+        keys = ",".join(f"{key}={label_of(value)}" for key, value in spec.items() if key != "name")
+        return f"{name}{',' if ':' in name else ':'}{keys}" if keys else name
+    if isinstance(spec, str | os.PathLike):
+        return os.fspath(spec)
+    if not callable(spec):
+        return str(spec)
+    return next((name for name, kind in AGENTS.items() if kind is spec), name_of(spec))

@@ -19,7 +19,7 @@ from seqgym.core.settings import parse_spec
 from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.runs import folder as files
 from seqgym.studies.options import Options
-from seqgym.studies.starts import label_of
+from seqgym.studies.plan import label_of
 
 _ALWAYS_KEPT = ("agents", "seeds", "learning_rates", "precision", "cuda_graph")
 

@@ -1,8 +1,9 @@
 """Intervals over seeds, and paired tests that know both kinds of noise: seeds and test examples."""
 
 import math
+import statistics
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
@@ -65,3 +66,8 @@ def holm(ps: Sequence[float]) -> list[float]:
     order = np.argsort(ps, kind="stable")
     scaled = np.maximum.accumulate(np.take(ps, order) * np.arange(len(ps), 0, -1))
     return scaled.clip(max=1)[np.argsort(order)].tolist()
+
+
+def mean_of(values: Sequence[Any]) -> float | None:
+    """None unless every seed has the figure."""
+    return statistics.fmean(values) if values and None not in values else None

@@ -21,12 +21,11 @@ import torch
 from filelock import FileLock, Timeout
 from joblib.parallel import LokyBackend, get_active_backend
 
-from seqgym.core.allocator import tune_allocator
 from seqgym.core.devices import choose_device
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained, import_from_here
+from seqgym.core.process import keeping_threads, tune_allocator
 from seqgym.core.storage import digest, write_atomically
-from seqgym.core.threads import keeping_threads
 from seqgym.rewards.models import unload_models
 from seqgym.studies.jobs import Job
 from seqgym.training.checks.memory import release

@@ -31,8 +31,6 @@ from seqgym.training.stepping import Stepper
 class AgentLearner(Learner):
     """In a run of several processes each has one, and all take the same steps."""
 
-    has_agent = True
-
     def __init__(self, agent: Agent, schedule: Schedule, seed: Sequence[int] = ()) -> None:
         """`seed` decides the order of the examples."""
         super().__init__(agent.policy, agent.world, schedule)

@@ -8,10 +8,10 @@ from seqgym.core.distributed import ALONE, Ranks
 from seqgym.data.examples import Example
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Policy
+from seqgym.decoding.text import evaluate
 from seqgym.envs.winnable import uncut_references
 from seqgym.metrics.bleu import Bleu
 from seqgym.rewards.reports import EVAL_MEAN, PAID, Judge
-from seqgym.runs.scoring import evaluate
 
 
 class Validator:

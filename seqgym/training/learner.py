@@ -44,8 +44,6 @@ class Learner(ABC):
 
     library: ClassVar[str | None] = None
     """The distribution that it trains with, whose version a run records."""
-    has_agent: ClassVar[bool] = False
-    """Whether `make_agent` works, so that its gradient can be measured."""
 
     def __init__(self, policy: Policy, world: World, schedule: Schedule) -> None:
         self.policy, self.world = policy, world

@@ -8,8 +8,8 @@ from seqgym.core.printing import one_line
 from seqgym.data.examples import Example
 from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import Policy
+from seqgym.decoding.text import evaluate
 from seqgym.runs.folder import WARM_START, without_none
-from seqgym.runs.scoring import evaluate
 from seqgym.runs.tensors import Tensors
 from seqgym.training.setup import TrainingSetup
 

@@ -7,8 +7,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from seqgym.config.run_config import Phase
-from seqgym.core.errors import UsageError
-from seqgym.core.memory import is_out_of_memory
+from seqgym.core.errors import UsageError, is_out_of_memory
 from seqgym.core.storage import folder_written_atomically, write_atomically
 from seqgym.models.hf.files import save_network
 from seqgym.runs import folder as files
@@ -19,9 +18,8 @@ from seqgym.training.callbacks.checkpoints import Checkpoints
 from seqgym.training.callbacks.logs import Curves, JsonLines, TensorBoard
 from seqgym.training.callbacks.own import OwnCallbacks
 from seqgym.training.callbacks.probe import ProbeCallback
-from seqgym.training.callbacks.progress import ProgressBar
 from seqgym.training.checks import memory
-from seqgym.training.display import Display
+from seqgym.training.display import Display, ProgressBar
 from seqgym.training.report import Outcome, score_outcomes
 from seqgym.training.setup import TrainingSetup, WarmStart
 from seqgym.training.trainer import Trainer, opening_record

@@ -12,8 +12,8 @@ from seqgym.config.record import describe, warm_start_key
 from seqgym.config.run_config import Phase, RunConfig
 from seqgym.core.devices import seeded
 from seqgym.core.errors import UsageError
+from seqgym.core.process import fit_threads
 from seqgym.core.storage import cache_folder, write_to_cache
-from seqgym.core.threads import fit_threads
 from seqgym.decoding.policy import Policy
 from seqgym.envs.wrapped import WrappedEnv
 from seqgym.graphs.cache import Graphs
@@ -50,7 +50,8 @@ class TrainingSetup:
         With `fits_threads`, this may change torch's number of threads.
         """
         self.config, task, ranks = config, config.mdp.task, config.machine.ranks
-        _require_machine(config)
+        for phase in filter(None, (config.agent, config.warm_start)):
+            learner_of(phase).require_machine(phase, config)
         self.graphs = Graphs(config.device if config.machine.cuda_graph else None)
         with seeded([config.seed, _STREAMS["model"]], config.device):
             model = config.architecture.make(task.source_tokenizer, task.target_tokenizer)
@@ -147,8 +148,3 @@ def _can_validate(wrapped: WrappedEnv) -> bool:
             stacklevel=2,
         )
     return can
-
-
-def _require_machine(config: RunConfig) -> None:
-    for phase in filter(None, (config.agent, config.warm_start)):
-        learner_of(phase).require_machine(phase, config)

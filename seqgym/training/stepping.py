@@ -18,9 +18,9 @@ from seqgym.agents.capturing import for_graph, is_capturable, modules_of_loss
 from seqgym.agents.splitting import pieces
 from seqgym.agents.statistics import Pooled, weighted
 from seqgym.config.schedule import Schedule
+from seqgym.core.devices import always_syncs
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError
-from seqgym.decoding.sync import always_syncs
 from seqgym.graphs.cache import addresses
 from seqgym.training.learner import Log, own_name
 from seqgym.training.optimizers import make_optimizer, set_rates, tensors_of

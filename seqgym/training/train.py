@@ -19,8 +19,8 @@ from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import parts_of
 from seqgym.core.plugins import advise, explained
+from seqgym.core.process import keeping_threads
 from seqgym.core.storage import writing_to
-from seqgym.core.threads import keeping_threads
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
 from seqgym.runs.saved import SavedRun

@@ -24,7 +24,7 @@ def scorecard(out, plots=False, **options):
     with pytest.MonkeyPatch.context() as patch:
         if not plots:
             patch.setattr(report, "curves", lambda rows: None)
-            patch.setattr(report.plots, "png", lambda figure: b"")
+            patch.setattr(report, "png", lambda figure: b"")
         return seqgym.scorecard(**options, out=out)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 
 import seqgym
-from seqgym.core import threads
+from seqgym.core import process as threads
 from tests.support import QUICK, train_until_interrupted
 
 

@@ -88,11 +88,6 @@ class CreditScheme(_Part):
         credit = self.expected(episodes)
         return None if credit is None else episodes.rollout.extended(CreditedRollout, credit=credit)
 
-    @property
-    def _discount(self) -> float | None:
-        """The gamma of the rewards to go whose expected gradient it has, if there is one."""
-        return None
-
 
 class Baseline(_Part):
     """Decides what is subtracted from each token's credit.

@@ -47,8 +47,6 @@ class WholeReturn(LinearCredit):
     def of_rewards(self, rewards: Tensor) -> Tensor:
         return equations.whole_return(rewards)
 
-    _discount = 1.0
-
 
 class ToGo(LinearCredit):
     """A token gets its own reward and the discounted ones that follow."""
@@ -57,10 +55,6 @@ class ToGo(LinearCredit):
 
     def of_rewards(self, rewards: Tensor) -> Tensor:
         return equations.rewards_to_go(rewards, self.settings.gamma)
-
-    @property
-    def _discount(self) -> float | None:
-        return self.settings.gamma
 
 
 class Immediate(LinearCredit):
@@ -79,8 +73,6 @@ class Immediate(LinearCredit):
 
     def of_rewards(self, rewards: Tensor) -> Tensor:
         return equations.immediate(rewards)
-
-    _discount = 0.0
 
 
 class Gae(ToGo):
@@ -107,10 +99,6 @@ class Gae(ToGo):
             lengths = rollout.mask.sum(dim=-1).to(values)
             gae_lambda = (1 - 1 / (self.settings.gae_alpha * lengths)).clamp(min=0)
         return values + equations.generalized_advantages(rollout.rewards, values, gamma, gae_lambda)
-
-    @property
-    def _discount(self) -> float | None:
-        return self.settings.gamma if self.settings.gae_lambda == 1 else None
 
 
 class MonteCarlo(CreditScheme):
@@ -148,10 +136,6 @@ class MonteCarlo(CreditScheme):
         if self.settings.cut is None:
             return equations.value_differences(rollout.rewards, values, gamma)
         return equations._segment_advantages(rollout.rewards, values, starts, gamma) * rollout.mask
-
-    @property
-    def _discount(self) -> float | None:
-        return self.settings.gamma if self.settings.cut is None else None
 
 
 class Tree(CreditScheme):

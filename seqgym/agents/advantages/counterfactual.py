@@ -135,7 +135,3 @@ class Counterfactual(CreditScheme):
                 * torch.randn(found.shape, device="cpu").numpy()
             )
         return to_device(found, self.world.device, rollout.rewards.dtype).view_as(tokens)
-
-    @property
-    def _discount(self) -> float | None:
-        return 1.0 if self.settings.swap == "control" else None

@@ -44,7 +44,6 @@ class AdvantageKeys(HasParts):
 
     def check_parts(self, samples: int) -> None:
         """Refuse a scheme, a baseline and a number of samples that do not go together."""
-        self.fill_slots()
         scheme, baseline = self.credit, self.baseline
         needed, reason = getattr(scheme.code, "needs_baseline", None) or (baseline.name, "")
         fits = needed in (baseline.name, getattr(baseline.code, "_serves_as", None))

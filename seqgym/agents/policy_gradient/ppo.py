@@ -50,7 +50,6 @@ class Ppo(PolicyGradient):
 
         def __post_init__(self) -> None:
             super().__post_init__()
-            self.fill_slots()
             if self.loss == "gspo" and self.credit.name == "counterfactual":
                 raise UsageError(
                     "loss=gspo has one ratio for the tokens that were sampled, and "

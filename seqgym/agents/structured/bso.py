@@ -14,9 +14,9 @@ from seqgym.agents.losses import hinge
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.structured.costs import bleu_costs
 from seqgym.agents.structured.margins import BeamSettings
+from seqgym.core.devices import should_sync
 from seqgym.core.settings import Positive, Share
 from seqgym.decoding.policy import GlobalScores, Outputs, Policy, Sources
-from seqgym.decoding.sync import should_sync
 
 
 class Bso(Agent):

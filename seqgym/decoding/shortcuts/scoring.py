@@ -75,9 +75,9 @@ def fused(scored: Scored, reads: Reads) -> Fused:
     if reads == "log_probs" and not (policy.is_detached or torch.is_autocast_enabled("cpu")):
         head = policy.model._linear_head()
     if head is None or head[0].dtype != torch.float32:
-        return Fused(scored.tokens, scored.hidden, scored.mask, policy, None)
+        return Fused(**vars(scored), head=None)
     bias = policy.bans if head[1] is None else policy.bans + head[1] / policy.temperature
-    return Fused(scored.tokens, scored.hidden, scored.mask, policy, (head[0], bias))
+    return Fused(**vars(scored), head=(head[0], bias))
 
 
 def by_prefix(

@@ -12,8 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
-from seqgym.core.errors import UsageError
-from seqgym.core.memory import is_out_of_memory
+from seqgym.core.errors import UsageError, is_out_of_memory
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.models.base import Model
 from seqgym.models.hf import masks

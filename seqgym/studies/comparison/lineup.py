@@ -7,8 +7,14 @@ from seqgym.config.config_diff import settings_in
 from seqgym.config.stored import Stored
 from seqgym.metrics.compiled import CompiledScorer
 from seqgym.studies.options import CompareOptions, Spec
-from seqgym.studies.plan import Budget, Entry, entries_for, given_budget
-from seqgym.studies.starts import Resolver, require_one_start
+from seqgym.studies.plan import (
+    Budget,
+    Entry,
+    Resolver,
+    entries_for,
+    given_budget,
+    require_one_start,
+)
 from seqgym.training.setup import TrainingSetup
 
 CONTROLS = ("mle", "constant-reward")
@@ -37,7 +43,7 @@ class Lineup:
         """What the others are tested against."""
         has_references = self.setup.config.mdp.task.corpus.has_references
         control = CONTROLS[0] if has_references else CONTROLS[1]
-        return next((each for each in self.entries if each.agent == control), self.entries[0])
+        return next((each for each in self.entries if each.kind == control), self.entries[0])
 
     @property
     def settings(self) -> dict[str, Any]:

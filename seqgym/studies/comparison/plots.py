@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from matplotlib.ticker import EngFormatter
 
 from seqgym.core.printing import visible
-from seqgym.studies.comparison.measures import EPISODES
+from seqgym.studies.comparison.jobs import EPISODES
 from seqgym.studies.comparison.summary import Row, Series, Summary
 from seqgym.studies.report.plots import add_legend, name_for, style_of, tidy
 from seqgym.studies.significance import margin
@@ -27,7 +27,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, Figure]]:
     alike = min(summary.tables, key=lambda table: len({row["search"] for row in table} - {None}))
     if tested := [row for row in alike if row["difference"] is not None]:
         beam = f", beam {tested[0]['beam']}," if tested[0]["beam"] else ""
-        label = f"test {summary.criterion}{beam} minus that of {summary.lineup.yardstick.label}"
+        label = f"test {summary.criterion}{beam} minus that of {summary.lineup.yardstick.agent}"
         yield "differences", _differences(tested, label)
     if agents:
         label = f"validation {summary.criterion}"

@@ -1,6 +1,6 @@
 """The outcome of `seqgym compare`, and the files that show it."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -8,25 +8,20 @@ from seqgym.core.printing import shortened
 from seqgym.studies.comparison import plots, tables
 from seqgym.studies.comparison.summary import Row, Summary
 from seqgym.studies.report import formats
-from seqgym.studies.report.page import PAGE, publish, rendered
+from seqgym.studies.report.page import PAGE, Report, publish, rendered
 from seqgym.training.callbacks.logs import png
 
 _SOURCES = 4
 
 
 @dataclass(frozen=True, repr=False)
-class Comparison:
-    rows: list[Row]
-    """The warm start and each agent, as in `results.csv`; with a beam, all of them again."""
+class Comparison(Report):
+    """Its `rows` are the warm start and each agent; with a beam, all of them again."""
+
     runs: list[Row]
     """Each seed of each, as in `runs.csv`."""
-    folder: Path
-    _text: str
-    pairs: list[Row] = field(default_factory=list)
+    pairs: list[Row]
     """Each agent tested against each earlier one, as in `pairs.csv`."""
-
-    def __repr__(self) -> str:
-        return self._text
 
 
 def write_report(summary: Summary, folder: Path) -> Comparison:
@@ -55,7 +50,7 @@ def write_report(summary: Summary, folder: Path) -> Comparison:
         (folder / f"{name}.png").unlink(missing_ok=True)
     files = texts | {f"{name}.png": image for name, image in images.items()}
     text = publish(folder, files, heading, shown, notes)
-    return Comparison(rows, summary.runs, folder, text, summary.pairs)
+    return Comparison(rows, folder, text, summary.runs, summary.pairs)
 
 
 def _examples(summary: Summary) -> list[dict[str, Any]]:

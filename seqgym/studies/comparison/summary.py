@@ -1,6 +1,5 @@
 """From the jobs' findings to a row for each agent: the choice of rate, the means and the tests."""
 
-import statistics
 from dataclasses import dataclass
 from itertools import chain, combinations
 from pathlib import Path
@@ -13,8 +12,9 @@ from seqgym.studies.comparison.jobs import GradientJob, RunJob, WarmStartJob
 from seqgym.studies.comparison.lineup import Lineup
 from seqgym.studies.jobs import Findings, Job
 from seqgym.studies.plan import Entry
+from seqgym.studies.report.formats import Row
+from seqgym.studies.significance import mean_of
 
-Row = dict[str, Any]
 WARM_START = "warm start"
 _SPENT = {
     "updates": "update",
@@ -36,7 +36,7 @@ class Series:
     """Of its runs, within the comparison's."""
 
     def mean(self, key: str) -> float | None:
-        return _mean([each[key] for each in self.found.values()])
+        return mean_of([each[key] for each in self.found.values()])
 
 
 @dataclass(frozen=True)
@@ -63,14 +63,14 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     def series(kind: type[Job], entry: Entry, place: int = 0) -> Series:
         variant = entry.variants[place]
         jobs = {
-            seed: kind(root, entry.label, variant, seed, lineup.options.beam)
+            seed: kind(root, entry.agent, variant, seed, lineup.options.beam)
             for seed in lineup.seeds
         }
         found = {seed: findings for seed, job in jobs.items() if (findings := job.findings())}
         failed = {seed: errors[job.path] for seed, job in jobs.items() if seed not in found}
         if kind is WarmStartJob:
             return Series(WARM_START, None, found, failed)
-        return Series(entry.label, variant.learning_rate, found, failed, f"runs/{variant.name}")
+        return Series(entry.agent, variant.learning_rate, found, failed, f"runs/{variant.name}")
 
     sign, reports_reward = lineup.setup.validate.sign, lineup.setup.validate.reports_reward
     tried = [[series(WarmStartJob, lineup.entries[0])]]
@@ -78,7 +78,7 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     chosen = [
         max(rates, key=lambda s: (len(s.found), sign * (s.mean("valid") or 0))) for rates in tried
     ]
-    jobs = [GradientJob(root, e.label, e.variants[0], lineup.seeds[0]) for e in lineup.entries]
+    jobs = [GradientJob(root, e.agent, e.variants[0], lineup.seeds[0]) for e in lineup.entries]
     gradients = {job.label: findings for job in jobs if (findings := job.findings())}
     unmeasured = {job.label: errors[job.path] for job in jobs if job.path in errors}
     yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]
@@ -98,11 +98,6 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     return Summary(lineup, chosen, tables, runs, gradients, unmeasured, pairs)
 
 
-def _mean(values: list[Any]) -> float | None:
-    """None unless every seed has the figure."""
-    return statistics.fmean(values) if values and None not in values else None
-
-
 def _row(series: Series, search: int, gradients: Findings, reports_reward: bool) -> Row:
     """Unless the score `reports_reward`, the row has the mean reward too."""
     tests = [each["tests"][search] for each in series.found.values()]
@@ -114,14 +109,14 @@ def _row(series: Series, search: int, gradients: Findings, reports_reward: bool)
         "learning_rate": series.learning_rate,
         "seeds": len(tests),
         "valid": None if search else series.mean("valid"),
-        "test": _mean(scores),
+        "test": mean_of(scores),
         "test_margin": significance.margin(scores),
-        **({} if reports_reward else {"reward": _mean([test["reward"] for test in tests])}),
+        **({} if reports_reward else {"reward": mean_of([test["reward"] for test in tests])}),
         **dict.fromkeys(["difference", "difference_margin", "p"]),
         "verdict": f"failed on {failed} of {failed + len(tests)} seeds" if failed else None,
-        **{name: _mean([end.get(key) for end in ends]) for name, key in _SPENT.items()},
+        **{name: mean_of([end.get(key) for end in ends]) for name, key in _SPENT.items()},
         "entropy": series.mean("entropy"),
-        "length_ratio": _mean([test["length_ratio"] for test in tests]),
+        "length_ratio": mean_of([test["length_ratio"] for test in tests]),
         "variance": gradients.get("variance"),
         "variance_error": gradients.get("variance_error"),
     }

@@ -1,13 +1,10 @@
 """A comparison's rows as cells of text, and the words that explain them."""
 
-from collections.abc import Callable
-
-from seqgym.studies.comparison.measures import EPISODES
+from seqgym.studies.comparison.jobs import EPISODES
 from seqgym.studies.comparison.summary import Row, Summary
-from seqgym.studies.report.formats import Table
+from seqgym.studies.report.formats import Column, Table, interval, table_of
 from seqgym.studies.significance import LEVEL, RESAMPLES
 
-_WORDS = ("agent", "search", "verdict")
 _PAIR_COLUMNS = 5
 
 
@@ -17,20 +14,18 @@ def score_tables(summary: Summary) -> list[Table]:
     tables = []
     for rows in summary.tables:
         searches = list(dict.fromkeys(row["search"] for row in rows if row["search"]))
-        columns: dict[str, tuple[str, Callable[[Row], str]]] = {
-            "agent": ("agent", lambda r: r["agent"]),
-            "search": ("search", lambda r: r["search"]),
-            "learning_rate": ("rate", lambda r: f"{r['learning_rate']:g}"),
-            "valid": ("valid", lambda r: f"{r['valid']:.{digits}f}"),
-            "test": ("test", lambda r: _interval(r, "test", "", digits)),
-            "reward": ("reward", lambda r: f"{r['reward']:.4f}"),
-            "difference": ("difference", lambda r: _interval(r, "difference", "+z", digits)),
-            "p": ("p", lambda r: f"{r['p']:.3f}" if r["p"] >= 0.001 else "<0.001"),
-            "verdict": ("verdict", lambda r: r["verdict"]),
-        }
-        if len(searches) == 1:
-            del columns["search"]
-        tables.append(_table(f"Test {name}, {' or '.join(searches)}", rows, columns))
+        columns = [
+            Column("agent"),
+            *[Column("search")] * (len(searches) != 1),
+            Column("learning_rate", "g", "rate"),
+            Column("valid", f".{digits}f"),
+            Column("test", lambda r: interval(r["test"], r["test_margin"], digits)),
+            Column("reward", ".4f"),
+            Column("difference", lambda r: _difference(r, digits)),
+            Column("p", lambda r: f"{r['p']:.3f}" if r["p"] >= 0.001 else "<0.001"),
+            Column("verdict"),
+        ]
+        tables.append(table_of(f"Test {name}, {' or '.join(searches)}", rows, columns))
     return tables
 
 
@@ -39,7 +34,7 @@ def pair_tables(summary: Summary) -> list[Table]:
 
     Many agents get several tables, so that each fits a terminal and a page.
     """
-    tables = []
+    tables, digits = [], summary.lineup.setup.validate.digits
     for beam in dict.fromkeys(row["beam"] for row in summary.pairs):
         pairs = {(r["agent"], r["against"]): r for r in summary.pairs if r["beam"] == beam}
         agents = [*dict.fromkeys(label for pair in pairs for label in pair[::-1])]
@@ -48,11 +43,7 @@ def pair_tables(summary: Summary) -> list[Table]:
         for first in range(0, len(agents) - 1, _PAIR_COLUMNS):
             columns = agents[:-1][first : first + _PAIR_COLUMNS]
             cells = [
-                [f"{number} {agent}"]
-                + [
-                    _pair_cell(pairs.get((agent, each)), summary.lineup.setup.validate.digits)
-                    for each in columns
-                ]
+                [f"{number} {agent}", *(_pair_cell(pairs.get((agent, c)), digits) for c in columns)]
                 for number, agent in enumerate(agents[first:], first + 1)
             ]
             title = f"Each row less each column{f', beam {beam}' if beam else ''}"
@@ -65,7 +56,7 @@ def pair_tables(summary: Summary) -> list[Table]:
 def _pair_cell(pair: Row | None, digits: int) -> str:
     if pair is None:
         return ""
-    return _interval(pair, "difference", "+z", digits) + ("*" if pair["p"] < LEVEL else " ")
+    return _difference(pair, digits) + ("*" if pair["p"] < LEVEL else " ")
 
 
 def pair_note(summary: Summary) -> str:
@@ -87,30 +78,14 @@ def cost_note(summary: Summary) -> str:
 
 
 def cost_table(summary: Summary) -> Table:
-    columns: dict[str, tuple[str, Callable[[Row], str]]] = {
-        "agent": ("agent", lambda r: r["agent"]),
-        "updates": ("updates", lambda r: f"{r['updates']:,.0f}"),
-        "episodes": ("episodes", lambda r: f"{r['episodes']:,.0f}"),
-        "scored": ("scored", lambda r: f"{r['scored']:,.0f}"),
-        "seconds": ("seconds", lambda r: f"{r['seconds']:.0f}"),
-        "entropy": ("entropy", lambda r: f"{r['entropy']:.3f}"),
-        "length_ratio": ("length", lambda r: f"{r['length_ratio']:.3f}"),
-        "variance": ("variance", lambda r: f"{r['variance']:.3g}"),
-    }
-    return _table("Cost and behaviour", summary.tables[0], columns)
+    columns = [Column("agent"), *(Column(key, ",.0f") for key in ("updates", "episodes", "scored"))]
+    columns += [Column("seconds", ".0f"), Column("entropy", ".3f")]
+    columns += [Column("length_ratio", ".3f", "length"), Column("variance", ".3g")]
+    return table_of("Cost and behaviour", summary.tables[0], columns)
 
 
-def _interval(row: Row, key: str, sign: str, digits: int) -> str:
-    mean, margin = f"{row[key]:{sign}.{digits}f}", row[f"{key}_margin"]
-    return mean if margin is None else f"{mean} ± {margin:.{digits}f}"
-
-
-def _table(
-    title: str, rows: list[Row], columns: dict[str, tuple[str, Callable[[Row], str]]]
-) -> Table:
-    keys = [key for key in columns if any(row.get(key) is not None for row in rows)]
-    cells = [["" if row[key] is None else columns[key][1](row) for key in keys] for row in rows]
-    return Table(title, [columns[key][0] for key in keys], cells, [k not in _WORDS for k in keys])
+def _difference(row: Row, digits: int) -> str:
+    return interval(row["difference"], row["difference_margin"], digits, "+z")
 
 
 def heading(summary: Summary) -> str:
@@ -127,7 +102,7 @@ def notes(summary: Summary) -> list[str]:
     lines = [
         f"test: the mean over seeds with its {level} interval, of the checkpoints that were best "
         "on validation.",
-        f"difference: from {lineup.yardstick.label} on the same seeds. Its {level} interval and p "
+        f"difference: from {lineup.yardstick.agent} on the same seeds. Its {level} interval and p "
         f"count the noise of the seeds and of the test examples ({RESAMPLES:,} paired bootstrap "
         f"samples). p is corrected by Holm's method for {tested} comparison{'s' * (tested != 1)}, "
         f"and from {LEVEL} up the difference is within noise.",

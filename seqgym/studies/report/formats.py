@@ -3,13 +3,14 @@
 import csv
 import io
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from rich.cells import cell_len
 
 from seqgym.core.printing import visible
 
+Row = dict[str, Any]
 _LATEX = {
     **{sign: f"\\{sign}" for sign in "&%$#_{}"},
     "\\": r"\textbackslash{}",
@@ -30,6 +31,32 @@ class Table(NamedTuple):
     cells: list[list[str]]
     is_figure: list[bool]
     """For each column."""
+
+
+class Column(NamedTuple):
+    key: str
+    """Of its value in a row. A row whose value is None has an empty cell."""
+    show: str | Callable[[Row], str] = ""
+    """A format for that value, or a function of the whole row. Text has neither."""
+    heading: str = ""
+    """By default the key."""
+    meaning: str = ""
+
+    def cell(self, row: Row) -> str:
+        if row[self.key] is None:
+            return ""
+        return format(row[self.key], self.show) if isinstance(self.show, str) else self.show(row)
+
+
+def table_of(title: str, rows: Sequence[Row], columns: Sequence[Column]) -> Table:
+    """Without the columns that no row has a value for."""
+    shown = [each for each in columns if any(row.get(each.key) is not None for row in rows)]
+    cells = [[each.cell(row) for each in shown] for row in rows]
+    return Table(title, [c.heading or c.key for c in shown], cells, [bool(c.show) for c in shown])
+
+
+def interval(mean: float, margin: float | None, digits: int = 2, sign: str = "") -> str:
+    return f"{mean:{sign}.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")
 
 
 def as_text(table: Table) -> str:

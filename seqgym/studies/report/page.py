@@ -2,6 +2,7 @@
 
 import base64
 from collections.abc import Iterable, Mapping
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,9 +10,20 @@ import jinja2
 
 from seqgym.core.printing import visible
 from seqgym.core.storage import write_atomically
-from seqgym.studies.report.formats import Table, as_text
+from seqgym.studies.report.formats import Row, Table, as_text
 
 PAGE = "report.html"
+
+
+@dataclass(frozen=True, repr=False)
+class Report:
+    rows: list[Row]
+    """As in `results.csv`."""
+    folder: Path
+    _text: str
+
+    def __repr__(self) -> str:
+        return self._text
 
 
 def rendered(package: str, images: Mapping[str, bytes], **content: Any) -> str:

@@ -2,17 +2,15 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
-from seqgym.core.errors import UsageError
 from seqgym.decoding.beam import search
 from seqgym.decoding.policy import Policy, gather_sources
 from seqgym.decoding.sampling import greedy
-from seqgym.envs.diagnostics.base import choices_of, symbols_of, walk
-from seqgym.studies.jobs import Findings, Job
-from seqgym.studies.starts import load_warm_start
+from seqgym.envs.diagnostics.base import Diagnostic, choices_of, symbols_of, walk
+from seqgym.studies.jobs import Findings, Job, load_warm_start
 from seqgym.studies.variance import gradients
 from seqgym.studies.variance.credit_quality import Credited, credit_quality
 from seqgym.training.callbacks.base import Callbacks
@@ -58,9 +56,7 @@ class ScoreJob(_CellJob):
 
 def _mean_return(setup: TrainingSetup, policy: Policy, split: Any) -> float:
     """Of the policy's greedy outputs, or those of its own search, with no noise."""
-    task, diagnostic = setup.config.mdp.task, setup.config.mdp.diagnostic
-    if diagnostic is None:
-        raise UsageError("A scorecard's task must be a diagnostic.")
+    task, diagnostic = setup.config.mdp.task, cast(Diagnostic, setup.config.mdp.diagnostic)
     examples = task.split(split)
     sources = gather_sources(task.sources(split), np.arange(len(examples)), policy.device)
     outputs = (

@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from seqgym.config.options import as_keys
 from seqgym.config.recipes import Table
@@ -15,9 +15,16 @@ from seqgym.envs.diagnostics.registry import DIAGNOSTICS, is_diagnostic
 from seqgym.runs import migrate
 from seqgym.runs.folder import without_none
 from seqgym.studies.options import CompareOptions, ScorecardOptions
-from seqgym.studies.plan import Budget, Variant, entries_for, folder_name, given_budget
+from seqgym.studies.plan import (
+    Budget,
+    Entry,
+    Resolver,
+    entries_for,
+    folder_name,
+    given_budget,
+    label_of,
+)
 from seqgym.studies.records import completed, read_json, reading
-from seqgym.studies.starts import Resolver, label_of
 from seqgym.training.setup import TrainingSetup
 
 RECORD = "scorecard.json"
@@ -46,18 +53,14 @@ _OF_A_CELL = (
 _NOT_OF_A_CELL = ("agent", "machine", "versions", "seed")
 
 
-class Contender(NamedTuple):
-    """One agent on one task at one length."""
+@dataclass(frozen=True)
+class Contender(Entry):
+    """An agent on one task at one length. The variants nearest to its recipe's rate come first."""
 
-    agent: str
     task: str
     length: int
     cell: str
     """The name of the folder for that task, length and model."""
-    variants: list[Variant]
-    """One for each rate, those nearest to the recipe's first."""
-    has_credit: bool
-    """Whether that can be measured."""
 
 
 @dataclass(frozen=True)
@@ -85,12 +88,12 @@ def plan_for(given: ScorecardOptions, folder: Path | None) -> Plan:
         raise UsageError(f"The seeds {[*TUNING_SEEDS]} tune the rates: choose another --seed.")
     shared = CompareOptions(**{key: getattr(options, key) for key in _OF_A_CELL}, evaluations=1)
     budget, contenders, abilities = given_budget(shared, specs) or budget, [], {}
-    for task in tasks:
+    for task, label in zip(tasks, map(label_of, tasks), strict=True):
         env, keywords = _environment(task, options.env_options)
         for length in sorted(lengths):
             cell = replace(shared, env=env, env_options=keywords | {"length": length})
-            found, abilities[label_of(task)] = _in_cell(cell, budget, recipes, folder)
-            contenders += [each._replace(task=label_of(task)) for each in found]
+            found, abilities[label] = _in_cell(label, cell, budget, recipes, folder)
+            contenders += found
     model = options.model and label_of(options.model)
     keys = ",".join(f"{key}={value}" for key, value in as_keys(options.env_options).items())
     setting = {"model": model, "env_options": keys or None}
@@ -131,9 +134,13 @@ def _environment(task: Any, shared: str | Mapping | None) -> tuple[Any, dict[str
 
 
 def _in_cell(
-    cell: CompareOptions, budget: Budget, recipes: Mapping[str, Table], folder: Path | None
+    task: str,
+    cell: CompareOptions,
+    budget: Budget,
+    recipes: Mapping[str, Table],
+    folder: Path | None,
 ) -> tuple[list[Contender], str]:
-    """The contenders, still without their task's label, and what the task tests."""
+    """The contenders, and what the task tests."""
     specs = cell.agents or ()
     configs = Resolver(cell, recipes=recipes).with_one_start(specs)
     setup, env = TrainingSetup(configs[0]), configs[0].env
@@ -145,16 +152,12 @@ def _in_cell(
     forms, runs = [without_none(shared), *migrate.earlier_cells(shared)], folder and folder / "runs"
     name = folder_name(env.name, forms, runs, f"-{diagnostic.length}")
     given, contenders = [*zip(specs, configs, strict=True)], []
-    entries = entries_for(cell, given, setup, budget, runs and runs / name, _rates_around)
-    for (label, _, variants, has_credit), config in zip(entries, configs, strict=True):
+    entries = entries_for(cell, given, setup, budget, runs and runs / name, _RATE_FACTORS)
+    for entry, config in zip(entries, configs, strict=True):
         usual = config.agent.schedule.learning_rate
-        variants.sort(key=lambda variant: abs(variant.learning_rate - usual))
-        contenders.append(Contender(label, "", diagnostic.length, name, variants, has_credit))
+        entry.variants.sort(key=lambda variant: abs(variant.learning_rate - usual))
+        contenders.append(Contender(**vars(entry), task=task, length=diagnostic.length, cell=name))
     return contenders, (type(diagnostic).__doc__ or "").partition("\n")[0]
-
-
-def _rates_around(usual: float) -> list[float]:
-    return [float(f"{usual * factor:.3g}") for factor in _RATE_FACTORS]
 
 
 def _stored(given: ScorecardOptions, folder: Path) -> tuple[ScorecardOptions, Budget, dict]:

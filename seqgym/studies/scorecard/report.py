@@ -1,7 +1,6 @@
 """The outcome of `seqgym scorecard`, and the files that show it."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -9,7 +8,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from seqgym.studies.report import formats, plots
-from seqgym.studies.report.page import PAGE, publish, rendered
+from seqgym.studies.report.page import PAGE, Report, publish, rendered
 from seqgym.studies.scorecard import results as tables
 from seqgym.studies.scorecard.plan import Plan
 from seqgym.studies.scorecard.results import Result, Row, grouped, short_name
@@ -19,18 +18,7 @@ CSV, RUNS, PLOT = "results.csv", "runs.csv", "lengths.png"
 _SHOWN_LENGTH, _COLUMNS = 32, 3
 
 
-@dataclass(frozen=True, repr=False)
-class Scorecard:
-    rows: list[Row]
-    """One for each agent, task and length, as in `results.csv`."""
-    folder: Path
-    _text: str
-
-    def __repr__(self) -> str:
-        return self._text
-
-
-def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Scorecard:
+def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Report:
     tasks, rows = grouped(results, "task"), [each.row | plan.setting for each in results]
     heading, notes = tables.heading(plan), tables.notes(plan, results)
     overview, image = tables.ability_table(results), png(curves(rows))
@@ -59,7 +47,7 @@ def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Scoreca
     files: dict[str, Any] = {CSV: formats.as_csv(rows), RUNS: formats.as_csv(runs)}
     shown: list[Any] = [*(section["table"] for section in sections), overview]
     text = publish(folder, files | {PAGE: page, PLOT: image}, heading, shown, notes)
-    return Scorecard(rows, folder, text)
+    return Report(rows, folder, text)
 
 
 def curves(rows: Sequence[Row]) -> Figure:

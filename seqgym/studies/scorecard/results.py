@@ -1,15 +1,14 @@
 """A scorecard's findings as rows and tables."""
 
 import statistics
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from seqgym.studies.jobs import Findings
-from seqgym.studies.report.formats import Table
+from seqgym.studies.report.formats import Column, Row, Table, interval
 from seqgym.studies.scorecard.plan import TUNING_SEEDS, Contender, Plan
-from seqgym.studies.significance import margin
+from seqgym.studies.significance import margin, mean_of
 
-Row = dict[str, Any]
 _MEANS = {"return": "return", "updates": "update", "episodes": "episodes", "scored": "scored"}
 
 
@@ -29,7 +28,7 @@ class Result(NamedTuple):
             **_summary([run["score"] for run in self.runs]),
             "seeds": len(self.runs),
             "learning_rate": self.learning_rate,
-            **{name: _mean([run[key] for run in self.runs]) for name, key in _MEANS.items()},
+            **{name: mean_of([run[key] for run in self.runs]) for name, key in _MEANS.items()},
             **{key: self.credit.get(key) for key in ("correlation", "leakage")},
             "error": self.error,
         }
@@ -47,12 +46,8 @@ class Result(NamedTuple):
         ]
 
 
-def _mean(values: Sequence[float]) -> float | None:
-    return statistics.fmean(values) if values else None
-
-
 def _summary(scores: Sequence[float]) -> Row:
-    return {"score": _mean(scores), "margin": margin(scores)}
+    return {"score": mean_of(scores), "margin": margin(scores)}
 
 
 def grouped(results: Sequence[Result], key: str) -> dict[Any, list[Result]]:
@@ -74,16 +69,14 @@ def short_name(task: str) -> str:
     return name.removeprefix("seqgym/").removesuffix("-v0") + colon + keys
 
 
-def interval(row: Row) -> str:
-    if row["score"] is None:
-        return "failed"
-    return f"{row['score']:.2f}" + ("" if row["margin"] is None else f" ± {row['margin']:.2f}")
+def _score(row: Row) -> str:
+    return "failed" if row["score"] is None else interval(row["score"], row["margin"])
 
 
 def ability_table(results: Sequence[Result]) -> Table:
     tasks = [*map(short_name, grouped(results, "task"))]
     cells = [
-        [agent, *(interval(ability(ladder)) for ladder in grouped(own, "task").values())]
+        [agent, *(_score(ability(ladder)) for ladder in grouped(own, "task").values())]
         for agent, own in grouped(results, "agent").items()
     ]
     return Table("Mean over the lengths", ["agent", *tasks], cells, [False] + [True] * len(tasks))
@@ -94,21 +87,14 @@ def task_table(task: str, results: Sequence[Result]) -> Table:
     ladders = {
         agent: [each.row for each in own] for agent, own in grouped(results, "agent").items()
     }
-    shown: dict[str, Callable[[float], str]] = {
-        "correlation": "{:z.2f}".format,
-        "leakage": "{:.2f}".format,
-        "scored": "{:,.0f}".format,
-    }
-    keys = [key for key in shown if any(rows[-1][key] for rows in ladders.values())]
+    measured = [Column("correlation", "z.2f"), Column("leakage", ".2f"), Column("scored", ",.0f")]
+    shown = [each for each in measured if any(rows[-1][each.key] for rows in ladders.values())]
     cells = [
-        [
-            agent,
-            *map(interval, rows),
-            *("" if rows[-1][k] is None else shown[k](rows[-1][k]) for k in keys),
-        ]
+        [agent, *map(_score, rows), *(each.cell(rows[-1]) for each in shown)]
         for agent, rows in ladders.items()
     ]
-    headings = ["agent", *(f"length {length}" for length in grouped(results, "length")), *keys]
+    headings = ["agent", *(f"length {length}" for length in grouped(results, "length"))]
+    headings += [each.key for each in shown]
     return Table(short_name(task), headings, cells, [False] + [True] * (len(headings) - 1))
 
 

@@ -11,7 +11,7 @@ from seqgym.studies.plan import Variant
 from seqgym.studies.records import write_record
 from seqgym.studies.scorecard.jobs import CreditJob, ScoreJob
 from seqgym.studies.scorecard.plan import KEPT, RECORD, TUNING_SEEDS, Contender, plan_for
-from seqgym.studies.scorecard.report import Scorecard, write_report
+from seqgym.studies.scorecard.report import Report, write_report
 from seqgym.studies.scorecard.results import Result
 from seqgym.studies.study import Study
 
@@ -31,7 +31,7 @@ class ScorecardStudy(Study):
         plan = self.plan
         write_record(folder / RECORD, plan.options, KEPT, plan.recipes, budget=str(plan.budget))
 
-    def carry_out(self, folder: Path) -> tuple[Scorecard, list[str | None]]:
+    def carry_out(self, folder: Path) -> tuple[Report, list[str | None]]:
         root, plan, work = folder.absolute(), self.plan, []
 
         def runs(each: Contender, variant: Variant, seeds: range = TUNING_SEEDS) -> list[Job]:
@@ -50,7 +50,7 @@ class ScorecardStudy(Study):
         for each in plan.contenders:
             best = max(each.variants, key=partial(merit, each))
             credit = CreditJob(root, each.agent, each.variants[0], plan.seeds[0], cell=each.cell)
-            work.append((each, runs(each, best, plan.seeds), [credit] * each.has_credit))
+            work.append((each, runs(each, best, plan.seeds), [credit] * each.has_gradients))
         self.finish([job for _, scores, credit in work for job in [*scores, *credit]])
         results = [self._result(*each) for each in work]
         return write_report(plan, results, folder), [result.error for result in results]

@@ -3,9 +3,10 @@
 import copy
 import itertools
 from dataclasses import dataclass, field, replace
+from typing import cast
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
 from seqgym.agents.advantages.base import Enumerated
 from seqgym.agents.base import Agent
@@ -16,8 +17,7 @@ from seqgym.core.devices import seeded
 from seqgym.core.plugins import declares
 from seqgym.decoding.chunks import chunk_count
 from seqgym.decoding.policy import Outputs, Policy
-from seqgym.studies.variance.gradients import gradient_of
-from seqgym.training.stepping import trainable
+from seqgym.studies.variance.gradients import flat_gradient, gradient_of
 
 _MOST_EPISODES = 20_000
 _CHECKS = 3  # Each episode is rewarded so many more times, to see whether its rewards are fixed.
@@ -60,20 +60,14 @@ class Enumeration:
         if self._is_noisy:
             groups = ([*itertools.islice(draws, _IN_GROUP)] for _ in range(_GROUPS))
             means = [torch.stack(group).mean(dim=0) for group in groups]
-        gradients = torch.stack(
-            [self._gradient((chances * each).sum() / len(each)) for each in means]
-        )
+        values = ((chances * each).sum() / len(each) for each in means)
+        gradients = torch.stack([flat_gradient(value, agent) for value in values])
         self.true_gradient = gradients.mean(dim=0)
         """Of the expected reward, over the training examples."""
         self.squared_error = gradients.var(dim=0).sum().item() / _GROUPS if self._is_noisy else 0.0
         """The expected squared distance of `true_gradient` from the truth."""
         self._rollout = replace(rollout, log_probs=log_probs.detach())
         self._chances = chances.detach()  # [sources, outputs, 1]
-
-    def _gradient(self, value: Tensor) -> Tensor:
-        weights = trainable(self._agent.policy.model)
-        parts = torch.autograd.grad(value, weights, retain_graph=True, materialize_grads=True)
-        return nn.utils.parameters_to_vector(parts).double()
 
     @torch.no_grad()
     def expected_gradient(self, sources: int) -> Tensor | None:
@@ -94,10 +88,8 @@ class Enumeration:
 
     def _expected_experience(self, sources: int) -> Rollout | None:
         """`mle_weight` draws examples of its own."""
-        agent, settings = self._agent, self._agent.settings
-        if not (declares(agent, "enumerable") and isinstance(agent, SamplingAgent)):
-            return None
-        if settings.mle_weight:
+        agent, settings = cast(SamplingAgent, self._agent), self._agent.settings
+        if not declares(agent, "enumerable") or settings.mle_weight:
             return None
         episodes = Enumerated(self._rollout, self._chances, sources, settings.samples)
         return agent.expected_experience(episodes)

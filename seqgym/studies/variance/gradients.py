@@ -40,17 +40,13 @@ class Moments:
         return (self.mean - point).square().sum().item() - self.variance / self.count
 
 
-def _nothing() -> None:
-    pass
-
-
 def has_state(agent: Agent) -> bool:
     """Whether it has anything to fit, such as a critic or a running mean."""
     return bool([*agent.parameters(), *agent.buffers()])
 
 
 def fit(
-    agent: Agent, schedule: Schedule, updates: int, seed: int, tick: Callable = _nothing
+    agent: Agent, schedule: Schedule, updates: int, seed: int, tick: Callable = lambda: None
 ) -> None:
     """Train the agent's own state as a run would, with the model frozen."""
     world, weights = agent.world, trainable(agent.policy.model)
@@ -77,6 +73,12 @@ def gradient_of(agent: Agent, experience: Any, accumulate: int = 1) -> tuple[Ten
     return -gradient, {name: figure.value for name, figure in log.items()}
 
 
+def flat_gradient(value: Tensor, agent: Agent) -> Tensor:
+    weights = trainable(agent.policy.model)
+    parts = torch.autograd.grad(value, weights, retain_graph=True, materialize_grads=True)
+    return nn.utils.parameters_to_vector(parts).double()
+
+
 def samples_of(agent: Agent) -> int:
     """How many episodes of each source it learns from. With no such key, they are counted."""
     if isinstance(samples := getattr(agent.settings, "samples", None), int):
@@ -97,7 +99,12 @@ def _first_step(agent: Agent, batch: Batch) -> Any:
 
 
 def measure(
-    agent: Agent, sources: int, count: int, seed: int, accumulate: int, tick: Callable = _nothing
+    agent: Agent,
+    sources: int,
+    count: int,
+    seed: int,
+    accumulate: int,
+    tick: Callable = lambda: None,
 ) -> Moments:
     """Each estimate is from `sources` independent draws of a training example."""
     world, pool, start = agent.world, agent.pool, time.perf_counter()

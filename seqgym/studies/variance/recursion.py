@@ -2,8 +2,10 @@
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
+from seqgym.agents.advantages import builtin_schemes as schemes
+from seqgym.agents.advantages.base import CreditScheme
 from seqgym.agents.advantages.truth import tables_and_chances
 from seqgym.agents.base import Agent
 from seqgym.agents.policy_gradient.ppo import Ppo
@@ -11,7 +13,7 @@ from seqgym.agents.policy_gradient.reinforce import Reinforce
 from seqgym.core.plugins import declares
 from seqgym.envs.diagnostics.recursion import action_values, slopes
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
-from seqgym.training.stepping import trainable
+from seqgym.studies.variance.gradients import flat_gradient
 
 _SOURCES = 64  # Taken at a time.
 _OTHER_TERMS = ("entropy", "kl", "mle_weight", "entropy_quantile")
@@ -36,7 +38,7 @@ class Recursion:
         agent, keys = self._agent, self._agent.settings
         if not (declares(agent, "enumerable") and isinstance(agent, Reinforce | Ppo)):
             return None
-        gamma = agent.estimator.scheme._discount
+        gamma = _discount(agent.estimator.scheme)
         own_share = agent.estimator.baseline._own_share(sources * keys.samples)
         if gamma is None or own_share is None or any(getattr(keys, key) for key in _OTHER_TERMS):
             return None
@@ -48,13 +50,23 @@ class Recursion:
     def _gradient(self, gamma: float) -> Tensor:
         """The mean of the sum over t of G_t grad log p(y_t), where G is discounted by `gamma`."""
         policy, world, due = self._agent.policy, self._agent.world, self._scorer.due
-        weights, examples = trainable(policy.model), world.mdp.task.labelled("all")
+        examples = world.mdp.task.labelled("all")
         waits, parts = due - np.arange(len(due)), []
         for indices in np.array_split(examples, -(-len(examples) // _SOURCES)):
             tables, chances = tables_and_chances(policy, self._scorer, world.batch(indices))
             tables = tables._replace(rewards=tables.rewards * gamma ** waits[:, None, None])
             fixed = chances.detach().numpy()
             slope = torch.from_numpy(slopes(tables, fixed, action_values(tables, fixed, gamma)))
-            gradients = torch.autograd.grad(chances, weights, slope, materialize_grads=True)
-            parts.append(nn.utils.parameters_to_vector(gradients).double())
+            parts.append(flat_gradient((chances * slope).sum(), self._agent))
         return torch.stack(parts).sum(dim=0) / len(examples)
+
+
+def _discount(scheme: CreditScheme) -> float | None:
+    """The gamma of the rewards to go whose expected gradient the scheme has, if there is one."""
+    keys = vars(scheme.settings)
+    if isinstance(scheme, schemes.ToGo | schemes.MonteCarlo):
+        return keys["gamma"] if keys.get("gae_lambda", 1) == 1 and keys.get("cut") is None else None
+    if isinstance(scheme, schemes.Counterfactual):
+        return 1.0 if keys["swap"] == "control" else None
+    fixed: dict[type, float] = {schemes.WholeReturn: 1.0, schemes.Immediate: 0.0}
+    return fixed.get(type(scheme))

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
@@ -15,23 +15,10 @@ from rich.cells import cell_len, set_cell_size
 
 from seqgym.core.printing import visible
 from seqgym.core.storage import FORMAT, write_atomically
+from seqgym.studies.report.formats import Column, Row
 from seqgym.training.callbacks.logs import png
 
-Row = dict[str, Any]
 FIGURES, PLOT = "variance.json", "variance.png"
-
-
-class _Column(NamedTuple):
-    key: str
-    heading: str
-    show: str | Callable[[Row], str]
-    """A format for its value, or a function of the whole row."""
-    meaning: str
-
-    def cell(self, row: Row) -> str:
-        if row[self.key] is None:
-            return "-"
-        return format(row[self.key], self.show) if isinstance(self.show, str) else self.show(row)
 
 
 def _digits(value: float) -> str:
@@ -49,28 +36,28 @@ def _against_truth(key: str) -> Callable[[Row], str]:
 
 
 _COLUMNS = [
-    _Column("sources", "batch", lambda r: f"{r['sources']}x{r['samples']}", "sources x samples"),
-    _Column("variance", "variance", _variance, "summed over the weights, ± its standard error"),
-    _Column("relative", "ratio", ".3f", "to the first row's variance"),
-    _Column(
+    Column("sources", lambda r: f"{r['sources']}x{r['samples']}", "batch", "sources x samples"),
+    Column("variance", _variance, "variance", "summed over the weights, ± its standard error"),
+    Column("relative", ".3f", "ratio", "to the first row's variance"),
+    Column(
         "variance_at_equal_cost",
-        "same cost",
         lambda row: _digits(row["variance_at_equal_cost"]),
+        "same cost",
         "the variance if greedy and branched episodes counted too",
     ),
-    _Column(
+    Column(
         "noise_to_signal",
-        "noise",
         lambda row: ("" if row["is_exact"] else "~") + _digits(row["noise_to_signal"]),
+        "noise",
         "variance / |mean|², so scale cancels; ~ is sampled, - too noisy to tell",
     ),
-    _Column("bias", "bias", _against_truth("bias"), "|mean - true| / |true|; exact unless ~"),
-    _Column("cosine", "cosine", _against_truth("cosine"), "of mean and true; 1 if only rescaled"),
-    _Column("correlation", "corr", "z.2f", "of a token's credit with its true advantage"),
-    _Column("leakage", "leak", ".2f", "the share of the credit that falls on idle tokens"),
-    _Column("scored", "scored", ",.0f", "outputs and prefixes, for one estimate"),
-    _Column("explained_variance", "critic", "z.2f", "its explained variance"),
-    _Column("seconds", "ms", lambda row: f"{1000 * row['seconds']:.0f}", "for one estimate"),
+    Column("bias", _against_truth("bias"), "bias", "|mean - true| / |true|; exact unless ~"),
+    Column("cosine", _against_truth("cosine"), "cosine", "of mean and true; 1 if only rescaled"),
+    Column("correlation", "z.2f", "corr", "of a token's credit with its true advantage"),
+    Column("leakage", ".2f", "leak", "the share of the credit that falls on idle tokens"),
+    Column("scored", ",.0f", "scored", "outputs and prefixes, for one estimate"),
+    Column("explained_variance", "z.2f", "critic", "its explained variance"),
+    Column("seconds", lambda row: f"{1000 * row['seconds']:.0f}", "ms", "for one estimate"),
 ]
 
 
@@ -84,7 +71,9 @@ class VarianceReport:
 
     def __repr__(self) -> str:
         columns = [column for column in _COLUMNS if self._shows(column.key)]
-        cells = [[column.heading, *map(column.cell, self.rows)] for column in columns]
+        cells = [
+            [column.heading, *(column.cell(row) or "-" for row in self.rows)] for column in columns
+        ]
         aligned = [[cell.rjust(max(map(len, column))) for cell in column] for column in cells]
         figures = ["  ".join(line) for line in zip(*aligned, strict=True)]
         labels = ["agent", *(visible(row["agent"]) for row in self.rows)]
@@ -137,7 +126,7 @@ class VarianceReport:
         values = [row[key] or 0 for row in self.rows]
         errors = [row["variance_error"] for row in self.rows] if key == "variance" else None
         bars = axes.barh(range(len(values)), values, height=0.6, xerr=errors)
-        axes.bar_label(bars, [cell(row) for row in self.rows], padding=3)
+        axes.bar_label(bars, [cell(row) or "-" for row in self.rows], padding=3)
         if key != "bias" and 0 < 30 * min(values) < max(values):
             axes.set(xscale="log", xlim=(min(values) / 3, max(values) ** 1.5 / min(values) ** 0.5))
         else:

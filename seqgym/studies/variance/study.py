@@ -11,8 +11,9 @@ from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
 from seqgym.core.storage import writing_to
 from seqgym.runs import folder as files
+from seqgym.studies.jobs import load_warm_start
 from seqgym.studies.options import Spec, VarianceOptions
-from seqgym.studies.starts import Resolver, label_of, load_warm_start
+from seqgym.studies.plan import Resolver, label_of
 from seqgym.studies.variance import gradients
 from seqgym.studies.variance.credit_quality import credit_quality
 from seqgym.studies.variance.enumeration import Enumeration, is_enumerable

@@ -6,8 +6,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-from seqgym.core.errors import UsageError
-from seqgym.core.memory import is_out_of_memory
+from seqgym.core.errors import UsageError, is_out_of_memory
 from seqgym.runs import folder as files
 from seqgym.training.learner import Demand
 

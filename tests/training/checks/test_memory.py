@@ -8,7 +8,7 @@ import torch
 
 import seqgym
 from seqgym import UsageError
-from seqgym.core.memory import is_out_of_memory
+from seqgym.core.errors import is_out_of_memory
 from seqgym.decoding import text
 from seqgym.runs.checkpoints import read_checkpoint
 from seqgym.runs.folder import read_config

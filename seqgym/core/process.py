@@ -1,9 +1,13 @@
-"""How many threads torch has, and how they wait for each other."""
+"""Settings of the whole process: torch's threads, and the allocator."""
 
+import ctypes
 import os
+import platform
 import sys
 from collections.abc import Iterator
 from contextlib import contextmanager
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3  # From glibc's malloc.h.
 
 _FEW_WEIGHTS = 1_000_000
 _is_left_to_us = False
@@ -37,3 +41,18 @@ def keeping_threads() -> Iterator[None]:
         yield
     finally:
         torch.set_num_threads(count)
+
+
+def tune_allocator() -> None:
+    """Only a command calls it, and before torch makes its first tensor.
+
+    glibc would return each large tensor to the system, to be faulted in again, so it is told to
+    keep them. But the holes that very large ones leave are seldom used again, and memory would
+    grow with every chunk of logits. Those still go back, and come in huge pages, which fault fast.
+    """
+    if platform.libc_ver()[0] == "glibc":
+        libc = ctypes.CDLL(None)
+        libc.mallopt(_M_TRIM_THRESHOLD, 2**31 - 1)
+        libc.mallopt(_M_MMAP_THRESHOLD, 2**25)
+        if os.access("/sys/kernel/mm/transparent_hugepage", os.F_OK):  # Or torch warns.
+            os.environ.setdefault("THP_MEM_ALLOC_ENABLE", "1")
