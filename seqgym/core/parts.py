@@ -34,10 +34,9 @@ class Slot:
 
     def part(self, given: Any, values: Mapping[str, Any], taken: Collection[str] = ()) -> Part:
         """The part, with those of `values` that are its keys."""
-        is_found = isinstance(given, Part)
-        name, code = (
-            (given.name, given.code) if is_found else find(self.kind, given, self.built_ins)
-        )
+        if not isinstance(given, Part):
+            given = Part(*find(self.kind, given, self.built_ins), {})
+        name, code = given.name, given.code
         settings = self.settings_of(name, code, taken)
         if clashing := [key for key in key_names(settings) if key in taken]:
             raise UsageError(

@@ -13,12 +13,15 @@ from filelock import FileLock, Timeout
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
+from seqgym.core.printing import shortened
 from seqgym.core.storage import writing_to
 from seqgym.runs import folder as files
 from seqgym.studies import workers
 from seqgym.studies.jobs import Job
 from seqgym.studies.plan import Budget
 from seqgym.training.display import say
+
+_LINES = 40  # At most so many lines of progress, in each stage.
 
 
 class Study(ABC):
@@ -44,10 +47,6 @@ class Study(ABC):
     @abstractmethod
     def carry_out(self, folder: Path) -> tuple[Any, list[str | None]]:
         """`finish` the jobs and write the report. Returns that, and each run's error or None."""
-
-    @abstractmethod
-    def progress(self, job: Job, done: int, total: int) -> str | None:
-        """What to say when a job has ended."""
 
     @classmethod
     @explained()
@@ -82,11 +81,14 @@ class Study(ABC):
             for message in {*ending.warnings} - warned:
                 warnings.warn(message, stacklevel=1)
             warned.update(ending.warnings)
-            if job.findings() is None:
+            if (findings := job.findings()) is None:
                 lost = f"It left no {job.path}: workers must share --out."
                 self.errors[job.path] = ending.error or lost
-            if line := self.progress(job, done, len(distinct)):
-                say(f"[{done}/{len(distinct)}] {line}", self.options.quiet)
+                outcome = f"failed. {shortened(self.errors[job.path])}"
+            else:
+                outcome = f"valid {findings['valid']:.2f}" if "valid" in findings else "done"
+            if done * _LINES // len(distinct) > (done - 1) * _LINES // len(distinct):
+                say(f"[{done}/{len(distinct)}] {job}: {outcome}", self.options.quiet)
 
 
 @contextmanager

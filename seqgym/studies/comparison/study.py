@@ -11,7 +11,6 @@ from pathlib import Path
 from seqgym.config.config_diff import differences, settings_in
 from seqgym.config.stored import Stored
 from seqgym.core.errors import UsageError
-from seqgym.core.printing import shortened
 from seqgym.core.settings import build
 from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.data.tokenizers import Tokenizer
@@ -104,12 +103,6 @@ class ComparisonStudy(Study):
         self.errors |= {job.path: "Its warm start failed." for job in jobs if job.seed in lost}
         report = write_report(summarize(lineup, root, self.errors), folder)
         return report, [run["error"] for run in report.runs if run["learning_rate"] is not None]
-
-    def progress(self, job: Job, done: int, total: int) -> str:
-        if "valid" in (findings := job.findings() or {}):
-            return f"{job}: valid {self.lineup.setup.validate.criterion} {findings['valid']:.2f}"
-        error = self.errors.get(job.path)
-        return f"{job}: failed. {shortened(error)}" if error else f"{job}: done"
 
 
 def _tokenizers_in(folder: Path) -> tuple[Tokenizer, Tokenizer] | None:

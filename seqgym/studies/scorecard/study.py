@@ -15,8 +15,6 @@ from seqgym.studies.scorecard.report import Report, write_report
 from seqgym.studies.scorecard.results import Result
 from seqgym.studies.study import Study
 
-_LINES = 10  # Of progress, in each of the two stages.
-
 
 class ScorecardStudy(Study):
     command = label = "scorecard"
@@ -63,8 +61,3 @@ class ScorecardStudy(Study):
         found = [] if error else [job.findings() or {} for job in scores]
         measured = next((job.findings() or {} for job in credit), {})
         return Result(each, scores[0].variant.learning_rate, found, measured, error, credit_error)
-
-    def progress(self, job: Job, done: int, total: int) -> str | None:
-        if done * _LINES // total == (done - 1) * _LINES // total:
-            return None
-        return "tuning the rates" if job.seed in TUNING_SEEDS else "scoring"
