@@ -37,10 +37,10 @@ def test_an_experiment_file_is_accepted_and_has_the_control(name):
         shared_data(corpus)
     options = with_experiment(CompareOptions, {"experiment": tables.EXPERIMENTS / f"{name}.toml"})
     lineup, agents = line_up(options), PLANS[name]["agents"]
-    assert {entry.agent for entry in lineup.entries} >= {*agents}
+    assert {entry.label for entry in lineup.entries} >= {*agents}
     is_among_rivals = name.endswith(("-credit", "-short", "-tuning", "-sources"))
     mle = next((spec for spec in agents if spec.partition(":")[0] == "mle"), "mle")
-    assert lineup.yardstick.agent == (agents[0] if is_among_rivals else mle)
+    assert lineup.yardstick.label == (agents[0] if is_among_rivals else mle)
 
 
 @pytest.mark.parametrize("name", COMPARISONS)

@@ -73,9 +73,8 @@ class Variant:
 
 @dataclass(frozen=True)
 class Entry:
+    label: str
     agent: str
-    """Its spec, as it would be typed."""
-    kind: str
     variants: list[Variant]
     has_gradients: bool
     """Whether they can be measured."""

@@ -193,7 +193,7 @@ def test_counterfactual_credit_is_no_default_where_the_reward_is_slow():
 def test_a_control_that_is_named_is_not_added_and_a_spec_may_give_the_budget():
     made = lineup(**SMALL, agents=["grpo:updates=7", "mle:label_smoothing=0"])
     assert [entry.agent for entry in made.entries] == ["constant-reward", "grpo", "mle"]
-    assert (made.yardstick.agent, made.budget) == ("mle:label_smoothing=0", ("updates", 7))
+    assert (made.yardstick.label, made.budget) == ("mle:label_smoothing=0", ("updates", 7))
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 import csv
 from types import SimpleNamespace
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -37,7 +38,8 @@ def test_the_pairs_of_many_agents_are_each_shown_once_in_narrow_tables():
         for column in range(1, 13)
         for row in range(column + 1, 13)
     ]
-    shown = tables.pair_tables(SimpleNamespace(pairs=pairs, lineup=SimpleNamespace(digits=0)))
+    lineup = mock.Mock(**{"setup.validate.digits": 0})
+    shown = tables.pair_tables(SimpleNamespace(pairs=pairs, lineup=lineup))
     assert [len(table.headings) for table in shown] == [6, 6, 2]
     cells = [
         (100 * int(label.split()[0]) + int(heading), int(cell))

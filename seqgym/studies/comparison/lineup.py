@@ -43,7 +43,7 @@ class Lineup:
         """What the others are tested against."""
         has_references = self.setup.config.mdp.task.corpus.has_references
         control = CONTROLS[0] if has_references else CONTROLS[1]
-        return next((each for each in self.entries if each.kind == control), self.entries[0])
+        return next((each for each in self.entries if each.agent == control), self.entries[0])
 
     @property
     def settings(self) -> dict[str, Any]:

@@ -27,7 +27,7 @@ def figures(summary: Summary) -> Iterator[tuple[str, Figure]]:
     alike = min(summary.tables, key=lambda table: len({row["search"] for row in table} - {None}))
     if tested := [row for row in alike if row["difference"] is not None]:
         beam = f", beam {tested[0]['beam']}," if tested[0]["beam"] else ""
-        label = f"test {summary.criterion}{beam} minus that of {summary.lineup.yardstick.agent}"
+        label = f"test {summary.criterion}{beam} minus that of {summary.lineup.yardstick.label}"
         yield "differences", _differences(tested, label)
     if agents:
         label = f"validation {summary.criterion}"

@@ -90,14 +90,14 @@ class ComparisonStudy(Study):
         starts = [WarmStartJob(root, "warm start", entries[0].variants[0], s, beam) for s in seeds]
         self.finish(starts)
         jobs: list[Job] = [
-            RunJob(root, entry.agent + f" at {v.learning_rate:g}" * is_grid, v, seed, beam)
+            RunJob(root, entry.label + f" at {v.learning_rate:g}" * is_grid, v, seed, beam)
             for seed in seeds
             for entry in entries
             for is_grid in [len(entry.variants) > 1]
             for v in entry.variants
         ]
         measured = (entry for entry in entries if entry.has_gradients)
-        jobs += [GradientJob(root, entry.agent, entry.variants[0], seeds[0]) for entry in measured]
+        jobs += [GradientJob(root, entry.label, entry.variants[0], seeds[0]) for entry in measured]
         lost = {start.seed for start in starts if start.path in self.errors}
         self.finish([job for job in jobs if job.seed not in lost])
         self.errors |= {job.path: "Its warm start failed." for job in jobs if job.seed in lost}

@@ -63,14 +63,14 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     def series(kind: type[Job], entry: Entry, place: int = 0) -> Series:
         variant = entry.variants[place]
         jobs = {
-            seed: kind(root, entry.agent, variant, seed, lineup.options.beam)
+            seed: kind(root, entry.label, variant, seed, lineup.options.beam)
             for seed in lineup.seeds
         }
         found = {seed: findings for seed, job in jobs.items() if (findings := job.findings())}
         failed = {seed: errors[job.path] for seed, job in jobs.items() if seed not in found}
         if kind is WarmStartJob:
             return Series(WARM_START, None, found, failed)
-        return Series(entry.agent, variant.learning_rate, found, failed, f"runs/{variant.name}")
+        return Series(entry.label, variant.learning_rate, found, failed, f"runs/{variant.name}")
 
     sign, reports_reward = lineup.setup.validate.sign, lineup.setup.validate.reports_reward
     tried = [[series(WarmStartJob, lineup.entries[0])]]
@@ -78,7 +78,7 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     chosen = [
         max(rates, key=lambda s: (len(s.found), sign * (s.mean("valid") or 0))) for rates in tried
     ]
-    jobs = [GradientJob(root, e.agent, e.variants[0], lineup.seeds[0]) for e in lineup.entries]
+    jobs = [GradientJob(root, e.label, e.variants[0], lineup.seeds[0]) for e in lineup.entries]
     gradients = {job.label: findings for job in jobs if (findings := job.findings())}
     unmeasured = {job.label: errors[job.path] for job in jobs if job.path in errors}
     yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]

@@ -102,7 +102,7 @@ def notes(summary: Summary) -> list[str]:
     lines = [
         f"test: the mean over seeds with its {level} interval, of the checkpoints that were best "
         "on validation.",
-        f"difference: from {lineup.yardstick.agent} on the same seeds. Its {level} interval and p "
+        f"difference: from {lineup.yardstick.label} on the same seeds. Its {level} interval and p "
         f"count the noise of the seeds and of the test examples ({RESAMPLES:,} paired bootstrap "
         f"samples). p is corrected by Holm's method for {tested} comparison{'s' * (tested != 1)}, "
         f"and from {LEVEL} up the difference is within noise.",

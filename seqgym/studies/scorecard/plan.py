@@ -62,6 +62,10 @@ class Contender(Entry):
     cell: str
     """The name of the folder for that task, length and model."""
 
+    @property
+    def names(self) -> dict[str, Any]:
+        return {"agent": self.label, "task": self.task, "length": self.length}
+
 
 @dataclass(frozen=True)
 class Plan:

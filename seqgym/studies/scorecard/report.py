@@ -32,7 +32,7 @@ def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Report:
     ]
     shades = [
         [tables.ability(ladder)["score"] or 0 for ladder in grouped(own, "task").values()]
-        for own in grouped(results, "agent").values()
+        for own in grouped(results, "label").values()
     ]
     page = rendered(
         __package__,
@@ -93,7 +93,7 @@ def _episodes(results: Sequence[Result]) -> list[dict[str, Any]]:
                 _line("true advantage", episode["advantages"]),
             ]
             shown[key] = episode | {"lines": lines}
-        shown[key]["lines"].append(_line(result.contender.agent, episode["credit"]))
+        shown[key]["lines"].append(_line(result.contender.label, episode["credit"]))
     return [*shown.values()]
 
 

@@ -24,7 +24,7 @@ class Result(NamedTuple):
     @property
     def row(self) -> Row:
         return {
-            **{key: getattr(self.contender, key) for key in ("agent", "task", "length")},
+            **self.contender.names,
             **_summary([run["score"] for run in self.runs]),
             "seeds": len(self.runs),
             "learning_rate": self.learning_rate,
@@ -35,10 +35,9 @@ class Result(NamedTuple):
 
     def rows_by_seed(self, seeds: range) -> list[Row]:
         """A cell that failed has its error in place of the figures."""
-        cell = {key: getattr(self.contender, key) for key in ("agent", "task", "length")}
         figures = {"score": "score", "valid_return": "valid", **_MEANS}
         return [
-            cell
+            self.contender.names
             | {"seed": seed, "learning_rate": self.learning_rate}
             | {name: run.get(key) for name, key in figures.items()}
             | {"error": self.error}
@@ -51,7 +50,7 @@ def _summary(scores: Sequence[float]) -> Row:
 
 
 def grouped(results: Sequence[Result], key: str) -> dict[Any, list[Result]]:
-    """By the contenders' `agent`, `task` or `length`, in the order given."""
+    """By the contenders' `label`, `task` or `length`, in the order given."""
     groups: dict[Any, list[Result]] = {}
     for result in results:
         groups.setdefault(getattr(result.contender, key), []).append(result)
@@ -77,7 +76,7 @@ def ability_table(results: Sequence[Result]) -> Table:
     tasks = [*map(short_name, grouped(results, "task"))]
     cells = [
         [agent, *(_score(ability(ladder)) for ladder in grouped(own, "task").values())]
-        for agent, own in grouped(results, "agent").items()
+        for agent, own in grouped(results, "label").items()
     ]
     return Table("Mean over the lengths", ["agent", *tasks], cells, [False] + [True] * len(tasks))
 
@@ -85,7 +84,7 @@ def ability_table(results: Sequence[Result]) -> Table:
 def task_table(task: str, results: Sequence[Result]) -> Table:
     """The scores at each length, and what is measured of the credit at the longest."""
     ladders = {
-        agent: [each.row for each in own] for agent, own in grouped(results, "agent").items()
+        agent: [each.row for each in own] for agent, own in grouped(results, "label").items()
     }
     measured = [Column("correlation", "z.2f"), Column("leakage", ".2f"), Column("scored", ",.0f")]
     shown = [each for each in measured if any(rows[-1][each.key] for rows in ladders.values())]
@@ -114,7 +113,7 @@ def notes(plan: Plan, results: Sequence[Result]) -> list[str]:
         "policy. "
         "scored: the outputs and prefixes that a run asked the reward to score.",
     ]
-    agents = grouped(results, "agent")
+    agents = grouped(results, "label")
     if fixed := [agent for agent, own in agents.items() if len(own[0].contender.variants) == 1]:
         lines.append(f"The learning rate was given, and not tuned, for {' and '.join(fixed)}.")
     if len(fixed) < len(agents):

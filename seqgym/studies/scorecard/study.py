@@ -33,7 +33,7 @@ class ScorecardStudy(Study):
         root, plan, work = folder.absolute(), self.plan, []
 
         def runs(each: Contender, variant: Variant, seeds: range = TUNING_SEEDS) -> list[Job]:
-            return [ScoreJob(root, each.agent, variant, seed, cell=each.cell) for seed in seeds]
+            return [ScoreJob(root, each.label, variant, seed, cell=each.cell) for seed in seeds]
 
         def merit(each: Contender, variant: Variant) -> tuple[int, float]:
             """A rate at which a run failed comes last."""
@@ -47,7 +47,7 @@ class ScorecardStudy(Study):
         self.errors.clear()  # A rate that fails is only passed over.
         for each in plan.contenders:
             best = max(each.variants, key=partial(merit, each))
-            credit = CreditJob(root, each.agent, each.variants[0], plan.seeds[0], cell=each.cell)
+            credit = CreditJob(root, each.label, each.variants[0], plan.seeds[0], cell=each.cell)
             work.append((each, runs(each, best, plan.seeds), [credit] * each.has_gradients))
         self.finish([job for _, scores, credit in work for job in [*scores, *credit]])
         results = [self._result(*each) for each in work]
