@@ -6,7 +6,7 @@ new `reader_version`.
 
 from typing import NamedTuple
 
-READER_VERSION = 2
+READER_VERSION = 3
 
 
 class Rules(NamedTuple):
@@ -24,11 +24,14 @@ class Rules(NamedTuple):
     """Lists of messages are conversations."""
     refusals: bool = True
     """One side of parallel text is refused, and so is an archive that unpacks to too much."""
+    # Since version 3: the forms of files.
+
+    # Since version 3: what becomes of the rows.
 
     @classmethod
     def of(cls, version: int) -> "Rules":
-        return cls(*(version >= since for since in _SINCE.values()))
+        return cls(*(version >= (2 if name in _SINCE_2 else 3) for name in cls._fields))
 
 
-_SINCE = dict.fromkeys(Rules._fields, 2)
+_SINCE_2 = Rules._fields[: Rules._fields.index("refusals") + 1]
 LATEST = Rules()
