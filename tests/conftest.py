@@ -1,4 +1,7 @@
+"""The process that only hands out the tests loads this file too, so fixtures import torch late."""
+
 import functools
+import gc
 import os
 import re
 import shutil
@@ -6,18 +9,18 @@ import socket
 
 import gymnasium as gym
 import pytest
-import torch
 
 import seqgym
 from seqgym.cli.main import main
-from tests import shortcuts
-from tests.support import DOWNLOADED, QUICK, ROOT, shared_data, write_jsonl, write_treebank
-from tests.tiny_models import save_chat_model, save_model
 
 
 @pytest.fixture(scope="session", autouse=True)
 def _isolated_process(tmp_path_factory):
     """A cache of the tests' own, one thread, and a data folder that survives a change of folder."""
+    import torch
+
+    from tests import shortcuts
+
     torch.set_num_threads(1)
     shortcuts.take()
     with pytest.MonkeyPatch.context() as patch:
@@ -43,6 +46,8 @@ def _no_network(request, monkeypatch):
 
 @pytest.fixture
 def no_shortcuts(monkeypatch):
+    from tests import shortcuts
+
     shortcuts.undo(monkeypatch)
 
 
@@ -66,6 +71,7 @@ def fresh_cache(tmp_path, monkeypatch):
 @pytest.fixture
 def tune_again(tmp_path, monkeypatch):
     """A function that changes every recipe and default, as a later release may."""
+    from tests.support import ROOT
 
     def tune():
         folder = shutil.copytree(ROOT / "agents", tmp_path / "tuned")
@@ -89,6 +95,9 @@ def tune_again(tmp_path, monkeypatch):
 @pytest.fixture(scope="session")
 def finished_run(tmp_path_factory):
     """A short run that has learnt something. Tests must not change its folder."""
+    from tests import shortcuts
+    from tests.support import QUICK
+
     options = QUICK | {"warm_start_updates": 120, "updates": 20, "max_length": None}
     with pytest.MonkeyPatch.context() as patch:
         shortcuts.undo(patch)
@@ -98,6 +107,7 @@ def finished_run(tmp_path_factory):
 @pytest.fixture(scope="session")
 def pretrained(tmp_path_factory):
     """From a family to the spec of a tiny model, made once; from a published name to its spec."""
+    from tests.tiny_models import save_chat_model, save_model
 
     @functools.cache
     def spec(name):
@@ -110,6 +120,8 @@ def pretrained(tmp_path_factory):
 
 @pytest.fixture(params=list(seqgym.available("envs")), scope="module")
 def env_and_keywords(request, tmp_path_factory):
+    from tests.support import DOWNLOADED, shared_data, write_jsonl, write_treebank
+
     if (corpus := gym.spec(request.param).kwargs["corpus"]) in DOWNLOADED:
         shared_data(corpus)
     if "PosTagging" in request.param:
@@ -122,6 +134,23 @@ def env_and_keywords(request, tmp_path_factory):
     }
 
 
+@pytest.hookimpl(wrapper=True)
+def pytest_collection():
+    """Imports make millions of objects that stay, and searching them for garbage takes seconds."""
+    gc.disable()
+    try:
+        return (yield)
+    finally:
+        gc.freeze()
+        gc.enable()
+
+
+def pytest_unconfigure():
+    gc.freeze()  # Python would search all that the tests have cached before it exits.
+
+
 def pytest_runtest_setup(item):
+    import torch
+
     if item.get_closest_marker("gpu") and not torch.cuda.is_available():
         pytest.skip("needs CUDA")

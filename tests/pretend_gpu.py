@@ -14,11 +14,11 @@ from unittest import mock
 import torch
 from torch import Tensor
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _get_current_dispatch_mode_stack
+from torch.utils._python_dispatch import _get_current_dispatch_mode_stack
 
 from seqgym.decoding import sync
 from seqgym.graphs import card
-from tests.recording import Recording, tensors_in, waits_for_device
+from tests.recording import Mode, Recording, tensors_in, waits_for_device
 
 _MAY_MIX = {"copy_", "to", "view_as", "expand_as", "reshape_as"}
 
@@ -39,7 +39,7 @@ class _Places(TorchFunctionMode):
 
     def __torch_function__(self, function, _, arguments=(), keywords=None):
         name, keywords = function.__name__, keywords or {}
-        given, result = tensors_in(arguments, keywords), function(*arguments, **keywords)
+        given, result = tensors_in(*arguments, *keywords.values()), function(*arguments, **keywords)
         if name == "__get__":
             return _on_host(given[0]) if function.__self__ is Tensor.is_cpu else result
         if name == "__set__":
@@ -61,20 +61,22 @@ class _Places(TorchFunctionMode):
     def _is_host(self, name, arguments, keywords, given):
         moves = [*arguments[1:]] if name == "to" else []
         for place in [*moves, keywords.get("device")]:
-            if isinstance(place, str | torch.device | Tensor):
+            if place is not None and isinstance(place, str | torch.device | Tensor):
                 return _on_host(place) if isinstance(place, Tensor) else isinstance(place, str)
         if name == "cpu" or not given:
             return True
         if name == "__getitem__" and not _on_host(given[0]):
             self._waits.update("index from the host" for each in given if _on_host(each))
         elif name not in _MAY_MIX:
+            if not any(map(_on_host, given)):
+                return False
             places = {_on_host(each) for each in given if each.dim() or not _on_host(each)}
             assert len(places) < 2, f"{name} of tensors on both devices"
             return places != {False}
         return _on_host(given[0])
 
 
-class _Waits(TorchDispatchMode):
+class _Waits(Mode):
     def __init__(self, waits):
         super().__init__()
         self._waits = waits
@@ -82,10 +84,10 @@ class _Waits(TorchDispatchMode):
     def __torch_dispatch__(self, function, _, arguments=(), keywords=None):
         if waits_for_device(function, arguments) and not _on_host(arguments[0]):
             self._waits[function.overloadpacket.__name__] += 1
-        return function(*arguments, **keywords or {})
+        return function._op(*arguments, **keywords or {})
 
 
-class Operations(TorchDispatchMode):
+class Operations(Mode):
     """Counts what Python starts, views aside. A graph's replay is one operation."""
 
     def __init__(self):
@@ -95,7 +97,7 @@ class Operations(TorchDispatchMode):
     def __torch_dispatch__(self, function, _, arguments=(), keywords=None):
         if not function.is_view and function.namespace != "profiler":
             self.counts[function.overloadpacket.__name__] += 1
-        return function(*arguments, **keywords or {})
+        return function._op(*arguments, **keywords or {})
 
 
 @contextmanager

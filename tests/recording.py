@@ -9,6 +9,17 @@ from torch.utils._python_dispatch import TorchDispatchMode
 
 _READING = {"_local_scalar_dense", "nonzero", "masked_select", "equal", "is_nonzero", "_unique2"}
 _READING |= {"bincount", "unique_consecutive", "unique_dim"}
+_INDEXING = {"index", "index_put", "index_put_", "_index_put_impl_"}
+_CONTAINERS = (tuple, list, dict)
+_alias = torch.ops.aten.alias.default._op
+
+
+class Mode(TorchDispatchMode):
+    """Nothing is compiled here, so an operation need not pay to be hidden from the compiler."""
+
+    @classmethod
+    def _should_skip_dynamo(cls):
+        return False
 
 
 def tensors_in(*values):
@@ -16,38 +27,38 @@ def tensors_in(*values):
     for value in values:
         if isinstance(value, Tensor):
             found.append(value)
-        elif isinstance(value, tuple | list | dict):
+        elif isinstance(value, _CONTAINERS):
             found += tensors_in(*(value.values() if isinstance(value, dict) else value))
     return found
 
 
-@cache
-def _name(operation):
-    return operation.overloadpacket.__name__
-
-
 def waits_for_device(operation, arguments):
     """Whether it returns a tensor's values, or a shape that depends on them."""
-    if _name(operation) in ("index", "index_put", "index_put_", "_index_put_impl_"):
+    name = operation._opname
+    if name in _INDEXING:
         return any(index.dtype == torch.bool for index in tensors_in(arguments[1]))
-    if _name(operation) == "repeat_interleave":
+    if name == "repeat_interleave":
         return operation._overloadname == "Tensor"
-    return _name(operation) in _READING
+    return name in _READING
 
 
 @cache
 def _written_places(operation):
+    """Of its arguments; or None, if it starts no kernel."""
+    is_view = operation.is_view or torch.Tag.inplace_view in operation.tags
+    if is_view or operation.namespace == "profiler":
+        return None
     return [place for place, each in enumerate(operation._schema.arguments) if each.is_write]
 
 
 def _pinned(value):
     """A tensor's present memory and shape, whatever becomes of the Python object."""
-    if isinstance(value, tuple | list):
-        return [*map(_pinned, value)]
-    return torch.ops.aten.alias.default(value) if isinstance(value, Tensor) else value
+    if isinstance(value, Tensor):
+        return _alias(value)
+    return [*map(_pinned, value)] if isinstance(value, (tuple, list)) else value
 
 
-class Recording(TorchDispatchMode):
+class Recording(Mode):
     """A CUDA graph's rules, on a CPU.
 
     A replay runs no Python of ours, and has the addresses and the numbers of the recording. Nothing
@@ -61,17 +72,17 @@ class Recording(TorchDispatchMode):
 
     def __torch_dispatch__(self, operation, _, arguments=(), keywords=None):
         keywords = keywords or {}
-        is_from_host = _name(operation) == "lift_fresh" and arguments[0].numel()
+        is_from_host = operation._opname == "lift_fresh" and arguments[0].numel()
         if is_from_host or waits_for_device(operation, arguments):
-            raise RuntimeError(f"{_name(operation)} is not permitted when a stream is capturing")
-        is_no_kernel = operation.namespace == "profiler" or torch.Tag.inplace_view in operation.tags
-        if operation.is_view or is_no_kernel:
-            return operation(*arguments, **keywords)
+            raise RuntimeError(f"{operation._opname} is not permitted when a stream is capturing")
+        if (places := _written_places(operation)) is None:
+            return operation._op(*arguments, **keywords)
         given = _pinned(arguments)
-        written = tensors_in([given[place] for place in _written_places(operation)])
-        self._before += [(tensor, tensor.clone()) for tensor in written]
-        result = operation(*arguments, **keywords)
-        old = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(given, keywords)}
+        if places:
+            written = tensors_in([given[place] for place in places])
+            self._before += [(tensor, tensor.clone()) for tensor in written]
+        result = operation._op(*arguments, **keywords)
+        old = {tensor.untyped_storage().data_ptr() for tensor in tensors_in(*given, keywords)}
         made = [
             (place, _pinned(tensor))
             for place, tensor in enumerate(tensors_in(result))

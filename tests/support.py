@@ -41,6 +41,8 @@ QUICK = {
     "device": "cpu",
     "quiet": True,
 }
+BRIEF = QUICK | {"env_options": "length=3,vocabulary=4", "max_length": 4, "eval_examples": 12}
+"""The same with outputs of half the length, where their length is of no account."""
 
 
 def shared_data(name):

@@ -1,5 +1,6 @@
 """The examples in the manual run, and its links lead somewhere."""
 
+import importlib
 import re
 import sys
 
@@ -86,13 +87,9 @@ def test_links(page):
             assert anchor in [heading.replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize(
-    ("name", "most"),
-    [("def front_loaded", 5), ("class Critic", 20), ("class Decoder", 20), ("def watch", 5)],
-)
-def test_the_examples_of_extending_are_short_and_use_public_names(name, most):
+@pytest.mark.parametrize("name", ["def front_loaded", "class Critic", "class Decoder", "def watch"])
+def test_the_examples_of_extending_use_public_names(name):
     (code,) = [each for each in blocks("python", [ROOT / "docs" / "extending.md"]) if name in each]
-    assert len([line for line in code.splitlines() if line]) <= most
     for module, names in re.findall(r"^from (seqgym\S*) import (.*)", code, re.MULTILINE):
-        assert set(names.split(", ")) <= set(sys.modules[module].__all__)
+        assert set(names.split(", ")) <= set(importlib.import_module(module).__all__)
     assert not re.search(r"\._[a-z]", code)

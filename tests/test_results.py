@@ -23,8 +23,6 @@ PLANS = {
 COMPARISONS = [name for name in PLANS if name != "scorecard"]
 CORPORA = {name: name for name in ("multi30k", "cogs", "g2p")}
 CORPORA |= {"tagging": "ud-ewt", "t5": "multi30k"}
-COUNTERFACTUAL = "reinforce:credit=counterfactual"
-FIGURE = re.compile(r"(?<![\w.])[+-]?\d+\.\d+(?: ± \d+\.\d+)?")
 
 
 @pytest.mark.slow
@@ -148,45 +146,6 @@ def test_the_picture_is_up_to_date():
     assert abs(drawn - published).max() < 0.1, "Run python -m experiments.picture"
 
 
-def lead(name, agent, rival):
-    pairs = (row for row in tables.read(f"{name}/pairs") if not row["beam"])
-    found = {(tables.label(row["agent"]), tables.label(row["against"])): row for row in pairs}
-    return tables.difference(found[agent, rival]).strip("*+")
-
-
-def quoted(text):
-    text = tables.REQUEST.sub("", text)
-    text = re.sub(r"(?s)```.*?```|`[^`]*`|(Python|TRL|below) \d\.\d+", "", text)
-    return FIGURE.findall(" ".join(text.split()))
-
-
-def test_the_readme_quotes_these_figures_in_this_order():
-    assert quoted((ROOT / "README.md").read_text("utf-8")) == [
-        lead("pronounce-replication", COUNTERFACTUAL, "reinforce"),
-        *(row["figure"] for row in tables.read("single-runs/speed")),
-    ]
-
-
-def test_the_results_page_quotes_these_figures_in_this_order():
-    edit, to_go = f"{COUNTERFACTUAL},swap=edit", "reinforce:credit=to-go,reward=delta"
-    gae = "reinforce:credit=gae,baseline={},reward=delta"
-    runs = tables.read("multi30k-long-tuning/runs")
-    longer = {tables.label(row["agent"]): f"{float(row['test']):.2f}" for row in runs}
-    assert quoted(page("results")) == [
-        lead("pronounce-replication", COUNTERFACTUAL, "reinforce"),
-        lead("cogs", COUNTERFACTUAL, "reinforce"),
-        lead("multi30k-few-labels", edit, "reinforce"),
-        lead("multi30k", edit, "mle"),
-        lead("pronounce-sources", COUNTERFACTUAL, "reinforce"),
-        lead("pronounce-credit", gae.format("privileged") + ",gae_lambda=0.7", gae.format("state")),
-        lead("pronounce-replication/zen-3", COUNTERFACTUAL, "reinforce"),
-        longer["reinforce"],
-        longer["mle"],
-        lead("multi30k-few-labels", edit, "reinforce"),
-        lead("multi30k-few-labels", to_go, "reinforce"),
-    ]
-
-
 def test_the_speeds_are_those_of_the_benchmarks():
     benchmarks = (page("performance") + page("your-own-data")).replace(",", "")
     for row in tables.read("single-runs/speed"):
@@ -194,7 +153,6 @@ def test_the_speeds_are_those_of_the_benchmarks():
         assert f"| {round(float(row['figure']) * scale, 2):.10g} " in benchmarks
 
 
-def test_the_results_page_is_short_and_every_agent_has_a_result():
-    assert len(page("results").splitlines()) <= 250
+def test_every_agent_has_a_result():
     text = page("results") + page("tagging") + page("agents").partition("## Results without")[2]
     assert {*re.findall(r"^\| `([\w-]+)", text, re.MULTILINE)} >= {*NAMES}

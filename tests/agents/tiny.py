@@ -16,15 +16,17 @@ INDEX = 3  # "a b", whose reference is "b a".
 
 
 @functools.cache
-def _bleu(text):
-    return sacrebleu.sentence_bleu(text, ["b a"]).score / 100
+def _bleu(text, reference):
+    return sacrebleu.sentence_bleu(text, [reference]).score / 100
 
 
 class Tiny:
     """One source, a model, and all its outputs: 40 under a cap of 3, and 13 under 2."""
 
+    task, reference = staticmethod(functools.partial(mdp_of, "Tiny-v0")), "b a"
+
     def __init__(self, reward="terminal", temperature=1.0, cap=3, **keywords):
-        mdp = mdp_of("Tiny-v0", reward=reward, max_length=cap, **keywords)
+        mdp = self.task(reward=reward, max_length=cap, **keywords)
         self.world = World(mdp, np.array([0]), CPU)
         self.policy, self.temperature = policy_for(self.world, decoder_layers=1), temperature
         self.batch, self.outputs = self.world.batch(np.array([INDEX])), every_output(self.policy)
@@ -44,7 +46,7 @@ class Tiny:
         return probabilities
 
     def bleu(self, tokens):
-        return _bleu(self.policy.tokenizer.decode(tokens))
+        return _bleu(self.policy.tokenizer.decode(tokens), self.reference)
 
     def expected_scores(self):
         """For every prefix, whole episodes included, the mean BLEU of the outputs it leads to."""
@@ -78,22 +80,32 @@ class Tiny:
                 self.batch, outputs._replace(log_probs=scored.log_probs)
             )
 
-    def estimate(self, agent):
+    def estimate(self, agent, copies=1):
+        """From a batch of so many copies of the source."""
         with torch.no_grad():
-            experience = agent.collect(self.batch)
+            experience = agent.collect(self.world.batch(self.batch.indices.repeat(copies)))
         return self.gradient(-agent.loss(experience).value)
 
     def expected_estimate(self, agent):
         """The agent's gradient on each possible batch of its samples, weighted by its chance."""
         probabilities, total = self.probabilities().detach(), 0
+        every = self.outputs._replace(log_probs=self.rollout(slice(None)).log_probs)
         for drawn in combinations_with_replacement(
             range(len(probabilities)), agent.settings.samples
         ):
-            agent.sample = lambda *_, drawn=drawn: self.rollout(list(drawn))
+            outputs = Outputs(*(each[:, list(drawn)] for each in every))
+            agent.sample = lambda *_, drawn=outputs: self.world.compute_rewards(self.batch, drawn)
             chance = len(set(permutations(drawn))) * probabilities[list(drawn)].prod()
             total += chance * self.estimate(agent)
         del agent.sample
         return total
+
+
+class Tinier(Tiny):
+    """One word fewer, for tests that go through every batch: 15 outputs, and 7 under a cap of 2."""
+
+    task = staticmethod(functools.partial(mdp_of, "Copy-v0", vocabulary=1, length=2, min_length=2))
+    reference = "a a"
 
 
 def distance(estimate, truth):

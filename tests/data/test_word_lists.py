@@ -13,7 +13,8 @@ from tests.support import mdp_of, write_jsonl
 
 pytestmark = pytest.mark.filterwarnings("ignore:The data is a list", "ignore:The references are")
 DRAW = random.Random(0)
-PROSE = [" ".join(DRAW.choices(words(3000), k=6)) for _ in range(400)]
+LEXICON = words(3000)
+PROSE = [" ".join(DRAW.choices(LEXICON, k=6)) for _ in range(400)]
 HAN = ["".join(map(chr, DRAW.choices(range(0x4E00, 0x5200), k=9))) + "。" for _ in range(200)]
 COMMANDS = [" ".join(DRAW.choices(["hop", "left", "twice", "and"], k=4)) for _ in range(200)]
 

@@ -39,7 +39,7 @@ AGENTS = [
     "reinforce:credit=to-go,baseline=running-mean,optimizer=muon",
     "reinforce:credit=immediate,baseline=leave-one-out,reward=delta",
     "reinforce:credit=gae,baseline=privileged",
-    "reinforce:credit=monte-carlo,baseline=none",
+    "reinforce:credit=monte-carlo,baseline=none,branches=2",
     "reinforce:credit=tree,baseline=none",
     "reinforce:credit=rudder,baseline=optimal-token",
     "reinforce:credit=counterfactual,baseline=none",
@@ -55,7 +55,7 @@ def setup_for(spec, device, updates=30, **options):
     """The rate rises and then falls, so it differs from each update to the next."""
     keys = {"batch_size": 2, "learning_rate": 3e-3, "warmup": 0.3, "decay": 0.7}
     keys |= {} if spec.startswith("mle") else {"samples": 3}
-    given = {"env": "Copy-v0", "env_options": "length=4,vocabulary=3", "max_length": 5}
+    given = {"env": "Copy-v0", "env_options": "length=2,vocabulary=3", "max_length": 4}
     given |= {"agent": {"name": spec, **keys}, "updates": updates, "warm_start_updates": 0}
     return TrainingSetup(resolve(TrainOptions(**given | options, device=str(device))))
 
@@ -92,7 +92,7 @@ def assert_graphs_change_nothing(spec, device, updates=30, resumes=True, **optio
 
 @pytest.fixture
 def several_shapes(monkeypatch):
-    monkeypatch.setattr(padding, "LENGTH_STEP", 2)
+    monkeypatch.setattr(padding, "LENGTH_STEP", 1)
 
 
 def test_the_cases_hold_every_scheme_and_baseline():
@@ -234,6 +234,7 @@ def test_a_replayed_gradient_that_is_not_finite_harms_no_weight_and_no_moment(de
 
 def test_a_whole_run_has_graphs_by_default_and_resumes(device, replayed, tmp_path, fresh_cache):
     options = QUICK | {"device": str(device), "model": MODELS["lstm"], "updates": 10}
+    options |= {"env_options": "length=2,vocabulary=3", "max_length": 4}
     eager = seqgym.train(**options, cuda_graph=False, out=tmp_path / "eager")
     assert not replayed
     train_until_interrupted(10, **options, out=tmp_path / "cut")

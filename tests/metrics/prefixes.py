@@ -1,5 +1,6 @@
 """Hard texts, and the check of a compiled score at each of their prefixes."""
 
+import functools
 import itertools
 import random
 from dataclasses import asdict
@@ -55,7 +56,12 @@ def independent(metric):
     if metric.name == "edit":
         return metric.score
     scorer = {"bleu": sacrebleu.BLEU, "chrf": sacrebleu.CHRF}[metric.name](**asdict(metric))
-    return lambda text, references: scorer.sentence_score(text, references).score / 100
+
+    @functools.cache
+    def score(text, references):
+        return scorer.sentence_score(text, references).score / 100
+
+    return lambda text, references: score(text, tuple(references))
 
 
 def check_prefixes(metric, tokenizer, references, outputs, strides=(1,)):

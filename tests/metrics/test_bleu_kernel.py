@@ -18,10 +18,9 @@ from tests.tiny_models import PUBLISHED
 
 @pytest.mark.usefixtures("kernel_only")
 @pytest.mark.parametrize("vocabulary", ["word", "char", "sentencepiece:size=120"])
-@pytest.mark.parametrize("lowercase", [False, True])
 @pytest.mark.parametrize("tokenize", TOKENIZERS)
-def test_digits_punctuation_and_other_scripts(tokenize, lowercase, vocabulary):
-    for seed in range(3):
+def test_digits_punctuation_and_other_scripts(tokenize, vocabulary):
+    for seed, lowercase in enumerate([False, True, True]):
         metric = Bleu(tokenize=tokenize, lowercase=lowercase)
         check_prefixes(metric, *random_case(seed, PLAIN, vocabulary))
 

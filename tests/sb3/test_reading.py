@@ -54,10 +54,10 @@ def counted(monkeypatch, model, method, size):
     return sizes
 
 
-@pytest.mark.parametrize("size", [1, 2, 15, 90])
+@pytest.mark.parametrize("size", [1, 2, 30])
 def test_any_minibatch_has_the_states_and_the_gradient_of_its_steps(venv_and_reader, size):
     venv, reader = venv_and_reader
-    batch = joined(played(venv, 12), torch.randint(13 * 9, (size,)))
+    batch = joined(played(venv, 7), torch.randint(8 * 9, (size,)))
     ours, expected = reader(batch), one_by_one(reader.model, batch)
     torch.testing.assert_close(ours, expected, atol=2e-5, rtol=0)
     weight, direction = next(reader.parameters()), torch.randn_like(ours)

@@ -5,7 +5,7 @@ import torch
 
 from seqgym.agents import credit
 from seqgym.agents.advantages.branches import branch_returns
-from tests.agents.tiny import Tiny, cosine, distance
+from tests.agents.tiny import Tinier, Tiny, cosine, distance
 from tests.support import agent_of, policy_for, world_of
 
 EXACT = 1e-4  # float32 leaves a relative error of about 1e-6.
@@ -20,7 +20,7 @@ def bias(tiny, spec):
     ("reward", "credit"), [("terminal", "sequence"), ("terminal", "to-go"), ("delta", "to-go")]
 )
 def test_one_sample_is_unbiased(reward, credit, baseline):
-    assert bias(Tiny(reward), f"reinforce:samples=1,baseline={baseline},credit={credit}") < EXACT
+    assert bias(Tinier(reward), f"reinforce:samples=1,baseline={baseline},credit={credit}") < EXACT
 
 
 def test_under_delta_the_return_to_go_is_the_score_less_the_prefixs():
@@ -41,7 +41,7 @@ def test_under_delta_the_return_to_go_is_the_score_less_the_prefixs():
     ],
 )
 def test_mean_baselines_over_every_set_of_samples(baseline, samples, scale, reward, credit):
-    tiny = Tiny(reward, cap=2)
+    tiny = Tinier(reward, cap=2)
     agent = tiny.agent(f"reinforce:baseline={baseline},credit={credit},samples={samples}")
     assert distance(tiny.expected_estimate(agent), scale * tiny.true_gradient()) < EXACT
 
@@ -78,8 +78,8 @@ def test_a_constant_reward_has_no_expected_gradient():
 @pytest.mark.parametrize("name", ["a2c", "ppo"])
 @pytest.mark.parametrize("reward", ["terminal", "delta"])
 def test_gae_with_a_wrong_critic_is_unbiased_only_at_lambda_1(name, reward):
-    assert bias(Tiny(reward), f"{name}:samples=1,gae_lambda=1") < EXACT
-    assert bias(Tiny(reward), f"{name}:samples=1,gae_lambda=0.5") > 0.05
+    assert bias(Tinier(reward), f"{name}:samples=1,gae_lambda=1") < EXACT
+    assert bias(Tinier(reward), f"{name}:samples=1,gae_lambda=0.5") > 0.05
 
 
 def true_values(tiny):
@@ -110,14 +110,12 @@ def test_branches_find_the_true_values():
     assert true_values(tiny).abs().max() > 0.2
 
 
-@pytest.mark.parametrize(
-    "keys",
-    ["credit=to-go,samples=40000", "credit=monte-carlo,baseline=none,branches=1,samples=40000"],
-)
+@pytest.mark.parametrize("keys", ["credit=to-go", "credit=monte-carlo,baseline=none,branches=1"])
 def test_the_agents_own_samples_average_to_the_true_gradient(keys):
     """End to end. The sampling error of 40,000 episodes is about 0.015: allow 4 times that."""
     tiny = Tiny("delta")
-    assert distance(tiny.estimate(tiny.agent(f"reinforce:{keys}")), tiny.true_gradient()) < 0.06
+    estimate = tiny.estimate(tiny.agent(f"reinforce:{keys},samples=1000"), copies=40)
+    assert distance(estimate, tiny.true_gradient()) < 0.06
 
 
 @pytest.mark.parametrize("reward", ["terminal", "delta"])

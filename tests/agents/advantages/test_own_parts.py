@@ -1,5 +1,6 @@
 """A user's credit schemes and baselines, and subclasses that change the advantages."""
 
+import itertools
 import math
 import sys
 from dataclasses import dataclass
@@ -12,6 +13,7 @@ import torch
 import seqgym
 from seqgym import UsageError, agents
 from seqgym.agents import Baseline, CreditScheme, episode_mean
+from seqgym.agents.advantages.builtin_baselines import BASELINES
 from seqgym.agents.registry import AGENTS
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
@@ -22,7 +24,7 @@ from tests.every_agent import learn
 from tests.own_parts import Critic, Redistributed, median, to_go
 from tests.runs.folders import assert_same_run, assert_same_weights, records
 from tests.support import (
-    QUICK,
+    BRIEF,
     agent_of,
     gradients,
     policy_for,
@@ -35,7 +37,7 @@ HERE = {"device": "cpu", "quiet": True}
 
 
 def options(name="reinforce", **keys):
-    return QUICK | {"agent": {"name": name, **KEYS, **keys}}
+    return BRIEF | {"agent": {"name": name, **KEYS, **keys}}
 
 
 @pytest.mark.parametrize("name", ["reinforce", "ppo"])
@@ -50,8 +52,13 @@ def test_a_function_gives_the_weights_of_the_built_in_scheme(tmp_path, name):
     assert runs[1].config == runs[2].config
 
 
-@pytest.mark.parametrize("name", ["reinforce", "a2c", "ppo", "mixer"])
-@pytest.mark.parametrize("baseline", agents.advantages.builtin_baselines.BASELINES)
+@pytest.mark.parametrize(
+    ("name", "baseline"),
+    [
+        *(("reinforce", baseline) for baseline in BASELINES),
+        *zip(itertools.cycle(["a2c", "ppo", "mixer"]), BASELINES),
+    ],
+)
 def test_it_gets_each_baseline_as_the_built_in_scheme_does(name, baseline):
     def steps(credit):
         world = world_of("Tiny-v0", reward="delta")

@@ -14,7 +14,7 @@ from seqgym.config.schedule import Schedule
 from seqgym.studies.variance.enumeration import Enumeration
 from seqgym.studies.variance.gradients import fit
 from tests.agents.advantages.test_truth import uneven_policy
-from tests.agents.tiny import INDEX, Tiny, distance
+from tests.agents.tiny import INDEX, Tinier, Tiny, distance
 from tests.every_agent import make_agent
 from tests.support import agent_of, world_of
 
@@ -99,7 +99,7 @@ def test_optimal_token_weights_the_others_that_are_still_running():
     ],
 )
 def test_unbiased_by_enumeration(keys):
-    tiny = Tiny("delta", cap=3 if "samples=1" in keys else 2)
+    tiny = Tinier("delta", cap=3 if "samples=1" in keys else 2)
     found = tiny.expected_estimate(tiny.agent(f"reinforce:{keys}"))
     assert distance(found, tiny.true_gradient()) < 1e-3
 

@@ -1,5 +1,6 @@
 """What the relatives of `mle` teach, and that with no noise they are `mle`."""
 
+import functools
 import itertools
 import math
 from collections import Counter
@@ -30,6 +31,11 @@ def trained(spec, world, dropout):
     return torch.nn.utils.parameters_to_vector(agent.policy.model.parameters())
 
 
+@functools.cache
+def trained_by_mle(dropout, **keywords):
+    return trained("mle:", world_of("Copy-v0", **keywords), dropout)
+
+
 @pytest.mark.parametrize("keywords", [COPY, TAGS, COPY | {"max_length": 5}], ids=str)
 @pytest.mark.filterwarnings("ignore:.*labelled references")
 @pytest.mark.parametrize(
@@ -46,10 +52,10 @@ def trained(spec, world, dropout):
 )
 def test_with_no_noise_it_is_exactly_mle(spec, keywords):
     world = world_of("Copy-v0", **keywords)
-    mle = trained("mle:", world, dropout=0.2)
+    mle = trained_by_mle(0.2, **keywords)
     assert torch.equal(trained(spec.format(0), world, dropout=0.2), mle)
     # The limit is also reached through the code that makes noise, which takes random numbers.
-    mle = trained("mle:", world, dropout=0)
+    mle = trained_by_mle(0, **keywords)
     assert torch.equal(trained(spec.format(1e-9), world, dropout=0), mle)
     assert not torch.equal(trained(spec.format(0.9), world, dropout=0), mle)
 

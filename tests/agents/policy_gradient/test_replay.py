@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from tests.agents.tiny import Tiny, distance
+from tests.agents.tiny import Tinier, distance
 from tests.support import agent_of, policy_for, world_of
 
 
@@ -27,7 +27,7 @@ def replayed_gradient(tiny, spec):
     ["reinforce:baseline=none", "reinforce:baseline=greedy,credit=to-go", "a2c:gae_lambda=1"],
 )
 def test_whole_weights_remove_the_bias_and_truncated_ones_lessen_it(spec):
-    tiny = Tiny("delta")
+    tiny = Tinier("delta")
     whole, truncated, uncorrected = (
         distance(replayed_gradient(tiny, f"{spec},{keys}"), tiny.true_gradient())
         for keys in ("importance_cap=1e9", "importance=truncated", "importance=none")

@@ -11,9 +11,9 @@ from seqgym.agents import Mle
 from seqgym.cli.main import main
 from seqgym.training.evaluation import Validator
 from tests.runs.folders import assert_same_run, records
-from tests.support import QUICK, at, interrupting
+from tests.support import BRIEF, at, interrupting
 
-LONG = QUICK | {"updates": 30, "warm_start_updates": 30}
+LONG = BRIEF | {"updates": 30, "warm_start_updates": 30}
 HERE = {"device": "cpu", "quiet": True}
 
 
@@ -24,9 +24,9 @@ def lines(folder):
 def test_it_sees_each_line_once_and_changes_nothing(tmp_path, fresh_cache):
     for name in ("trained", "cached"):
         seen = []
-        seqgym.train(**QUICK, callbacks=[dict.clear, seen.append, len], out=tmp_path / name)
+        seqgym.train(**BRIEF, callbacks=[dict.clear, seen.append, len], out=tmp_path / name)
         assert seen == lines(tmp_path / name)
-    seqgym.train(**QUICK, out=tmp_path / "plain")
+    seqgym.train(**BRIEF, out=tmp_path / "plain")
     assert_same_run(tmp_path / "trained", tmp_path / "plain")
 
 
@@ -77,7 +77,7 @@ def scripted(monkeypatch):
             Validator, "__call__", lambda *_: ({"valid_bleu": waiting[0]}, (waiting.pop(0), 0))
         )
         agent = "reinforce:batch_size=2,evaluations=8"
-        return QUICK | {"warm_start_updates": 0, "agent": agent, "updates": 8}
+        return BRIEF | {"warm_start_updates": 0, "agent": agent, "updates": 8}
 
     return script
 
@@ -103,7 +103,7 @@ def test_its_count_is_resumed(tmp_path, scripted):
 def test_it_waits_for_a_critic_and_the_warm_start_has_its_own(tmp_path):
     agent = "actor-critic:batch_size=2,evaluations=8,pretrain=0.5,learning_rate=0"
     keys = {"agent": agent, "updates": 8, "warm_start": "learning_rate=0,evaluations=6,patience=2"}
-    seqgym.train(**QUICK | keys, patience=1, out=tmp_path)
+    seqgym.train(**BRIEF | keys, patience=1, out=tmp_path)
     assert [records(tmp_path, phase)[-1]["update"] for phase in ("warm_start", "agent")] == [3, 6]
 
 
@@ -114,7 +114,7 @@ def test_an_agent_keeps_a_key_of_its_own_called_patience(tmp_path):
             patience: float = 1.0
 
     agent = {"name": Patient, "patience": 1, "learning_rate": 0, "evaluations": 4}
-    assert seqgym.train(**QUICK | {"agent": agent}, out=tmp_path).result["last"]["update"] == 4
+    assert seqgym.train(**BRIEF | {"agent": agent}, out=tmp_path).result["last"]["update"] == 4
 
 
 class EndsAtOnce:
@@ -141,4 +141,4 @@ def test_the_command_takes_a_dotted_path(tmp_path, capsys):
 )
 def test_mistakes(tmp_path, options, message):
     with pytest.raises(UsageError, match=message):
-        seqgym.train(**QUICK, **options, out=tmp_path)
+        seqgym.train(**BRIEF, **options, out=tmp_path)
