@@ -66,7 +66,7 @@ def make_agent(spec, tagger=None, length=4, vocabulary=6, **model_keys):
 
 
 def pretrained_agent(spec, max_length, agent="reinforce:samples=2"):
-    world = world_of("Copy-v0", tokenizer=spec, max_length=max_length, length=2)
+    world = world_of("Tiny-v0", tokenizer=spec, max_length=max_length)
     source, target = world.mdp.task.source_tokenizer, world.mdp.task.target_tokenizer
     model = Architecture.from_table({"name": spec}).make(source, target)
     return agent_of(agent, world, Policy(model, target, max_length))

@@ -14,7 +14,7 @@ from seqgym.studies.comparison.lineup import CONTROLS, line_up
 from seqgym.studies.experiment_file import with_experiment
 from seqgym.studies.options import CompareOptions
 from tests.manual import page
-from tests.support import ROOT, shared_data
+from tests.support import shared_data
 
 PLANS = {
     path.stem: tomllib.loads(path.read_text("utf-8"))

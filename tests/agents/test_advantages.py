@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 import torch
 
-from seqgym.agents.losses import episode_mean
+from seqgym.agents import episode_mean
 from tests.support import agent_of, world_of
 
 

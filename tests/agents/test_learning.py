@@ -135,7 +135,8 @@ def test_a_tagger_learns_what_only_the_context_tells(tmp_path, agent, model):
     """The word "run" is 43% of all, and its three tags are equally common."""
     task = {"env": "PosTagging-v0", "data": write_treebank(tmp_path), "env_options": "tags=xpos"}
     task |= {"model": f"{model}:width=16", "warm_start_updates": 0, "updates": None}
-    run = seqgym.train(**QUICK | task | {"agent": with_schedule(agent, 60)}, out=tmp_path / "run")
+    task |= {"agent": with_schedule(agent, 60), "out": tmp_path / "run"}
+    run = seqgym.train(**QUICK | task, callbacks=[lambda line: line.get("valid_hamming", 0) > 95])
     assert run.result["warm_start"]["valid"]["hamming"] < 40
     assert run.result["last"]["valid"]["hamming"] > 95
 

@@ -11,7 +11,7 @@ from seqgym.agents import Agent, Loss, credit, episode_mean
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.decoding.sampling import sample
-from tests.support import QUICK
+from tests.support import BRIEF
 
 
 class Plain(Agent):
@@ -109,7 +109,7 @@ def phase(agent):
 
 def test_a_class_trains_as_its_dotted_path_does_and_its_run_opens_without_it(tmp_path, monkeypatch):
     first, second = (
-        seqgym.train(**QUICK | {"agent": agent}, out=tmp_path / str(number))
+        seqgym.train(**BRIEF | {"agent": agent}, out=tmp_path / str(number))
         for number, agent in enumerate([Plain, f"{__name__}.Plain"])
     )
     assert first.weights_hash == second.weights_hash
@@ -125,7 +125,7 @@ def test_it_takes_the_schedule_of_reinforce_but_keeps_its_own_defaults(tmp_path)
 
 
 def test_its_logs_do_not_replace_the_common_ones(tmp_path):
-    seqgym.train(**QUICK | {"agent": Stepping}, out=tmp_path)
+    seqgym.train(**BRIEF | {"agent": Stepping}, out=tmp_path)
     line = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     assert (line["agent_entropy"], line["agent_reward"]) == (77, 78)
     assert max(line["entropy"], line["reward"]) < 3
@@ -167,7 +167,7 @@ def test_variance_counts_its_samples_and_takes_its_first_step(tmp_path):
 )
 def test_mistakes_get_a_clear_error(tmp_path, agent, message):
     with pytest.raises(seqgym.UsageError, match=message):
-        seqgym.train(**QUICK | {"agent": agent, "labelled": 1}, out=tmp_path)
+        seqgym.train(**BRIEF | {"agent": agent, "labelled": 1}, out=tmp_path)
 
 
 def test_what_the_users_module_lacks_is_not_blamed_on_the_path(tmp_path, monkeypatch):

@@ -4,7 +4,7 @@ import torch
 from gymnasium.error import ResetNeeded
 
 from seqgym import UsageError
-from seqgym.agents.imitation.mle import Mle
+from seqgym.agents import Mle
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Outputs
 from seqgym.decoding.sampling import generate

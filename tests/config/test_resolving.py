@@ -4,10 +4,10 @@ import pytest
 import torch
 
 import seqgym
+from seqgym import UsageError
 from seqgym.config.options import TrainOptions
 from seqgym.config.recipes import shipped_recipes
 from seqgym.config.resolving import resolve
-from seqgym.core.errors import UsageError
 from seqgym.core.parts import to_table
 from seqgym.core.storage import catalogue, read_toml
 from tests.support import QUICK, shared_data, write_jsonl, write_treebank

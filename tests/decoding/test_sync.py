@@ -38,9 +38,8 @@ def written(policy, batch, prefixes=None):
     return outputs
 
 
-@pytest.mark.parametrize("steps", [3, 8, 1000])
 @pytest.mark.parametrize("tagger", MODELS)
-def test_looking_less_often_changes_no_output(tagger, steps):
+def test_looking_less_often_changes_no_output(tagger):
     policy, world, batch = setting(tagger)
     gold = as_outputs(world.references(batch))
     prefixes = Prefixes(gold.tokens[:, 0], gold.lengths[:, 0] // 2)
@@ -57,8 +56,9 @@ def test_looking_less_often_changes_no_output(tagger, steps):
         ]
 
     expected = decoded()
-    with syncing_every(steps):
-        torch.testing.assert_close(decoded(), expected)
+    for steps in (3, 8, 1000):
+        with syncing_every(steps):
+            torch.testing.assert_close(decoded(), expected)
 
 
 @pytest.mark.parametrize("spec", ["dagger:choice=greedy", "scheduled-sampling:choice=greedy"])

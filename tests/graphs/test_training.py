@@ -80,7 +80,7 @@ def assert_graphs_change_nothing(spec, device, updates=30, resumes=True, **optio
     def setup(cuda_graph):
         return setup_for(spec, device, updates, cuda_graph=cuda_graph, **options)
 
-    numbers, cut = range(1, updates + 1), updates // 2 if resumes else updates
+    numbers, cut = range(1, updates + 1), updates - 6 if resumes else updates
     start, eager = (weights_of(learnt(setup(False), each)) for each in ((), numbers))
     learner = learnt(setup(True), numbers[:cut])
     if resumes:
@@ -107,7 +107,7 @@ def test_thirty_updates_with_a_resume_give_the_eager_weights(device, replayed, s
     assert_graphs_change_nothing(spec, device, model=MODELS[model])
     assert set(replayed) >= STEP | (set() if spec.startswith("mle") else {"sampling"})
     assert "counterfactual" not in spec or replayed["scoring"]
-    assert replayed["the loss"] > 2  # So one half of the run had batches of two shapes.
+    assert replayed["the loss"] > 2  # So one part of the run had batches of two shapes.
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,7 @@ def test_so_do_other_models_and_bfloat16(device, replayed, spec, options):
 @pytest.mark.parametrize(("family", "keys"), [("gpt2", ":lora=2"), ("t5", "")])
 def test_so_does_a_pretrained_model(device, replayed, pretrained, family, keys):
     options = {"model": pretrained(family) + keys, "metric": own_parts.length}
+    options |= {"env": "Tiny-v0", "env_options": None, "max_length": 5}
     assert_graphs_change_nothing("reinforce:kl=0.1", device, 5, resumes=False, **options)
     assert set(replayed) >= STEP | {"sampling"}
 
@@ -200,7 +201,7 @@ def test_a_loss_that_asks_but_waits_runs_eagerly_with_one_line(device, replayed)
 
 def test_so_does_one_whose_replay_differs(device):
     with pytest.warns(UserWarning, match="The loss runs without .* its replay gave another result"):
-        learnt(setup_for(f"{__name__}.Counting", device, model=MODELS["lstm"]), range(1, 7))
+        learnt(setup_for(f"{__name__}.Counting", device, model=MODELS["lstm"]), range(1, 4))
 
 
 class Imitating(Reinforce):

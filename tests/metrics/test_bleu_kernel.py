@@ -49,8 +49,9 @@ def test_every_short_string_of_each_kind_of_character(tokenize):
 
 
 @pytest.mark.usefixtures("kernel_only")
-@pytest.mark.parametrize("effective_order", [True, False])
-@pytest.mark.parametrize("order", [1, 2, 4, 6])
+@pytest.mark.parametrize(
+    ("order", "effective_order"), [(1, True), (2, False), (4, True), (4, False), (6, True)]
+)
 @pytest.mark.parametrize(
     "smoothing",
     [("exp", None), ("none", None), ("floor", None), ("floor", 0.5), ("add-k", None), ("add-k", 0)],

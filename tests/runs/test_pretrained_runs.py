@@ -197,6 +197,7 @@ def test_a_run_folder_runs_no_code_and_no_pickle_of_its_own(tmp_path, pretrained
 def test_what_is_stored_keeps_the_way_in_which_its_outputs_begin(pretrained, tmp_path, monkeypatch):
     """Format 1 encoded a reference on its own, and so with a space after Llama's line break."""
     options = SHORT | {"model": pretrained("llama"), "eval_examples": 2, "updates": 1}
+    options |= {"env": "Tiny-v0", "env_options": None}
     old = tmp_path / "runs" / "mle" / "seed-0"
     with monkeypatch.context() as patch:
         patch.setattr(PretrainedTokenizer, "_go_on_from", lambda *_: None)

@@ -9,7 +9,6 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 
 import seqgym
 from seqgym import UsageError
-from seqgym.training import runner
 from tests.runs.folders import assert_same_weights, records, weights
 from tests.support import QUICK, mdp_of, write_jsonl
 
@@ -80,8 +79,10 @@ def test_an_error_rate_selects_its_lowest(tmp_path):
 
 
 def test_references_too_short_for_corpus_bleu_select_by_reward(tmp_path):
-    agent = "mle:learning_rate=0.01,label_smoothing=0"
-    run = seqgym.train("Tiny-v0", agent=agent, updates=150, out=tmp_path, quiet=True)
+    agent = "mle:learning_rate=0.01,label_smoothing=0,evaluations=6"
+    callbacks = [lambda line: line["phase"] == "agent" and line.get("valid_reward") == 1]
+    options = {"callbacks": callbacks, "out": tmp_path, "quiet": True}
+    run = seqgym.train("Tiny-v0", agent=agent, updates=150, **options)
     assert run.result["selected_by"] == "reward"
     assert [run.result["final"]["valid"][name] for name in ("bleu", "reward")] == [0, 1]
 
@@ -122,15 +123,16 @@ def test_a_seed_decides_the_run_and_the_callers_generator_is_left_alone(tmp_path
 
 
 @pytest.mark.slow
-def test_a_cached_warm_start_gives_the_same_run(tmp_path, fresh_cache, monkeypatch):
-    phases, train = [], runner.Runner._train
-    monkeypatch.setattr(runner.Runner, "_train", lambda s, p: phases.append(p.name) or train(s, p))
+def test_a_cached_warm_start_gives_the_same_run(tmp_path, fresh_cache):
+    def cached():
+        return {path: path.stat().st_mtime_ns for path in fresh_cache.glob("warm-starts/**/*")}
+
     changes = [{}, {}, {"agent": "mle"}, {"reward": "delta"}, {"labelled": 50}, {"seed": 1}]
     trained = []
     for number, change in enumerate(changes):
-        phases.clear()
+        before = cached()
         seqgym.train(**QUICK | change, out=tmp_path / str(number))
-        trained.append("warm_start" in phases)
+        trained.append(cached() != before)
     assert trained == [True, False, False, False, True, True]
     assert_same_weights(tmp_path / "0", tmp_path / "1")
     assert records(tmp_path / "0") == records(tmp_path / "1")
@@ -166,7 +168,7 @@ def test_a_function_metric_must_be_given_again(tmp_path):
 
 def test_runs_with_no_folder_named_each_get_their_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr("seqgym.runs.folder.time.strftime", lambda *_: "now")
+    monkeypatch.setattr("time.strftime", lambda *_: "now")
     names = [seqgym.train(**QUICK).folder.relative_to(tmp_path).as_posix() for _ in range(2)]
     assert names == ["runs/copy-reinforce-now", "runs/copy-reinforce-now-2"]
 

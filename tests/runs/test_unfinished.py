@@ -10,14 +10,14 @@ from seqgym import UsageError
 from seqgym.cli.main import main
 from seqgym.runs.tensors import read_tensors
 from tests.runs.folders import flip_a_bit
-from tests.support import QUICK, at, interrupting
+from tests.support import BRIEF, at, interrupting
 
 NEXT = {"agent": "mle:evaluations=2", "updates": 2, "quiet": True, "device": "cpu"}
 
 
 def cut(out, phase, update, **options):
     with pytest.raises(KeyboardInterrupt):
-        seqgym.train(**QUICK | options, callbacks=[interrupting(phase, update)], out=out)
+        seqgym.train(**BRIEF | options, callbacks=[interrupting(phase, update)], out=out)
     return out
 
 
@@ -35,7 +35,7 @@ def assert_equal(first, second):
 )
 def test_last_is_what_a_run_that_ended_there_has(tmp_path, agent):
     options = {"agent": f"{agent},evaluations=2"}
-    ended = seqgym.train(**QUICK | options, callbacks=[at("agent", 2)], out=tmp_path / "ended")
+    ended = seqgym.train(**BRIEF | options, callbacks=[at("agent", 2)], out=tmp_path / "ended")
     folder = cut(tmp_path / "cut", "agent", 2, **options)
     files = {path: path.read_bytes() for path in folder.iterdir()}
     for name in ("last", "warm_start"):
@@ -52,7 +52,7 @@ def test_in_and_just_after_the_warm_start(tmp_path, fresh_cache, capsys):
     with pytest.raises(UsageError, match="no warm_start weights yet"):
         seqgym.load(early, weights="warm_start")
     main(["evaluate", str(early), "--weights", "last"])
-    assert "40 examples" in capsys.readouterr().out
+    assert "12 examples" in capsys.readouterr().out
     (early / "checkpoint.safetensors").unlink()
     with pytest.raises(UsageError, match="no last weights yet"):
         seqgym.load(early, weights="last")

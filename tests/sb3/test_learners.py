@@ -16,7 +16,7 @@ from seqgym.runs.tensors import read_tensors
 from seqgym.training.callbacks.base import Callback, Callbacks
 from seqgym.training.setup import TrainingSetup
 from tests.studies.comparing import ALONE, compare
-from tests.support import QUICK, train_until_interrupted
+from tests.support import BRIEF, QUICK, train_until_interrupted
 
 NAMES = ["sb3-ppo", "sb3-a2c", "sb3-dqn"]
 KEYS = "n_envs=8,n_steps=8,evaluations=2"
@@ -32,7 +32,7 @@ def records(run):
 
 
 def trainer_of(spec, **options):
-    setup = TrainingSetup(resolve(TrainOptions(**QUICK | {"agent": spec} | options)))
+    setup = TrainingSetup(resolve(TrainOptions(**BRIEF | {"agent": spec} | options)))
     return setup.trainer(setup.config.agent)
 
 
@@ -101,7 +101,7 @@ def test_a_checkpoint_holds_the_networks_and_the_optimizer(name):
 
 
 def test_it_resumes_from_its_last_checkpoint(tmp_path, capsys):
-    options = QUICK | {"agent": f"sb3-ppo:{KEYS}", "out": tmp_path}
+    options = BRIEF | {"agent": f"sb3-ppo:{KEYS}", "out": tmp_path}
     train_until_interrupted(4, **options)
     run = seqgym.train(out=tmp_path, resume=True, device="cpu")
     assert "Resuming after update 2" in capsys.readouterr().out
@@ -130,7 +130,7 @@ def test_they_train_pretrained_models(tmp_path, pretrained, name):
 )
 def test_mistakes(tmp_path, spec, message):
     with pytest.raises(UsageError, match=message):
-        seqgym.train(**QUICK | {"agent": spec}, out=tmp_path)
+        seqgym.train(**BRIEF | {"agent": spec}, out=tmp_path)
 
 
 def test_their_gradients_are_not_measured(tmp_path):
@@ -182,7 +182,7 @@ def test_trpo_takes_the_keys_that_it_has_and_is_given_again(tmp_path):
     with pytest.warns(UserWarning, match="takes no clip_range"):
         trpo = trainer_of(f"{spec},clip_range=0.1,gamma=0.9").learner._algorithm
     assert (type(trpo), trpo.cg_max_steps, trpo.gamma, trpo.target_kl) == (TRPO, 2, 0.9, 0.01)
-    train_until_interrupted(4, **QUICK | {"agent": spec}, out=tmp_path)
+    train_until_interrupted(4, **BRIEF | {"agent": spec}, out=tmp_path)
     with pytest.raises(UsageError, match=r"--agent sb3-ppo:algorithm=sb3_contrib\.TRPO"):
         seqgym.train(out=tmp_path, resume=True)
     run = seqgym.train(out=tmp_path, resume=True, agent={"algorithm": TRPO}, device="cpu")
@@ -207,4 +207,4 @@ def test_another_algorithm_is_compared(tmp_path):
 )
 def test_an_algorithm_that_cannot_serve_is_named(tmp_path, agent, message):
     with pytest.raises(UsageError, match=message):
-        seqgym.train(**QUICK | {"agent": agent}, out=tmp_path)
+        seqgym.train(**BRIEF | {"agent": agent}, out=tmp_path)

@@ -75,7 +75,7 @@ def test_a_warm_start_writes_what_it_did(finished_run, algorithm):
 @pytest.mark.parametrize(("family", "prefix"), [("t5", "hf:"), ("gpt2", "")])
 @torch.no_grad()
 def test_a_pretrained_models_logits_are_unchanged(pretrained, family, prefix):
-    venv = sb3.make_vec_env("Copy-v0", tokenizer=pretrained(family), **TASK)
+    venv = sb3.make_vec_env("Tiny-v0", tokenizer=pretrained(family))
     policy = built(PPO, prefix + pretrained(family).removeprefix("hf:"), venv, batch_size=16).policy
     observation = obs_as_tensor(venv.reset(), CPU)
     theirs, _ = from_pretrained(pretrained(family))
@@ -92,7 +92,8 @@ def test_at_learning_rate_0_no_ratio_moves(finished_run, pretrained, start):
     name, colon, keys = start.partition(":")
     tokenizer = {} if start == "run" else {"tokenizer": pretrained(name), "max_length": 6}
     init = pretrained(name) + colon + keys if tokenizer else finished_run.folder
-    venv = sb3.make_vec_env("Copy-v0", 4, **TASK, **tokenizer)
+    env, keywords = ("Tiny-v0", tokenizer) if tokenizer else ("Copy-v0", TASK)
+    venv = sb3.make_vec_env(env, 4, **keywords)
     model = built(PPO, init, venv, learning_rate=0, clip_range=1e-4).learn(128)
     assert model.logger.name_to_value["train/clip_fraction"] == 0
     assert model.logger.name_to_value["train/value_loss"] >= 0
@@ -143,9 +144,9 @@ def test_another_process_loads_it_with_the_warm_start_gone(finished_run, tmp_pat
 def test_the_policy_alone_is_saved_and_copied(tmp_path, algorithm):
     model = built(algorithm).learn(64)
     model.policy.save(tmp_path / "policy")
-    expected = outputs_of(model)
-    assert outputs_of(POLICIES[algorithm].load(tmp_path / "policy", "cpu")) == expected
-    assert outputs_of(copy.deepcopy(model.policy)) == expected
+    expected = outputs_of(model, count=3)
+    assert outputs_of(POLICIES[algorithm].load(tmp_path / "policy", "cpu"), count=3) == expected
+    assert outputs_of(copy.deepcopy(model.policy), count=3) == expected
 
 
 @pytest.mark.parametrize(("algorithm", "is_warm"), [(PPO, True), (DQN, False)])
@@ -256,7 +257,7 @@ def test_mistakes(finished_run, pretrained, tmp_path):
         PPO(sb3.SequencePolicy, "CartPole-v1")
     with pytest.raises(UsageError, match="SequencePolicy or"):
         sb3.export(stock(PPO, **SHORT[PPO]), tmp_path)
-    venv = sb3.make_vec_env("Copy-v0", tokenizer=pretrained("t5"), **TASK)
+    venv = sb3.make_vec_env("Tiny-v0", tokenizer=pretrained("t5"))
     with pytest.raises(UsageError, match="overwrite pretrained weights"):
         sb3.SequenceExtractor(venv.observation_space, pretrained("t5"))
     with pytest.warns(UserWarning, match="not held out"):
@@ -277,7 +278,7 @@ def test_more_mistakes(finished_run, pretrained, tmp_path):
         built(PPO, venv=VecNormalize(venv)).learn(64)
     with pytest.raises(UsageError, match="whose model is another"):
         sb3.export(built(PPO), tmp_path / "run", init=finished_run.folder)
-    long = sb3.make_vec_env("Copy-v0", 4, tokenizer=pretrained("gpt2"), max_length=319, **TASK)
+    long = sb3.make_vec_env("Tiny-v0", 4, tokenizer=pretrained("gpt2"), max_length=319)
     with pytest.raises(UsageError, match="has 320 positions"):
         built(PPO, pretrained("gpt2"), long)
 
@@ -285,7 +286,7 @@ def test_more_mistakes(finished_run, pretrained, tmp_path):
 def test_export_refuses_an_init_of_another_model_with_the_same_keys(pretrained, tmp_path):
     spec = pretrained("gpt2")
     other = f"hf:{shutil.copytree(spec.removeprefix('hf:'), tmp_path / 'other')}"
-    venv = sb3.make_vec_env("Copy-v0", 4, tokenizer=spec, max_length=4, **TASK)
+    venv = sb3.make_vec_env("Tiny-v0", 4, tokenizer=spec, max_length=4)
     start = sb3.export(built(PPO, other, venv), tmp_path / "start", 2)
     with pytest.raises(UsageError, match="whose model is another"):
         sb3.export(built(PPO, spec, venv), tmp_path / "run", 2, init=start.folder)

@@ -14,11 +14,10 @@ from tests.support import CPU, SMALL_SPEC
 @pytest.fixture(params=["transformer", "t5", "gpt2"])
 def venv_and_reader(request, pretrained):
     torch.manual_seed(0)
-    keywords = {"length": 2, "vocabulary": 2, "max_length": 7}
     if request.param == "transformer":
-        venv = sb3.make_vec_env("Copy-v0", 9, seed=0, **keywords)
+        venv = sb3.make_vec_env("Tiny-v0", 9, seed=0, max_length=7)
         return venv, Reader(venv.observation_space, None, {"name": SMALL_SPEC, "decoder_layers": 2})
-    venv = sb3.make_vec_env("Copy-v0", 9, seed=0, tokenizer=pretrained(request.param), **keywords)
+    venv = sb3.make_vec_env("Tiny-v0", 9, seed=0, tokenizer=pretrained(request.param), max_length=7)
     return venv, Reader(venv.observation_space, pretrained(request.param), None)
 
 

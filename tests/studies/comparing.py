@@ -11,7 +11,7 @@ import pytest
 import torch
 
 import seqgym
-from seqgym.agents.policy_gradient.reinforce import Reinforce
+from seqgym.agents import Reinforce
 from seqgym.studies.comparison import report
 from tests.support import SMALL_SPEC
 

@@ -23,6 +23,7 @@ from tests.support import QUICK, mdp_of, write_jsonl
 
 AGENT = "reinforce:batch_size=4,samples=4"
 COPY = SMALL | {key: QUICK[key] for key in ("env", "env_options", "model", "eval_examples")}
+COPY["max_length"] = 6
 
 
 @pytest.fixture(scope="module")

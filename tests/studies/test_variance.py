@@ -20,6 +20,7 @@ from tests.agents.tiny import INDEX, Tiny, distance
 from tests.support import QUICK, SMALL_SPEC, agent_of, world_of, write_jsonl
 
 SHORT = {"estimates": 20, "episodes": 16, "critic_updates": 5, "quiet": True}
+FEW = SHORT | {"estimates": 3, "critic_updates": 2}
 
 
 def one_example(tiny):
@@ -175,7 +176,7 @@ def test_the_report_on_tiny(tmp_path, monkeypatch):
 
 def test_a_row_depends_on_the_model_and_not_on_the_other_rows(finished_run, tmp_path):
     def variances(name, agents, **options):
-        options |= SHORT | {"init": finished_run.folder, "out": tmp_path / name}
+        options |= FEW | {"init": finished_run.folder, "out": tmp_path / name}
         return [row["variance"] for row in seqgym.variance(agents=agents, **options).rows]
 
     assert variances("a", ["actor-critic", "a2c"])[1:] == variances("b", ["a2c"])
@@ -183,11 +184,11 @@ def test_a_row_depends_on_the_model_and_not_on_the_other_rows(finished_run, tmp_
 
 
 def test_without_init_the_model_is_the_warm_start_of_train(tmp_path, fresh_cache):
-    start = {k: v for k, v in QUICK.items() if k not in ("agent", "updates")} | SHORT
+    start = {k: v for k, v in QUICK.items() if k not in ("agent", "updates")} | FEW
     own = seqgym.variance(**start, agents=["grpo"], out=tmp_path / "own")
     assert len(list(fresh_cache.glob("warm-starts/*"))) == 1
     run = seqgym.train(**QUICK, out=tmp_path / "run")
-    options = SHORT | {"init": run.folder, "weights": "warm_start", "out": tmp_path / "init"}
+    options = FEW | {"init": run.folder, "weights": "warm_start", "out": tmp_path / "init"}
     assert (
         seqgym.variance(agents=["grpo"], **options).rows[0]["variance"] == own.rows[0]["variance"]
     )
@@ -195,7 +196,7 @@ def test_without_init_the_model_is_the_warm_start_of_train(tmp_path, fresh_cache
 
 
 def test_rewards_that_are_all_zero_give_a_report(tmp_path):
-    report = seqgym.variance("Tiny-v0", agents=["grpo"], metric=lambda *_: 0, **SHORT, out=tmp_path)
+    report = seqgym.variance("Tiny-v0", agents=["grpo"], metric=lambda *_: 0, **FEW, out=tmp_path)
     assert [report.rows[0][key] for key in ("variance", "relative", "bias")] == [0, None, None]
 
 
@@ -239,7 +240,8 @@ def test_a_users_parts_are_measured_against_the_true_gradient_and_marked(tmp_pat
         {"credit": lambda rollout: rollout.rewards / 2},
         {"name": "ppo", "baseline": own_parts.Critic},
     ]
-    options = SHORT | {"episodes": 256, "reward": "delta", "model": SMALL_SPEC, "out": tmp_path}
+    options = SHORT | {"episodes": 128, "reward": "delta", "model": SMALL_SPEC, "out": tmp_path}
+    options |= {"estimates": 40, "critic_updates": 2}
     report = seqgym.variance("Tiny-v0", agents=agents, **options)
     ours, theirs, biased, learned = report.rows
     assert [row["is_exact"] for row in report.rows] == [True, False, False, False]

@@ -8,9 +8,9 @@ import pytest
 import seqgym
 from seqgym.training.agent_learner import AgentLearner
 from tests.runs.folders import assert_same_run, records
-from tests.support import QUICK, train_until_interrupted
+from tests.support import BRIEF, train_until_interrupted
 
-OPEN_ENDED = {key: value for key, value in QUICK.items() if key not in ("agent", "updates")}
+OPEN_ENDED = {key: value for key, value in BRIEF.items() if key not in ("agent", "updates")}
 
 
 def last_line(folder, spec):

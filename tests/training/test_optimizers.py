@@ -9,7 +9,7 @@ from torch import nn
 import seqgym
 from seqgym.config.schedule import Schedule
 from seqgym.training.optimizers import make_optimizer
-from tests.support import QUICK, interrupting, same_weights
+from tests.support import BRIEF, interrupting, same_weights
 
 
 def test_a_square_embedding_hides_no_matrix_from_muon():
@@ -49,9 +49,9 @@ def test_hidden_matrices_move_as_under_torchs_muon_and_the_rest_as_under_adamw()
         assert (first - second).norm() < 0.03 * (second - before).norm()  # torch's is in bfloat16.
 
 
-@pytest.mark.parametrize("model", [QUICK["model"], "conv:width=8"])
+@pytest.mark.parametrize("model", [BRIEF["model"], "conv:width=8"])
 def test_a_run_resumes_exactly_with_the_optimizer_that_it_began_with(tmp_path, model):
-    options = QUICK | {"model": model, "agent": "a2c:batch_size=4,evaluations=2,optimizer=muon"}
+    options = BRIEF | {"model": model, "agent": "a2c:batch_size=4,evaluations=2,optimizer=muon"}
     with pytest.raises(KeyboardInterrupt):
         seqgym.train(**options, out=tmp_path / "cut", callbacks=[interrupting("agent", 2)])
     resumed = seqgym.train(out=tmp_path / "cut", resume=True, quiet=True)

@@ -7,7 +7,7 @@ import torch
 from torch.nn.functional import pad
 
 from seqgym import UsageError
-from seqgym.agents.policy_gradient.reinforce import Reinforce
+from seqgym.agents import Reinforce
 from seqgym.core.devices import seeded
 from seqgym.core.distributed import Ranks
 from seqgym.decoding import sampling, text

@@ -226,8 +226,8 @@ def test_noise_drops_words_only_where_they_need_no_tag():
 
 
 def test_a_prompt_is_never_corrupted(pretrained):
-    world = world_of("Copy-v0", tokenizer=pretrained("bart"), prompt="h g {source} f", min_length=8)
-    batch, tokenizer = world.batch(np.arange(2)), world.mdp.task.source_tokenizer
+    world = world_of("Tiny-v0", tokenizer=pretrained("bart"), prompt="h g {source} f")
+    batch, tokenizer = world.batch(np.array([7, 13])), world.mdp.task.source_tokenizer
     altered = world.altered_sources(batch, lambda tokens: tokens[:0])
     for tokens, length in zip(altered.tokens.tolist(), altered.lengths, strict=True):
         assert tokenizer.decode(tokens[:length]).split() == ["⁇", "h", "g", "f"]

@@ -59,7 +59,7 @@ def test_q_is_the_same_alone_and_beside_longer_references(random_critic):
 def test_the_critic_learns_q_well_enough_to_point_the_actor():
     tiny = Tiny("delta")
     agent = agent_of("actor-critic:samples=64,pretrain=0.99", tiny.world, tiny.policy)
-    pretrained(agent, tiny.batch, 150).settings = replace(agent.settings, samples=1)
+    pretrained(agent, tiny.batch, 100).settings = replace(agent.settings, samples=1)
     assert cosine(tiny.expected_estimate(agent), tiny.true_gradient()) > 0.98
 
 

@@ -133,7 +133,7 @@ def test_specs(spec, table):
 
 def refusal(tmp_path, **options):
     with pytest.raises(UsageError) as caught:
-        seqgym.train("Copy-v0", out=tmp_path / "run", **options)
+        seqgym.train("Tiny-v0", out=tmp_path / "run", **options)
     assert not (tmp_path / "run").exists()
     return str(caught.value)
 

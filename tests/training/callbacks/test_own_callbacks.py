@@ -31,9 +31,9 @@ def test_it_sees_each_line_once_and_changes_nothing(tmp_path, fresh_cache):
 
 
 @pytest.mark.parametrize(("update", "updates"), [(0, [0]), (10, [0, 10, 10]), (15, [0, 10, 15])])
-def test_true_ends_the_phase_evaluated_and_the_run_is_finished(
-    tmp_path, no_shortcuts, update, updates
-):
+def test_true_ends_the_phase_evaluated_and_the_run_is_finished(tmp_path, request, update, updates):
+    if not update:  # Then the curves have a single point.
+        request.getfixturevalue("no_shortcuts")
     run = seqgym.train(**LONG, callbacks=[at("agent", update)], out=tmp_path)
     log = records(tmp_path, "agent")
     assert [line["update"] for line in log] == updates

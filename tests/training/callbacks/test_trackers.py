@@ -7,7 +7,7 @@ import pytest
 
 import seqgym
 from tests.runs.folders import records
-from tests.support import QUICK, train_until_interrupted
+from tests.support import BRIEF, train_until_interrupted
 
 
 @pytest.fixture(autouse=True)
@@ -24,7 +24,7 @@ def _offline(tmp_path, monkeypatch):
 
 
 def cut_and_resumed(tracker):
-    train_until_interrupted(4, **QUICK, log_to=tracker, out="mine")
+    train_until_interrupted(4, **BRIEF, log_to=tracker, out="mine")
     return seqgym.train(out="mine", resume=True, log_to=tracker, device="cpu", quiet=True)
 
 
@@ -41,7 +41,7 @@ def test_mlflow_gets_the_log_the_settings_and_the_scores_of_a_resumed_run():
         expected = [(line["update"], line["valid_reward"]) for line in records(run.folder, phase)]
         assert sorted((each.step, each.value) for each in history) == expected
     with mlflow.start_run() as own:
-        seqgym.train(**QUICK, callbacks=["mlflow"], out="second")
+        seqgym.train(**BRIEF, callbacks=["mlflow"], out="second")
         assert "agent/loss" in client.get_run(own.info.run_id).data.metrics
         assert mlflow.active_run() is not None
 
@@ -87,5 +87,5 @@ def test_wandb_gets_them_too():
 def test_a_missing_extra_is_named_before_anything_is_written(tmp_path, monkeypatch, name):
     monkeypatch.setitem(sys.modules, name, None)
     with pytest.raises(seqgym.UsageError, match=rf"pip install '\.\[{name}\]'"):
-        seqgym.train(**QUICK, log_to=name)
+        seqgym.train(**BRIEF, log_to=name)
     assert not list(tmp_path.iterdir())

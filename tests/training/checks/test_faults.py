@@ -9,18 +9,18 @@ import torch
 
 import seqgym
 from seqgym import UsageError
-from seqgym.agents.policy_gradient.reinforce import Reinforce
+from seqgym.agents import Reinforce
 from seqgym.config.schedule import Schedule
 from seqgym.runs.tensors import read_tensors, snapshot
 from seqgym.training.agent_learner import AgentLearner
-from tests.support import QUICK, agent_of, world_of
+from tests.support import BRIEF, agent_of, world_of
 
 DATA = {
     "train": [(f"s{number} a", f"t{number} b") for number in range(40)],
     "valid": [("s1 b", "t1 a")],
     "test": [("s2 b", "t2 a")],
 }
-OPTIONS = QUICK | {"env": None, "env_options": None, "data": DATA, "tokenizer": "word"}
+OPTIONS = BRIEF | {"env": None, "env_options": None, "data": DATA, "tokenizer": "word"}
 
 
 def failing_on(reference, fault):

@@ -13,9 +13,9 @@ from seqgym.decoding import text
 from seqgym.runs.checkpoints import read_checkpoint
 from seqgym.runs.folder import read_config
 from seqgym.training import stepping
-from tests.support import QUICK, SMALL_SPEC, log_of, same_weights
+from tests.support import BRIEF, SMALL_SPEC, log_of, same_weights
 
-OPTIONS = QUICK | {"model": f"{SMALL_SPEC},dropout=0", "eval_examples": 4, "warm_start_updates": 2}
+OPTIONS = BRIEF | {"model": f"{SMALL_SPEC},dropout=0", "eval_examples": 4, "warm_start_updates": 2}
 KEYS = "batch_size=4,samples=3,evaluations=1"
 
 
