@@ -17,10 +17,10 @@ from seqgym.training.checks.agreement import check_agreement
 from tests.every_agent import SPECS, learn
 from tests.own_parts import CachedDecoder, Decoder
 from tests.runs.folders import records
-from tests.support import BRIEF, agent_of, train_until_interrupted, world_of
+from tests.support import QUICK, agent_of, train_until_interrupted, world_of
 
 PATH = "tests.own_parts.Decoder"
-OPTIONS = BRIEF | {"model": f"{PATH}:width=24", "env_options": "length=2,vocabulary=3"}
+OPTIONS = QUICK | {"model": f"{PATH}:width=24", "env_options": "length=2,vocabulary=3"}
 
 
 def policy_of(model, world):
