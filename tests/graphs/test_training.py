@@ -201,7 +201,7 @@ def test_a_loss_that_asks_but_waits_runs_eagerly_with_one_line(device, replayed)
 
 def test_so_does_one_whose_replay_differs(device):
     with pytest.warns(UserWarning, match="The loss runs without .* its replay gave another result"):
-        learnt(setup_for(f"{__name__}.Counting", device, model=MODELS["lstm"]), range(1, 4))
+        learnt(setup_for(f"{__name__}.Counting", device, model=MODELS["lstm"]), range(1, 7))
 
 
 class Imitating(Reinforce):
