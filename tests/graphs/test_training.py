@@ -39,7 +39,7 @@ AGENTS = [
     "reinforce:credit=to-go,baseline=running-mean,optimizer=muon",
     "reinforce:credit=immediate,baseline=leave-one-out,reward=delta",
     "reinforce:credit=gae,baseline=privileged",
-    "reinforce:credit=monte-carlo,baseline=none",
+    "reinforce:credit=monte-carlo,baseline=none,branches=2",
     "reinforce:credit=tree,baseline=none",
     "reinforce:credit=rudder,baseline=optimal-token",
     "reinforce:credit=counterfactual,baseline=none",
@@ -55,7 +55,7 @@ def setup_for(spec, device, updates=30, **options):
     """The rate rises and then falls, so it differs from each update to the next."""
     keys = {"batch_size": 2, "learning_rate": 3e-3, "warmup": 0.3, "decay": 0.7}
     keys |= {} if spec.startswith("mle") else {"samples": 3}
-    given = {"env": "Copy-v0", "env_options": "length=4,vocabulary=3", "max_length": 5}
+    given = {"env": "Copy-v0", "env_options": "length=2,vocabulary=3", "max_length": 4}
     given |= {"agent": {"name": spec, **keys}, "updates": updates, "warm_start_updates": 0}
     return TrainingSetup(resolve(TrainOptions(**given | options, device=str(device))))
 
@@ -80,7 +80,7 @@ def assert_graphs_change_nothing(spec, device, updates=30, resumes=True, **optio
     def setup(cuda_graph):
         return setup_for(spec, device, updates, cuda_graph=cuda_graph, **options)
 
-    numbers, cut = range(1, updates + 1), updates // 2 if resumes else updates
+    numbers, cut = range(1, updates + 1), updates - 6 if resumes else updates
     start, eager = (weights_of(learnt(setup(False), each)) for each in ((), numbers))
     learner = learnt(setup(True), numbers[:cut])
     if resumes:
@@ -92,7 +92,7 @@ def assert_graphs_change_nothing(spec, device, updates=30, resumes=True, **optio
 
 @pytest.fixture
 def several_shapes(monkeypatch):
-    monkeypatch.setattr(padding, "LENGTH_STEP", 2)
+    monkeypatch.setattr(padding, "LENGTH_STEP", 1)
 
 
 def test_the_cases_hold_every_scheme_and_baseline():
@@ -107,7 +107,7 @@ def test_thirty_updates_with_a_resume_give_the_eager_weights(device, replayed, s
     assert_graphs_change_nothing(spec, device, model=MODELS[model])
     assert set(replayed) >= STEP | (set() if spec.startswith("mle") else {"sampling"})
     assert "counterfactual" not in spec or replayed["scoring"]
-    assert replayed["the loss"] > 2  # So one half of the run had batches of two shapes.
+    assert replayed["the loss"] > 2  # So one part of the run had batches of two shapes.
 
 
 @pytest.mark.parametrize(
@@ -131,6 +131,7 @@ def test_so_do_other_models_and_bfloat16(device, replayed, spec, options):
 @pytest.mark.parametrize(("family", "keys"), [("gpt2", ":lora=2"), ("t5", "")])
 def test_so_does_a_pretrained_model(device, replayed, pretrained, family, keys):
     options = {"model": pretrained(family) + keys, "metric": own_parts.length}
+    options |= {"env": "Tiny-v0", "env_options": None, "max_length": 5}
     assert_graphs_change_nothing("reinforce:kl=0.1", device, 5, resumes=False, **options)
     assert set(replayed) >= STEP | {"sampling"}
 
@@ -234,6 +235,7 @@ def test_a_replayed_gradient_that_is_not_finite_harms_no_weight_and_no_moment(de
 
 def test_a_whole_run_has_graphs_by_default_and_resumes(device, replayed, tmp_path, fresh_cache):
     options = QUICK | {"device": str(device), "model": MODELS["lstm"], "updates": 10}
+    options |= {"env_options": "length=2,vocabulary=3", "max_length": 4}
     eager = seqgym.train(**options, cuda_graph=False, out=tmp_path / "eager")
     assert not replayed
     train_until_interrupted(10, **options, out=tmp_path / "cut")

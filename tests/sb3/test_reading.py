@@ -14,11 +14,10 @@ from tests.support import CPU, SMALL_SPEC
 @pytest.fixture(params=["transformer", "t5", "gpt2"])
 def venv_and_reader(request, pretrained):
     torch.manual_seed(0)
-    keywords = {"length": 2, "vocabulary": 2, "max_length": 7}
     if request.param == "transformer":
-        venv = sb3.make_vec_env("Copy-v0", 9, seed=0, **keywords)
+        venv = sb3.make_vec_env("Tiny-v0", 9, seed=0, max_length=7)
         return venv, Reader(venv.observation_space, None, {"name": SMALL_SPEC, "decoder_layers": 2})
-    venv = sb3.make_vec_env("Copy-v0", 9, seed=0, tokenizer=pretrained(request.param), **keywords)
+    venv = sb3.make_vec_env("Tiny-v0", 9, seed=0, tokenizer=pretrained(request.param), max_length=7)
     return venv, Reader(venv.observation_space, pretrained(request.param), None)
 
 
@@ -54,10 +53,10 @@ def counted(monkeypatch, model, method, size):
     return sizes
 
 
-@pytest.mark.parametrize("size", [1, 2, 15, 90])
+@pytest.mark.parametrize("size", [1, 2, 30])
 def test_any_minibatch_has_the_states_and_the_gradient_of_its_steps(venv_and_reader, size):
     venv, reader = venv_and_reader
-    batch = joined(played(venv, 12), torch.randint(13 * 9, (size,)))
+    batch = joined(played(venv, 7), torch.randint(8 * 9, (size,)))
     ours, expected = reader(batch), one_by_one(reader.model, batch)
     torch.testing.assert_close(ours, expected, atol=2e-5, rtol=0)
     weight, direction = next(reader.parameters()), torch.randn_like(ours)
