@@ -61,9 +61,10 @@ def checkpoint(tensors: Table, notes: Table, run: Mapping[str, Any]) -> tuple[Ta
     """`run` is the configuration of its folder."""
     if notes.get("format", 1) > 1:
         return tensors, notes
-    for old, new in _RENAMED_TENSORS.items():
-        tensors = {name.replace(f".{old}", f".{new}"): value for name, value in tensors.items()}
     phase = run.get(notes["phase"], {})
+    # A user's agent that lacks these keys may have an `estimator` of its own.
+    for old, new in _RENAMED_TENSORS.items() if {"credit", "baseline"} <= phase.keys() else ():
+        tensors = {name.replace(f".{old}", f".{new}"): value for name, value in tensors.items()}
     due = notes["update"] * phase.get("evaluations", 1) // phase.get("updates", 1)
     implied = {"evaluations": due, "evaluations_since_gain": 0, "ended_by": None}
     if "global_scores" not in notes and phase.get("name") in _GLOBAL_AGENTS:
@@ -71,7 +72,8 @@ def checkpoint(tensors: Table, notes: Table, run: Mapping[str, Any]) -> tuple[Ta
             "does not record its agent's search, so it is decoded by its softmax. Resume the run "
             "to have the search that it is trained for."
         )
-    return tensors, implied | notes | {"config": _flat_config(notes["config"])}
+    recorded = _flat_config(notes["config"]) if "config" in notes else run
+    return tensors, implied | notes | {"config": recorded}
 
 
 def _nested(flat: Mapping[str, Any]) -> Table:
@@ -138,7 +140,11 @@ def earlier_agents(table: Mapping[str, Any]) -> Iterator[Table]:
     """Each form in which a study may have hashed an agent's keys, to name its folder."""
     for each in _unset(table, _OF_PHASES):
         kept = {key: value for key, value in each.items() if value is not None}
-        yield from (_OF_EVERY_SCHEME | kept, kept)
+        yield kept
+        # An agent's own key of such a name was hashed at that value, and a scheme's at its own.
+        choices = ((kept.get(key, usual), usual) for key, usual in _OF_EVERY_SCHEME.items())
+        for values in itertools.product(*choices):
+            yield kept | dict(zip(_OF_EVERY_SCHEME, values, strict=True))
 
 
 def earlier_cells(shared: Mapping[str, Any]) -> Iterator[Table]:

@@ -13,6 +13,7 @@ import seqgym
 from seqgym import UsageError, sb3
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
+from seqgym.runs import migrate
 from seqgym.runs.tensors import read_tensors
 from seqgym.training.trainer import Trainer
 from tests.runs.folders import records
@@ -214,3 +215,16 @@ def test_a_tokenizer_that_was_swapped_is_noticed(stored, finished_run):
     shutil.copy(finished_run.folder / "source_tokenizer.json", stored / "finished")
     with pytest.raises(UsageError, match=r"source_tokenizer\.json is not the tokenizer"):
         seqgym.load(stored / "finished")
+
+
+def test_an_estimator_of_a_users_own_keeps_the_names_of_its_tensors():
+    tensors, notes = {"agent.estimator.critic.weight": 1}, {"phase": "agent", "update": 1}
+    own, built_in = {"name": "mine.Agent"}, {"name": "a2c", "credit": "gae", "baseline": "state"}
+    assert migrate.checkpoint(tensors, notes, {"agent": own})[0] == tensors
+    renamed = migrate.checkpoint(tensors, notes, {"agent": built_in})[0]
+    assert [*renamed] == ["agent.estimator.baseline.critic.weight"]
+
+
+def test_an_agents_own_momentum_was_hashed_at_the_baselines_default():
+    forms = migrate.earlier_agents({"name": "mine.Agent", "momentum": 0.5, "gamma": 0.7})
+    assert (0.9, 0.7) in {(form["momentum"], form["gamma"]) for form in forms}

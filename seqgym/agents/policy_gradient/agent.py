@@ -17,6 +17,7 @@ from seqgym.agents.policy_gradient.idle import skipping_idle_sources
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
 from seqgym.agents.rollouts import Batch, CreditedRollout, Rollout
 from seqgym.agents.world import World
+from seqgym.core.parts import Part
 from seqgym.core.settings import Bounds
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.scored import Scored
@@ -52,9 +53,11 @@ class PolicyGradient(SamplingAgent):
         """Divide each episode's advantages by its length."""
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
-        """`settings.credit` and `settings.baseline` are the two parts."""
         super().__init__(settings, policy, world)
-        self.estimator = AdvantageEstimator(settings.credit, settings.baseline, self.policy, world)
+        self.estimator = AdvantageEstimator(*self._credit_and_baseline(), self.policy, world)
+
+    def _credit_and_baseline(self) -> tuple[Part, Part]:
+        return self.settings.credit, self.settings.baseline
 
     def collect(self, batch: Batch) -> CreditedRollout:
         return self.assign_credit(self.sample(batch, self.settings.samples))

@@ -111,18 +111,16 @@ class Grpo(Ppo):
 
     @dataclass(frozen=True)
     class Settings(ClippingKeys):
-        baseline: ClassVar = Part("none", NoBaseline, {})
-
         def __post_init__(self) -> None:
             super().__post_init__()
             require_samples("grpo", self.samples)
-
-        @property
-        def credit(self) -> Part:
-            return Part("group-relative", GroupRelative, {"is_scaled": self.loss != "dr-grpo"})
 
     capturable = shares_logits = enumerable = True
     unsupported_keys: ClassVar = Ppo.unsupported_keys | dict.fromkeys(
         ["baseline", "credit", "gamma"],
         "every token gets its episode's normalized return. ppo clips any credit and baseline",
     )
+
+    def _credit_and_baseline(self) -> tuple[Part, Part]:
+        keys = {"is_scaled": self.settings.loss != "dr-grpo"}
+        return Part("group-relative", GroupRelative, keys), Part("none", NoBaseline, {})
