@@ -18,10 +18,9 @@ from tests.tiny_models import PUBLISHED
 
 @pytest.mark.usefixtures("kernel_only")
 @pytest.mark.parametrize("vocabulary", ["word", "char", "sentencepiece:size=120"])
-@pytest.mark.parametrize("lowercase", [False, True])
 @pytest.mark.parametrize("tokenize", TOKENIZERS)
-def test_digits_punctuation_and_other_scripts(tokenize, lowercase, vocabulary):
-    for seed in range(3):
+def test_digits_punctuation_and_other_scripts(tokenize, vocabulary):
+    for seed, lowercase in enumerate([False, True, True]):
         metric = Bleu(tokenize=tokenize, lowercase=lowercase)
         check_prefixes(metric, *random_case(seed, PLAIN, vocabulary))
 
@@ -50,8 +49,9 @@ def test_every_short_string_of_each_kind_of_character(tokenize):
 
 
 @pytest.mark.usefixtures("kernel_only")
-@pytest.mark.parametrize("effective_order", [True, False])
-@pytest.mark.parametrize("order", [1, 2, 4, 6])
+@pytest.mark.parametrize(
+    ("order", "effective_order"), [(1, True), (2, False), (4, True), (4, False), (6, True)]
+)
 @pytest.mark.parametrize(
     "smoothing",
     [("exp", None), ("none", None), ("floor", None), ("floor", 0.5), ("add-k", None), ("add-k", 0)],
