@@ -20,6 +20,7 @@ import torch
 from torch import Tensor
 
 import seqgym
+from seqgym.data.selection import select
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import evaluate
 from seqgym.envs.config import parse_keywords
@@ -54,7 +55,7 @@ def tuned(folder: Path) -> tuple[Row, np.ndarray]:
 
     def scored(split: str, penalty: float) -> Report:
         policy = Penalized(plain.model, plain.tokenizer, plain.max_length, penalty=penalty)
-        return evaluate(policy, run.tokenizers[0], splits[split], split, keywords.judge())
+        return evaluate(policy, run.tokenizers[0], select(split, splits[split]), keywords.judge())
 
     valid = {penalty: scored("valid", penalty).scores["bleu"] for penalty in PENALTIES}
     best = max(valid, key=valid.__getitem__)

@@ -80,17 +80,24 @@ def scorecard(agents: Sequence[Any] | None = None, **options: Any) -> "Report":
 
 
 def load(
-    folder: str | os.PathLike, *, weights: str = "final", device: str = "auto", model: Any = None
+    folder: str | os.PathLike,
+    *,
+    weights: str = "best",
+    device: str = "auto",
+    model: Any = None,
+    env: gym.Env | None = None,
 ) -> "Run":
     """Open a run, to decode, evaluate or export.
 
-    `weights` are final, last or warm_start; a run that has not finished has only the last two.
-    A run of your own model needs that as `model`, since a folder imports no code.
+    `weights` are best, final, last or warm_start; a run that has not finished has only the last
+    two. best is final, or the warm start if that was better on validation.
+    A folder imports no code, so a run of your own model needs that as `model`. To evaluate a run
+    that your own environment paid, give that as `env`.
     """
     let_threads_sleep()
     from seqgym.runs.run import Run
 
-    return Run(folder, weights, device, model)
+    return Run(folder, weights, device, model, env)
 
 
 def available(kind: str) -> dict[str, str]:

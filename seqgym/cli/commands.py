@@ -5,7 +5,7 @@ import sys
 from collections.abc import Iterable, Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import TYPE_CHECKING, Annotated, Any, Literal
 
 import tyro
 
@@ -19,6 +19,9 @@ from seqgym.data.reading.lines import decode, read_text
 from seqgym.data.user_data import ReadingOptions, UserData
 from seqgym.envs import cards
 from seqgym.studies.options import CompareOptions, ScorecardOptions, VarianceOptions
+
+if TYPE_CHECKING:
+    from seqgym.runs.run import Run
 
 _RunFolder = Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="RUN")]
 _Experiment = Annotated[str | None, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")]
@@ -104,7 +107,7 @@ class Compare(_WithCudaGraph, CompareOptions):
     """cpu, cuda, cuda:N, or auto (the default) for CUDA when it is there."""
 
     def __call__(self) -> None:
-        api.compare(**_with_graphs(_typed_flags(self)))
+        _exit_if_failed(api.compare(**_with_graphs(_typed_flags(self))).failed)
 
 
 @dataclass(frozen=True)
@@ -125,7 +128,7 @@ class Scorecard(_WithCudaGraph, ScorecardOptions):
     """cpu (the default), cuda or cuda:N. The default model is too small to gain from a GPU."""
 
     def __call__(self) -> None:
-        api.scorecard(**_with_graphs(_typed_flags(self)))
+        _exit_if_failed(api.scorecard(**_with_graphs(_typed_flags(self))).failed)
 
 
 @dataclass(frozen=True)
@@ -134,8 +137,9 @@ class _WithRun:
     """A run folder."""
     beam: int | None = None
     """The width of the beam; 1 is greedy decoding. By default as the run was validated."""
-    weights: Weights = "final"
-    """Which of the run's checkpoints to use. One that has not finished has no final."""
+    weights: Weights = "best"
+    """best is final, or the warm start if that was better on validation. A run that has not
+    finished has only last and warm_start."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for CUDA when it is there."""
     model: str | None = None
@@ -149,7 +153,7 @@ class Evaluate(_WithRun):
     split: SplitName = "test"
     """The split to decode."""
     eval_examples: int | Literal["all"] | None = None
-    """Evaluate on the first N examples. By default as many as the run did."""
+    """Evaluate on a fixed sample of N examples. By default as many as the run did."""
     metric: str | None = None
     """What to report beside BLEU. By default the run's metric."""
     data: str | None = None
@@ -158,7 +162,7 @@ class Evaluate(_WithRun):
     """A second metric to report. By default the run's, unless --metric is given."""
 
     def __call__(self) -> None:
-        run = api.load(self.run, weights=self.weights, device=self.device, model=self.model)
+        run = _load(self.run, self.weights, self.device, self.model)
         scores = run.evaluate(
             self.split, self.beam, self.eval_examples, self.metric, self.data, self.eval_metric
         )
@@ -196,7 +200,7 @@ class Decode(_WithRun):
         for flag, way in (("temperature", "sample"), ("utility", "mbr")):
             if getattr(self, flag) is not None and ways != [f"--{way}"]:
                 raise UsageError(f"--{flag} would have no effect: it needs --{way}.")
-        run = api.load(self.run, weights=self.weights, device=self.device, model=self.model)
+        run = _load(self.run, self.weights, self.device, self.model)
         sources = _lines_of(self.file, self.encoding)
         if self.sample is not None:
             temperature = 1.0 if self.temperature is None else self.temperature
@@ -228,7 +232,7 @@ class Score(ReadingOptions, _WithHypotheses):
     metric: str | None = None
     """What to report beside BLEU. By default the environment's metric."""
     eval_examples: int | None = None
-    """The outputs are for the first N examples of the split."""
+    """Score the sample of N that runs do. Give a line for each of those, or of the whole split."""
     env_options: str | None = None
     """The environment's other keywords, such as language=kor."""
 
@@ -256,11 +260,11 @@ class Export:
     """A run folder."""
     folder: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="DIR")]
     """A new or empty folder."""
-    weights: Weights = "final"
-    """Which of the run's checkpoints to use."""
+    weights: Weights = "best"
+    """best is final, or the warm start if that was better on validation."""
 
     def __call__(self) -> None:
-        run = api.load(self.run, weights=self.weights, device="cpu")
+        run = _load(self.run, self.weights, "cpu")
         print(visible(f"Wrote {run.export(self.folder)}"))
         tokenizer = run.tokenizers[0]
         is_chat = getattr(tokenizer, "is_chat", False)
@@ -277,6 +281,18 @@ def _typed_flags(command: Compare | Scorecard) -> dict[str, Any]:
     """Only these may overrule an experiment file. A flag that was not typed is None or False."""
     flags = vars(command).items()
     return {name: value for name, value in flags if value is not None and value is not False}
+
+
+def _exit_if_failed(agents: list[str]) -> None:
+    if agents:
+        sys.exit(visible(f"seqgym: These failed: {', '.join(agents)}"))
+
+
+def _load(folder: str, weights: Weights, device: str, model: str | None = None) -> "Run":
+    run = api.load(folder, weights=weights, device=device, model=model)
+    if weights == "best" and run.weights != "final":
+        print("Using the warm start, which was better on validation than final.", file=sys.stderr)
+    return run
 
 
 def _lines_of(file: str, encoding: str | None) -> list[str]:

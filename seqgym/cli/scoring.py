@@ -7,6 +7,7 @@ from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
 from seqgym.core.settings import Count, checked
 from seqgym.data.examples import Corpus, clean
+from seqgym.data.selection import select
 from seqgym.data.task import load_corpus, load_task
 from seqgym.envs.config import parse_keywords
 from seqgym.rewards.completions import Completion, Completions
@@ -24,15 +25,16 @@ def score_lines(
     judge.prepare()
     limit = checked("eval_examples", limit, Count | None)
     split = _split_of(lines, corpus, [split] if split else ["test", "all"], limit)
-    examples = corpus.splits[split][:limit]
-    texts = [clean(line) for line in lines[: len(examples)]]
+    _, places, examples = select(split, corpus.splits[split], limit)
+    is_whole = len(lines) >= len(corpus.splits[split])
+    texts = [clean(lines[n]) for n in (places if is_whole else range(len(places)))]
     ids: list[list[int]] = [[] for _ in texts]
     reads_ids = any(part.reads_columns or isinstance(part, Return) for part in judge.parts)
     if reads_ids:
         task = load_task(source, *keywords.vocabularies(), keywords.max_length)
         tokenizer = task.target_tokenizer
         ids = [tokenizer.encode(text) + tokenizer.ending for text in texts]
-    rows = [Completion(each, n, ids[n], True, texts[n]) for n, each in enumerate(examples)]
+    rows = [Completion(each, places[n], ids[n], True, texts[n]) for n, each in enumerate(examples)]
     return split, judge(Completions(rows, split, None)).scores
 
 
@@ -41,7 +43,8 @@ def _split_of(lines: Sequence[str], corpus: Corpus, names: list[str], limit: int
     counts = {name: len(corpus.splits[name][:limit]) for name in names}
     fitting = [
         name
-        for name, count in counts.items()
+        for name in names
+        for count in (counts[name], len(corpus.splits[name]))
         if 0 < count <= len(lines) and not "".join(lines[count:]).strip()
     ]
     if not fitting:

@@ -24,7 +24,7 @@ _NOT_SETTINGS = (
 )
 
 Precision = Literal["float32", "bf16"]
-Weights = Literal["final", "last", "warm_start"]
+Weights = Literal["best", "final", "last", "warm_start"]
 
 
 @dataclass(frozen=True)
@@ -67,7 +67,7 @@ class StartOptions(ReadingOptions, _Place):
     labelled: Count | Literal["all"] | None = None
     """How many training examples may be imitated. Rewards come from all of them."""
     eval_examples: Count | None = None
-    """Evaluate on the first N examples of each split."""
+    """Evaluate on a fixed sample of N examples of each split."""
     init: str | os.PathLike | None = None
     """A run folder whose weights take the place of the warm start."""
     weights: Weights | None = None

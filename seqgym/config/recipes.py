@@ -3,9 +3,9 @@
 import copy
 import os
 import re
-import warnings
 from collections.abc import Collection, Iterator, Mapping
 from dataclasses import fields
+from difflib import get_close_matches
 from functools import lru_cache
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,7 +20,7 @@ from seqgym.envs.cards import descriptions, serves
 WARM_START_AGENT = "mle"
 _TRAITS = (
     *("tagging", "diagnostic", "own_data"),  # The environment's table comes after these.
-    *("default_start", "no_references", "pretrained", "counterfactual"),
+    *("default_start", "no_references", "pretrained", "counterfactual", "step_rewards"),
 )
 
 Table = dict[str, Any]
@@ -66,7 +66,7 @@ class Layer(NamedTuple):
 
 def layers(recipe: Mapping[str, Any], env_id: str, traits: Collection[str]) -> Iterator[Layer]:
     """The tables that apply, lowest first: in general, by task, id, data and model."""
-    keys = dict(recipe)
+    keys = {key: value for key, value in recipe.items() if key != "follows"}
     by_env, model, warm_start, *tables = (
         dict(checked(name, keys.pop(name, {}), Mapping))
         for name in ("env", "model", "warm_start", *_TRAITS)
@@ -78,16 +78,22 @@ def layers(recipe: Mapping[str, Any], env_id: str, traits: Collection[str]) -> I
 
 
 def _for_environment(by_env: Mapping[str, Any], env_id: str) -> Iterator[Mapping[str, Any]]:
-    """A table's name is an id, or several with commas between them."""
-    known = [env_id, *descriptions]
-    for names, table in by_env.items():
-        for name in map(str.strip, names.split(",")):
-            if serves(name, env_id):
-                yield checked(name, table, Mapping)
-            elif name not in known and f"seqgym/{name}" not in known:
-                # Not an error: it may be a card's id, which is known only when that card is used.
-                problem = unknown("environment", name, known)
-                warnings.warn(f"A table of the recipe is not used. {problem}", stacklevel=2)
+    """A table's name is an id, or several with commas between them.
+
+    An unknown one may be that of a card not in use, unless it is like an id that is known.
+    """
+    tables = [(name.strip(), table) for names, table in by_env.items() for name in names.split(",")]
+    serving = [checked(name, table, Mapping) for name, table in tables if serves(name, env_id)]
+    known = [*[env_id] * (not serving), *descriptions]
+    for name, _ in tables:
+        whole = name if "/" in name else f"seqgym/{name}"
+        is_known = serves(name, env_id) or {name, whole} & descriptions.keys()
+        is_like = get_close_matches(name, known, cutoff=0.8) or get_close_matches(
+            whole, known, cutoff=0.8
+        )
+        if not is_known and (is_like or name.startswith("seqgym/")):
+            raise UsageError(f"In the recipe: {unknown('environment', name, known)}")
+    yield from serving
 
 
 def overlay(keys: Table, above: Mapping[str, Any]) -> None:

@@ -54,6 +54,7 @@ def describe(config: RunConfig, model: Model, library: str | None) -> dict[str, 
     return {
         "seed": config.seed,
         "eval_examples": config.eval_examples,
+        **({"eval_head": True} if config.eval_head else {}),
         "env": env,
         "metric_resources": [name for part in config.mdp.judge.parts for name in part.resources]
         or None,

@@ -5,7 +5,6 @@ then either the folder that is being resumed or today's card, recipes and sizing
 """
 
 import operator
-import warnings
 from collections.abc import Collection, Mapping, Sequence
 from functools import reduce
 from pathlib import Path
@@ -42,6 +41,8 @@ from seqgym.envs.config import EnvConfig
 from seqgym.envs.diagnostics.registry import is_diagnostic
 from seqgym.huggingface import is_pretrained
 from seqgym.models.registry import Architecture, overlay_model, parse_model
+from seqgym.rewards.batched import BatchedMetric
+from seqgym.rewards.function import Function
 from seqgym.runs import folder as files
 from seqgym.runs.run import Run
 from seqgym.runs.saved import SavedRun
@@ -76,10 +77,10 @@ def resolve(
         traits = ["pretrained"] * is_pretrained(model) + ["no_references"] * (not has_references)
     traits += ["default_start"] * (is_default_start and not is_pretrained(model))
     users = [*layers(spec.recipe, env_id, traits)]
-    recipes = shipped_recipes() | dict(stored.recipes if stored else recipes or {})
+    recipes = shipped_recipes() | dict(recipes or {})
     if choice.wrapper:  # It keeps its own timing of rewards, unless the user says.
         recipes = {name: without_key(recipe, "reward") for name, recipe in recipes.items()}
-    agent, given = _agent(options, spec, users, saved, recipes, env_id, traits)
+    agent, given = _agent(options, spec, users, saved, recipes, env, env_id, traits)
 
     # All agents start alike, from the model and the warm start in the recipe of mle.
     lowest = [*layers(recipes[WARM_START_AGENT], env_id, traits)]
@@ -113,6 +114,8 @@ def resolve(
         seed=saved.get("seed", 0) if options.seed is None else options.seed,
         machine=machine,
         eval_examples=checked("eval_examples", eval_examples, Count | None),
+        eval_head=bool(saved.get("eval_head")),
+        has_begun=stored is not None,
         batch_limit=limit,
         traits=tuple(traits),
     )
@@ -161,7 +164,7 @@ def _init(options: TrainOptions, stored: Stored | None) -> Init | None:
     weights = options.weights or getattr(options.init, "weights", None)
     if (folder := options.init) is None:
         if not before:
-            if weights not in (None, "final"):
+            if weights not in (None, "best", "final"):
                 raise UsageError(f"--weights {weights} needs --init, the run that has them.")
             return None
         if not Path(folder := before.get("folder", "?")).exists():
@@ -196,19 +199,19 @@ def _agent(
     users: Sequence[Layer],
     saved: Mapping[str, Any],
     recipes: Mapping[str, Table],
+    env: Environment,
     env_id: str,
     traits: Collection[str],
 ) -> tuple[Phase, Table]:
     """The agent's phase, and the keys that the user gave it."""
     keys = dict(saved.get("agent", {}))
     chosen = reduce(operator.or_, [*(layer.keys for layer in users), spec.keys], keys)
-    if chosen.get("credit") == "counterfactual":
-        traits = [*traits, "counterfactual"]
-        users = [*layers(spec.recipe, env_id, traits)]
     before = keys.pop("name", None)
     if spec.agent is None and is_path(before):
         raise not_given("agent", before, files.own_parts_as_flags(saved))
     name, kind = find_agent((before or DEFAULT_AGENT) if spec.agent is None else spec.agent)
+    traits = [*traits, *_scheme_traits(chosen.get("credit"), kind, env)]
+    users = [*layers(spec.recipe, env_id, traits)]
     if before and is_same_part(before, name, kind):
         name, keys = before, keys | {"reward": saved["env"].get("reward")}
     else:
@@ -225,8 +228,19 @@ def _agent(
     keys |= _parts_given_again(kind, below, given, files.own_parts_as_flags(saved))
     phase = Phase.of(files.AGENT, name, kind, keys, name)
     if unused := [key for key in getattr(phase.settings, "ignored_keys", ()) if key in given]:
-        warnings.warn(f"The algorithm takes no {' or '.join(unused)}: ignored.", stacklevel=2)
+        raise UsageError(f"The algorithm takes no {' or '.join(unused)}: leave that out.")
     return phase, given
+
+
+def _scheme_traits(chosen: Any, kind: Any, env: Environment) -> list[str]:
+    """A user's scheme gets per-step rewards only from a metric that is known to score prefixes."""
+    if chosen == "counterfactual":
+        return ["counterfactual"]
+    credit = chosen or kind.Settings.credit if "credit" in slots_of(kind.Settings) else None
+    if not (is_path(credit) or callable(credit) or credit == "immediate"):
+        return []
+    unsafe = (BatchedMetric,) if credit == "immediate" else (BatchedMetric, Function)
+    return [] if any(isinstance(p, unsafe) for p in env.mdp.metric.parts) else ["step_rewards"]
 
 
 def _parts_given_again(kind: Any, below: Table, given: Table, flags: str) -> dict[str, Part]:

@@ -18,6 +18,8 @@ from seqgym.core.errors import UsageError
 from seqgym.core.parts import build_with_parts, to_table
 from seqgym.core.plugins import is_path
 from seqgym.core.settings import build, checked, key_names
+from seqgym.data.examples import SplitName
+from seqgym.data.selection import Selection, select
 from seqgym.data.task import CorpusSource
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.user_data import UserData
@@ -160,6 +162,10 @@ class RunConfig:
     seed: int
     machine: Machine
     eval_examples: int | None
+    eval_head: bool = False
+    """Whether those are the first of a split, and no sample of it."""
+    has_begun: bool = False
+    """Whether its settings come from a folder."""
     batch_limit: int | None = None
     """What a user's corpus lowers the batch size of a recipe to."""
     traits: tuple[str, ...] = ()
@@ -179,6 +185,9 @@ class RunConfig:
             eval_metric=judge.eval_metric,
             ledger=Ledger(),
         )
+
+    def scored(self, split: SplitName) -> Selection:
+        return select(split, self.mdp.task.split(split), self.eval_examples, self.eval_head)
 
     @property
     def device(self) -> torch.device:

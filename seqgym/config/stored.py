@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -31,8 +31,6 @@ class Stored:
     """Laid out as `config.toml`. That of a comparison has no agent."""
     tokenizers: tuple[Tokenizer, Tokenizer] | None = None
     has_warm_start: bool = False
-    recipes: Mapping[str, Any] = field(default_factory=dict)
-    """Those that a comparison began with."""
     batch_limit: int | None = None
     is_default_start: bool | None = None
     """Whether a comparison's agents take the tables `default_start` of their recipes.

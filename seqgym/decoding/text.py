@@ -14,6 +14,7 @@ from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import is_out_of_memory
 from seqgym.data.examples import Example, sources_of
 from seqgym.data.ragged import Ragged
+from seqgym.data.selection import Selection
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import is_exact, search, search_name
 from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
@@ -145,12 +146,10 @@ def least_risk(source: str, samples: Sequence[str], utility: Metric) -> str:
 def evaluate(
     policy: Policy,
     source_tokenizer: Tokenizer,
-    examples: Sequence[Example],
-    split: str,
+    chosen: Selection,
     judge: Judge,
     beam: int | None = None,
     ranks: Ranks = ALONE,
 ) -> Report:
-    """`examples` are the first of the split."""
-    outputs = decode_ids(policy, source_tokenizer, sources_of(examples), beam, ranks)
-    return judge(Completions.of(examples, outputs, split, policy.tokenizer))
+    outputs = decode_ids(policy, source_tokenizer, sources_of(chosen.examples), beam, ranks)
+    return judge(Completions.of(chosen, outputs, policy.tokenizer))

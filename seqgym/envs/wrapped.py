@@ -24,6 +24,7 @@ from seqgym.envs.single import SequenceEnv
 from seqgym.envs.views import ObservedEpisodes
 from seqgym.rewards.batched import finite
 from seqgym.rewards.completions import Completions, describe_example
+from seqgym.rewards.reports import Judge
 
 _NEUTRAL = (gym.wrappers.OrderEnforcing, gym.wrappers.PassiveEnvChecker)
 _REPEATS = 32
@@ -162,11 +163,26 @@ class WrappedEnv:
                     raise
         return rewards
 
-    def returns(self, outputs: Completions) -> NDArray[np.float64]:
+    def judging(self, judge: Judge, has_begun: bool = False) -> Judge:
+        """With this environment's returns as the reward, or else with no reward at all.
+
+        A run that `has_begun` to choose its checkpoints by the inner metric goes on so.
+        """
+        if self._plays_held_out():
+            return replace(judge, environment=self._returns)
+        if not (judge.eval_metric or has_begun):
+            raise UsageError(
+                f"The environment {self.name} cannot pay for held-out examples, so nothing could "
+                "score them or choose a checkpoint. Name a score with eval_metric, or look each "
+                "example up in env.unwrapped.task.split('train') when it is played."
+            )
+        return replace(judge, knows_reward=not judge.eval_metric)
+
+    def _returns(self, outputs: Completions) -> NDArray[np.float64]:
         indices, ids = zip(*((row.place, row.ids) for row in outputs.rows), strict=True)
         return np.array([*map(sum, self.rewards(indices, ids, outputs.split))])
 
-    def plays_held_out(self) -> bool:
+    def _plays_held_out(self) -> bool:
         """Whether an example gets the same rewards at another index. Refusals come from here."""
         task, count = self._mdp.task, len(self._parts["repeated"])
         indices = range(0, count * self._stride, self._stride)

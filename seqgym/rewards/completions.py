@@ -7,6 +7,7 @@ from typing import NamedTuple
 
 from seqgym.core.printing import shortened
 from seqgym.data.examples import Example
+from seqgym.data.selection import Selection
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.rewards.ledger import Ledger
 
@@ -33,18 +34,14 @@ class Completions:
 
     @classmethod
     def of(
-        cls,
-        examples: Sequence[Example],
-        outputs: Sequence[list[int]],
-        split: str,
-        tokenizer: Tokenizer,
+        cls, chosen: Selection, outputs: Sequence[list[int]], tokenizer: Tokenizer
     ) -> "Completions":
-        """Whole outputs, one for each of the first examples of a split."""
+        """Whole outputs, one for each of those examples."""
         rows = [
             Completion(example, place, ids, tokenizer.writes_tags or ids[-1] in tokenizer.stop_ids)
-            for place, (example, ids) in enumerate(zip(examples, outputs, strict=True))
+            for place, example, ids in zip(chosen.places, chosen.examples, outputs, strict=True)
         ]
-        return cls(rows, split, tokenizer)
+        return cls(rows, chosen.split, tokenizer)
 
     def __len__(self) -> int:
         return len(self.rows)

@@ -2,7 +2,7 @@
 
 import statistics
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -65,6 +65,8 @@ class Report:
         for name, values in zip(log_names(judge.metric), terms, strict=False):
             if len(given := values[~np.isnan(values)]):
                 self.scores[name] = statistics.fmean(given)
+        if not judge.knows_reward:
+            self.scores = {k: v for k, v in self.scores.items() if not k.startswith(PAID)}
         self.scores["examples"] = len(outputs)
 
     def resampled(self, name: str, counts: NDArray) -> NDArray:
@@ -99,6 +101,8 @@ class Judge:
     eval_metric: Metric | None = None
     environment: Callable[[Completions], NDArray] | None = None
     """The returns of a user's environment, whose rewards replace those of `metric`."""
+    knows_reward: bool = True
+    """False where such an environment pays, and cannot be asked. No reward is then reported."""
 
     @property
     def reported(self) -> Metric:
@@ -111,7 +115,7 @@ class Judge:
     def on(self, device: object) -> "Judge":
         """With its models on that device."""
         other = self.eval_metric and on_device(self.eval_metric, device)
-        return Judge(on_device(self.metric, device), other, self.environment)
+        return replace(self, metric=on_device(self.metric, device), eval_metric=other)
 
     def require_references(self, has_references: bool) -> None:
         for part in () if has_references else self.parts:

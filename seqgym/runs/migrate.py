@@ -33,12 +33,19 @@ _OF_MODELS = {"positions": "sinusoidal"}
 def config(stored: Mapping[str, Any]) -> Table:
     """The tables of a run's `config.toml`, less its format."""
     tables = dict(stored)
-    for name, table in stored.items() if tables.pop("format", 1) == 1 else ():
+    if tables.pop("format", 1) > 1:
+        return tables
+    tables |= _implied_at_top(stored)
+    for name, table in stored.items():
         if isinstance(table, Mapping):
             tables[name] = _implied(name, table) | dict(table)
             if name == "machine" and table.get("device") != "cpu":  # Graphs had to be asked for.
                 tables[name]["cuda_graph"] = True
     return tables
+
+
+def _implied_at_top(stored: Mapping[str, Any]) -> Table:
+    return {"eval_head": True} if stored.get("eval_examples") else {}
 
 
 def _implied(name: str, table: Mapping[str, Any]) -> Table:
@@ -88,7 +95,7 @@ def _flat_config(flat: Mapping[str, Any]) -> Table:
     """The same for a configuration with dotted keys."""
     tables = (each for each in _nested(flat).items() if isinstance(each[1], dict))
     implied = {f"{n}.{k}": value for n, table in tables for k, value in _implied(n, table).items()}
-    return implied | dict(flat)
+    return implied | _implied_at_top(flat) | dict(flat)
 
 
 def comparison_settings(settings: Table) -> Table:

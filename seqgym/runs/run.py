@@ -9,6 +9,7 @@ from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeVar
 
+import gymnasium as gym
 import numpy as np
 import torch
 
@@ -20,6 +21,7 @@ from seqgym.core.settings import Bounds, Count, Natural, Positive, checked
 from seqgym.core.storage import folder_written_atomically
 from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import SPLITS, Corpus, SplitName, clean
+from seqgym.data.selection import select
 from seqgym.data.task import CorpusSource
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import search_name
@@ -33,7 +35,8 @@ from seqgym.decoding.text import (
     sample_texts,
 )
 from seqgym.envs.config import EnvConfig, parse_keywords
-from seqgym.envs.mdp import load_mdp
+from seqgym.envs.mdp import MDP, load_mdp
+from seqgym.envs.wrapped import WrappedEnv, inner_of
 from seqgym.metrics.base import Metric
 from seqgym.metrics.sacre import Chrf
 from seqgym.models.hf.files import export
@@ -72,12 +75,14 @@ class Run(SavedRun):
     def __init__(
         self,
         folder: str | os.PathLike,
-        weights: str | None = "final",
+        weights: str | None = "best",
         device: str = "auto",
         model: Any = None,
+        env: gym.Env | None = None,
     ) -> None:
-        """`model` is the user's own again, since a folder imports no code."""
+        """`model` and `env` are the user's own again, since a folder imports no code."""
         super().__init__(folder, weights)
+        self._env = checked("env", env, gym.Env | None)
         target, original = choose_device(device), self.folder / files.PRETRAINED
         self.architecture = Architecture.stored(self.model_table, original, model, self.folder)
         state = self.read_weights()
@@ -220,11 +225,18 @@ class Run(SavedRun):
             given.setdefault("eval_metric", None)
         keywords, source = self._environment_with(given)
         self._require_same(corpus := source.read(), split)
-        examples = corpus.splits[split][: None if limit == "all" else limit]
+        is_head = self.config.get("eval_head", False)
+        chosen = select(split, corpus.splits[split], None if limit == "all" else limit, is_head)
         judge = keywords.judge().on(self.policy.device)
         judge.require_references(corpus.has_references)
         with explained():
-            return evaluate(self.policy, self.tokenizers[0], examples, split, judge, beam).scores
+            if metric is None and self.config["env"].get("wrapper"):
+                if judge.eval_metric and not self._env:
+                    judge = replace(judge, knows_reward=False)
+                else:
+                    mdp = load_mdp(keywords, source, self.tokenizers)
+                    judge = self._wrapped(mdp, split).judging(judge)
+            return evaluate(self.policy, self.tokenizers[0], chosen, judge, beam).scores
 
     def advantages(
         self,
@@ -253,19 +265,28 @@ class Run(SavedRun):
         mdp = load_mdp(keywords, source, self.tokenizers)
         self._require_same(mdp.task.corpus, split)
         mdp = replace(mdp, metric=mdp.judge.on(self.policy.device).metric)
-        world = World(mdp, np.zeros(0, np.int64), self.policy.device)
+        is_wrapped = metric is None and self.config["env"].get("wrapper")
+        wrapped = self._wrapped(mdp, split) if is_wrapped else None
+        world = World(mdp, np.zeros(0, np.int64), self.policy.device, wrapped=wrapped)
         with self._seeded(seed), explained():
             return [*episodes_of(self.policy, world, examples, samples, rollouts)]
 
     def _environment_with(self, given: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
-        found = parse_keywords({**self.keywords_under(given), **given})
-        if wrapper := self.config["env"].get("wrapper"):
-            warnings.warn(
-                f"The run was paid by the environment {wrapper}. The reward here is that of its "
-                "metric alone, unlike the one in result.json.",
-                stacklevel=3,
+        return parse_keywords({**self.keywords_under(given), **given})
+
+    def _wrapped(self, mdp: MDP, split: SplitName) -> WrappedEnv:
+        name = self.config["env"]["wrapper"]
+        if self._env is None:
+            raise UsageError(
+                f"The run was paid by the wrapped environment {name}, which is not saved with it. "
+                "Give it again, as seqgym.load(folder, env=...), or name a metric (--metric)."
             )
-        return found
+        if split == "all":
+            raise UsageError(f"The wrapped environment {name} plays one split at a time.")
+        task = inner_of(self._env).task
+        self._require_same(task.corpus, split)
+        self.require_tokenizers(task.source_tokenizer, task.target_tokenizer)
+        return WrappedEnv(self._env, mdp)
 
     def _require_same(self, corpus: Corpus, split: SplitName) -> None:
         for name in SPLITS if split == "all" else [split]:

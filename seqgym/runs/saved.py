@@ -16,7 +16,9 @@ from seqgym.data.examples import SPLITS
 from seqgym.data.pretrained import keywords_of
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import GlobalScores
-from seqgym.rewards.specs import metric_names
+from seqgym.metrics.base import Metric
+from seqgym.rewards.reports import EVAL_MEAN, PAID
+from seqgym.rewards.specs import BUILT_IN, metric_names
 from seqgym.runs import folder as files
 from seqgym.runs.checkpoints import read_checkpoint
 from seqgym.runs.tensors import Tensors, read_tensors, serialize
@@ -47,6 +49,18 @@ def require_functions(
             )
 
 
+def best_weights(result: Mapping[str, Any]) -> str:
+    """`final`, unless the warm start beats it by the rule that chooses among checkpoints."""
+    criterion = result.get("selected_by", PAID)
+    sign = BUILT_IN.get(criterion, Metric).corpus_sign
+
+    def merit(name: str) -> tuple[float, float]:
+        scores = result[name]["valid"]
+        return sign * scores[criterion], scores[EVAL_MEAN if EVAL_MEAN in scores else PAID]
+
+    return max(["final", files.WARM_START], key=merit)
+
+
 class SavedRun:
     """A run's settings, its tokenizers and one set of its weights."""
 
@@ -57,14 +71,17 @@ class SavedRun:
         """The content of `config.toml`."""
         self.is_finished = (self.folder / files.RESULT).is_file()
         self.weights = weights or ("final" if self.is_finished else "last")
-        self._path = self.folder / choose("weights", self.weights, files.WEIGHTS)
+        choose("weights", self.weights, {"best": None, **files.WEIGHTS})
         self._checkpoint: Tensors | None = None
+        self._path = self.folder / files.CHECKPOINT
         self.result: dict[str, Any] = {}
         """The content of `result.json`; empty until the run has finished."""
         about = {} if self.is_finished else self._find_unfinished()
         with self._reading():
             if self.is_finished:
                 self.result = files.parsed(self.folder / files.RESULT, json.loads)
+                self.weights = best_weights(self.result) if weights == "best" else self.weights
+                self._path = self.folder / files.WEIGHTS[self.weights]
                 about = self.result[self.weights]
             self.tokenizers = files.read_tokenizers(self.folder, self.config)
             self.max_length = checked("max_length", self.config["env"]["max_length"], Count)
@@ -99,12 +116,13 @@ class SavedRun:
                 warnings.warn(f"The checkpoint in {self.folder} {caveat}", stacklevel=2)
             self._checkpoint = checkpoint.model  # It is kept, as the file may soon be replaced.
             return checkpoint.notes
-        if self.weights != "final" and warm_start.is_file():
+        if self.weights in ("last", "warm_start") and warm_start.is_file():
             self._path = warm_start
             return read_tensors(warm_start)[1]
+        wanted = self.weights.replace("best", "final")
         advice = "Use its last checkpoint, with --weights last or weights='last'. "
         raise UsageError(
-            f"The run in {self.folder} has not finished, and has no {self.weights} weights yet. "
+            f"The run in {self.folder} has not finished, and has no {wanted} weights yet. "
             + advice * (self.weights != "last")
             + files.how_to_resume(self.folder, self.config)
         )

@@ -1,21 +1,26 @@
 """Corpus BLEU in SB3's log."""
 
 import inspect
+from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 from stable_baselines3.common.base_class import BaseAlgorithm
 from stable_baselines3.common.callbacks import BaseCallback
 
+from seqgym.core.errors import UsageError
 from seqgym.core.settings import Count, checked
 from seqgym.data.examples import SplitName, sources_of
+from seqgym.data.selection import select
 from seqgym.decoding.text import decode_ids
 from seqgym.envs.config import parse_keywords
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.views import ObservedEpisodes
+from seqgym.envs.wrapped import WrappedEnv
 from seqgym.rewards.completions import Completions
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
-from seqgym.sb3.vec_env import environment_of
+from seqgym.sb3.vec_env import environment_of, wrapped_in
 
 _ROWS = 256
 
@@ -39,6 +44,13 @@ class BleuCallback(BaseCallback):
     def _on_training_start(self) -> None:
         _, keywords = environment_of(self.model.get_env())
         self._mdp = load_mdp(*parse_keywords(keywords | {"split": self._split}))
+        self._chosen = select(self._split, self._mdp.examples, self._limit)
+        self._judge = replace(self._mdp.judge, knows_reward=False)
+        with suppress(UsageError):  # A wrapper that cannot be asked leaves the reward unknown.
+            if not (env := wrapped_in(self.training_env)):
+                self._judge = self._mdp.judge
+            elif self._split != "all":
+                self._judge = WrappedEnv(env, self._mdp).judging(self._mdp.judge)
         self._evaluate()
 
     def _on_step(self) -> bool:
@@ -50,15 +62,15 @@ class BleuCallback(BaseCallback):
         self._evaluate()
 
     def _evaluate(self) -> None:
-        examples, policy = self._mdp.examples[: self._limit], self.model.policy
+        (_, places, examples), policy = self._chosen, self.model.policy
         if isinstance(policy, SequencePolicy | SequenceQPolicy):
             reader = policy.reader
             outputs = decode_ids(reader.policy, reader.source_tokenizer, sources_of(examples))
         else:
-            batches = np.array_split(np.arange(len(examples)), -(-len(examples) // _ROWS))
+            batches = np.array_split(np.array(places), -(-len(examples) // _ROWS))
             outputs = [ids for batch in batches for ids in _play(self.model, self._mdp, batch)]
         tokenizer = self._mdp.task.target_tokenizer
-        scores = self._mdp.judge(Completions.of(examples, outputs, self._split, tokenizer)).scores
+        scores = self._judge(Completions.of(self._chosen, outputs, tokenizer)).scores
         self.history.append({"timesteps": self.num_timesteps, **scores})
         for name, value in scores.items():
             if isinstance(value, float):

@@ -5,9 +5,10 @@ import warnings
 from importlib.metadata import version
 from numbers import Real
 from pathlib import Path
-from typing import Any
+from typing import Any, cast
 
 from stable_baselines3.common.base_class import BaseAlgorithm
+from stable_baselines3.common.vec_env import VecEnv
 
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
@@ -23,7 +24,7 @@ from seqgym.runs.run import Run
 from seqgym.runs.tensors import snapshot
 from seqgym.sb3.origins import Origin, tokenizers_of
 from seqgym.sb3.policies import SequencePolicy, SequenceQPolicy
-from seqgym.sb3.vec_env import environment_of
+from seqgym.sb3.vec_env import environment_of, wrapped_in
 from seqgym.training.display import Display
 from seqgym.training.runner import Runner
 from seqgym.training.setup import TrainingSetup
@@ -53,6 +54,7 @@ def export(
     folder = Path(out).expanduser()
     files.check_free(folder, called="folder")
     env_id, keywords = environment_of(model.get_env())
+    wrapper = wrapped_in(cast(VecEnv, model.get_env()))
     keywords = all_keywords(*parse_keywords(keywords))  # Or init's would fill the gaps.
     if not is_pretrained(keywords["tokenizer"]):
         del keywords["prompt"]
@@ -64,7 +66,7 @@ def export(
             stacklevel=2,
         )
     options = _start(policy.reader.origin, init) | {
-        "env": env_id,
+        "env": wrapper or env_id,
         "env_options": keywords,
         "metric": keywords["metric"],
         "eval_examples": eval_examples,
@@ -89,7 +91,7 @@ def export(
         writing_to(folder, "Export to another folder."),
     ):
         Runner(setup, folder, display).adopt(snapshot(policy.reader.model), model._n_updates)
-    return Run(folder, device=str(model.device), model=config.architecture.own)
+    return Run(folder, "final", str(model.device), config.architecture.own, wrapper)
 
 
 def _start(origin: Origin, init: str | os.PathLike | None) -> dict[str, Any]:

@@ -1,12 +1,15 @@
 """The native `VecEnv`. It gives what a `DummyVecEnv` of single environments would."""
 
+import copy
 import os
 from typing import Any
 
+import gymnasium as gym
 import numpy as np
 from gymnasium.envs.registration import EnvSpec
 from numpy.typing import NDArray
-from stable_baselines3.common.vec_env import VecEnv, VecMonitor
+from stable_baselines3.common.monitor import Monitor
+from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper, VecMonitor
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from seqgym.core.errors import UsageError
@@ -18,6 +21,7 @@ from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.oracles import Distance, best_actions
 from seqgym.envs.registering import ENTRY_POINT
 from seqgym.envs.views import ObservedEpisodes, require_known_options
+from seqgym.envs.wrapped import wrapper_name
 
 
 def make_vec_env(
@@ -44,6 +48,36 @@ def environment_of(venv: VecEnv | None) -> tuple[str, dict[str, Any]]:
     if spec is None or spec.entry_point != ENTRY_POINT:
         raise UsageError("Make the environment from a seqgym id, with make_vec_env or gym.make.")
     return spec.id, {key: value for key, value in spec.kwargs.items() if key != "render_mode"}
+
+
+def wrapped_in(venv: VecEnv) -> gym.Env | None:
+    """A copy of a row's environment without its `Monitor`, if anything in it may change rewards."""
+    while isinstance(venv, VecEnvWrapper):
+        if not type(venv).__module__.startswith("stable_baselines3."):
+            raise _unreachable(type(venv).__name__)
+        venv = venv.venv
+    if isinstance(venv, DummyVecEnv):
+        return env if wrapper_name(env := _without_monitor(venv.envs[0])) else None
+    for layer in venv.get_attr("spec", 0)[0].additional_wrappers:
+        if layer.name != Monitor.__name__:
+            raise _unreachable(layer.name)
+    return None
+
+
+def _without_monitor(env: gym.Env) -> gym.Env:
+    if isinstance(env, Monitor):
+        return _without_monitor(env.env)
+    made = copy.copy(env)
+    if isinstance(made, gym.Wrapper):
+        made.env = _without_monitor(made.env)
+    return made
+
+
+def _unreachable(name: str) -> UsageError:
+    return UsageError(
+        f"The wrapper {name} may change the rewards, and held-out examples cannot be played "
+        "through it. Give the model a DummyVecEnv, with any wrappers around its environments."
+    )
 
 
 class SequenceVecEnv(VecEnv):

@@ -34,6 +34,10 @@ class Job(ABC):
     def path(self) -> Path:
         """Where its findings are kept."""
 
+    @property
+    def _starts(self) -> Path:
+        return self.root / self.variant.start
+
     @abstractmethod
     def _find(self, setup: TrainingSetup, display: Display) -> Findings: ...
 
@@ -59,7 +63,7 @@ class Job(ABC):
 
     def _write(self, device: str) -> None:
         config = self.variant.for_seed(self.seed, device)
-        setup = TrainingSetup(config, self.root / "warm-starts" / f"seed-{self.seed}.safetensors")
+        setup = TrainingSetup(config, self._starts / f"seed-{self.seed}.safetensors")
         findings = self._find(setup, Display(config, setup.validate, quiet=True))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path, json.dumps({"format": FORMAT, "beam": self.beam, **findings}))

@@ -4,8 +4,7 @@ import os
 import pickle
 import re
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, replace
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -13,13 +12,11 @@ import cloudpickle
 
 from seqgym.agents.base import Agent
 from seqgym.agents.registry import AGENTS
-from seqgym.config.options import DEFAULT_AGENT, StartOptions, TrainOptions
+from seqgym.config.options import DEFAULT_AGENT
+from seqgym.config.own_code import Code, agent_code, edits, shared_code
 from seqgym.config.recipes import Table, parse_agent
-from seqgym.config.resolving import resolve
 from seqgym.config.run_config import Machine, RunConfig
 from seqgym.config.schedule import BUDGETS
-from seqgym.config.stored import Stored
-from seqgym.core.devices import choose_device
 from seqgym.core.distributed import ALONE
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import parts_of
@@ -31,6 +28,8 @@ from seqgym.runs.folder import without_none
 from seqgym.studies.options import CompareOptions, Spec
 from seqgym.training.setup import TrainingSetup
 
+OF_THE_STUDY = ("name", "evaluations", *BUDGETS)
+_OVERRUN, _SPARE_SECONDS = 1.5, 5
 _UNITS = {"updates": "updates", "episodes": "sampled episodes", "seconds": "seconds of training"}
 
 
@@ -40,6 +39,19 @@ class Budget(NamedTuple):
 
     def __str__(self) -> str:
         return f"{self.amount:,.10g} {_UNITS[self.unit]}"
+
+    def overrun(self, last: Mapping[str, Any]) -> str | None:
+        """The error of a run, with that last line in its log, which spent too much to be compared.
+
+        Ending at the nearest update never does so. A first update may take time to compile.
+        """
+        spent = last.get({"seconds": "training_seconds"}.get(self.unit, self.unit), 0)
+        if spent <= _OVERRUN * self.amount + _SPARE_SECONDS * (self.unit == "seconds"):
+            return None
+        return (
+            f"Its updates are too large for the budget of {self}: it spent {spent:,.0f} in "
+            f"{last['update']:,}. Raise the budget, give one of --updates, or lower its batch_size."
+        )
 
     @classmethod
     def parse(cls, text: str) -> "Budget":
@@ -59,6 +71,12 @@ class Variant:
     device: str
     """As it was asked for, since each worker chooses among its own."""
     cuda_graph: bool
+    keys: Table
+    """The agent's, but for its budget."""
+    start: str
+    """For the folder of its warm starts, which others share."""
+    edited: tuple[str, ...]
+    """The user's parts whose code has changed since the study began."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker opens the configuration within its job, where it can import the user's code."""
@@ -103,9 +121,13 @@ def entries_for(
     setup: TrainingSetup,
     budget: Budget,
     runs: Path | None,
+    first_code: Code,
     factors: Sequence[float] = (),
 ) -> list[Entry]:
     """`setup` is that of any of them, and `runs` the folder of any runs that there are already.
+
+    `first_code` has each of the user's parts as the study first met it, and gets any new ones. Runs
+    of code that has been edited since are kept under other names.
 
     Unless rates are given, each agent is tried at its recipe's, or at those `factors` of it.
     """
@@ -113,6 +135,8 @@ def entries_for(
         raise UsageError("Give at least one rate, as in --learning-rates 1e-4 3e-4.")
     entries: dict[str, Entry] = {}
     parts: dict[str, Any] = {}
+    shared = edits(first_code, shared_code(setup.config))
+    start = f"warm-starts-{digest(shared)[:8]}" if shared else "warm-starts"
     for spec, config in configs:
         keys, label, phase = parse_agent(spec).keys, label_of(spec), config.agent
         if label in entries:
@@ -131,22 +155,59 @@ def entries_for(
         usual = phase.schedule.learning_rate
         around = [float(f"{usual * each:.3g}") for each in factors if "learning_rate" not in keys]
         rates = options.learning_rates or around or [usual]
-        variants = [_variant(options, config, budget, rate, runs) for rate in sorted({*rates})]
+        edited = shared | edits(first_code, agent_code(config))
+        variants = [
+            _variant(options, config, budget, rate, runs, start, edited)
+            for rate in sorted({*rates})
+        ]
         entries[label] = Entry(label, phase.agent, variants, issubclass(phase.kind, Agent))
     return [*entries.values()]
 
 
 def _variant(
-    options: CompareOptions, config: RunConfig, budget: Budget, rate: float, runs: Path | None
+    options: CompareOptions,
+    config: RunConfig,
+    budget: Budget,
+    rate: float,
+    runs: Path | None,
+    start: str,
+    edited: Code,
 ) -> Variant:
     length = {"episodes": None, "seconds": None, budget.unit: budget.amount}
     phase = config.agent.scheduled(**length, evaluations=options.evaluations, learning_rate=rate)
     table = without_none(phase.to_table()) | {"reward": config.mdp.reward}
     forms = (
-        {k: repr(v) for k, v in each.items()} for each in (table, *migrate.earlier_agents(table))
+        {k: repr(v) for k, v in each.items()} | edited
+        for each in (table, *migrate.earlier_agents(table))
     )
+    keys = {key: value for key, value in table.items() if key not in OF_THE_STUDY}
+    if phase.kind.imitates:
+        del keys["reward"]
     name, has_graphs = folder_name(phase.agent, forms, runs), options.cuda_graph is not False
-    return Variant(replace(config, agent=phase), name, rate, options.device, has_graphs)
+    return Variant(
+        replace(config, agent=phase),
+        name,
+        rate,
+        options.device,
+        has_graphs,
+        keys,
+        start,
+        (*edited,),
+    )
+
+
+def differing_keys(tables: Sequence[Table], agents: Sequence[str]) -> list[Table]:
+    """Each agent's keys, less those at the value that most agents with such a key have."""
+
+    def differs(key: str, value: Any, agent: str) -> bool:
+        others = zip(tables, agents, strict=True)
+        values = [table.get(key) for table, name in others if key in table or name == agent]
+        return 2 * values.count(value) <= len(values)
+
+    return [
+        {key: value for key, value in table.items() if differs(key, value, agent)}
+        for table, agent in zip(tables, agents, strict=True)
+    ]
 
 
 def folder_name(stem: str, forms: Iterable[Any], parent: Path | None, suffix: str = "") -> str:
@@ -154,51 +215,6 @@ def folder_name(stem: str, forms: Iterable[Any], parent: Path | None, suffix: st
     stem = re.sub(r"[^-0-9A-Za-z_]+", "-", stem)[-40:] + suffix
     names = [f"{stem}-{digest(each)[:8]}" for each in forms]
     return next((name for name in names if parent and (parent / name).is_dir()), names[0])
-
-
-class Resolver:
-    """Gives each agent's configuration within one study, and resolves a spec only once."""
-
-    def __init__(
-        self,
-        options: StartOptions,
-        stored: Stored | None = None,
-        recipes: Mapping[str, Table] | None = None,
-    ) -> None:
-        self._start = {field.name: getattr(options, field.name) for field in fields(StartOptions)}
-        if isinstance(options, CompareOptions):  # It only plans, and leaves any GPU to its workers.
-            choose_device(options.device)
-            self._start |= {"device": "cpu", "precision": options.precision}
-        self._resolve = partial(resolve, stored=stored, recipes=recipes)
-        self._known: dict[str | int, RunConfig] = {}
-
-    def __call__(self, spec: Spec) -> RunConfig:
-        key = spec if isinstance(spec, str) else id(spec)
-        if key not in self._known:
-            self._known[key] = self._resolve(TrainOptions(**self._start, agent=spec))
-        return self._known[key]
-
-    def with_one_start(self, specs: Sequence[Spec]) -> list[RunConfig]:
-        """If the recipe of one agent chooses the general start, it does so for all."""
-        if not specs:
-            raise UsageError("Name at least one agent, as in --agents reinforce grpo.")
-        configs = [*map(self, specs)]
-        if not all(is_default := ["default_start" in config.traits for config in configs]):
-            self._resolve = partial(self._resolve, may_start_by_default=False)
-            if any(is_default):
-                self._known.clear()
-                configs = [*map(self, specs)]
-        require_one_start(configs)
-        return configs
-
-
-def require_one_start(configs: Sequence[RunConfig]) -> None:
-    if len({(config.architecture, config.warm_start) for config in configs}) > 1:
-        raise UsageError(
-            "The agents are compared on one model, but their recipes differ in [model] or "
-            "[warm_start]. Choose these for all with --model and --warm-start, or give a trained "
-            "model with --init."
-        )
 
 
 def label_of(spec: object) -> str:

@@ -11,7 +11,7 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.agents.registry import NAMES, find_agent
-from seqgym.config.recipes import parse_agent, shipped_recipes
+from seqgym.config.recipes import parse_agent
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import slots_of
 from seqgym.core.plugins import is_path, not_given
@@ -20,6 +20,7 @@ from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.runs import folder as files
 from seqgym.studies.options import Options
 from seqgym.studies.plan import label_of
+from seqgym.studies.resolver import study_recipes
 
 _ALWAYS_KEPT = ("agents", "seeds", "learning_rates", "precision", "cuda_graph")
 
@@ -30,7 +31,7 @@ def write_record(
     """`keys` are the options that this kind of study keeps besides those that all do."""
     kept: dict[str, Any] = {key: getattr(options, key) for key in (*_ALWAYS_KEPT, *keys)}
     kept["agents"] = [*map(label_of, kept["agents"])]
-    record = {"format": FORMAT, "options": kept, "recipes": shipped_recipes() | dict(recipes)}
+    record = {"format": FORMAT, "options": kept, "recipes": study_recipes(recipes)}
     write_atomically(path, json.dumps(record | more, default=label_of) + "\n")
 
 

@@ -10,6 +10,7 @@ from typing import Any, ClassVar
 
 from filelock import FileLock, Timeout
 
+from seqgym.config.own_code import read_code, write_code
 from seqgym.core.distributed import Ranks
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
@@ -39,6 +40,7 @@ class Study(ABC):
         self.options = options
         self.errors: dict[Path, str] = {}
         """Of each job that failed, by its path."""
+        self.first_code = read_code(begun)
 
     @abstractmethod
     def record(self, folder: Path) -> None:
@@ -61,6 +63,7 @@ class Study(ABC):
         folder = files.make_folder(out, study.label)
         with _working_in(folder):
             study.record(folder)
+            write_code(folder, study.first_code)
             say(f"Comparing on {study.budget} each, in {folder}", options.quiet)
             report, errors = study.carry_out(folder)
         for line in ["", *str(report).splitlines()]:
@@ -68,13 +71,17 @@ class Study(ABC):
         if all(errors):
             raise UsageError(f"Every run failed. The first: {next(iter(study.errors.values()))}")
         if count := len(study.errors):
-            warnings.warn(f"{count} of the jobs failed: see {folder / 'errors'}.", stacklevel=4)
+            first = shortened(next(iter(study.errors.values())))
+            where = f" See {folder / 'errors'}." * (folder / "errors").is_dir()
+            warnings.warn(f"{count} of the jobs failed. The first: {first}{where}", stacklevel=4)
         return report
 
     def finish(self, jobs: Sequence[Job]) -> None:
         """Do those that are still to do, and note the `errors` of those that fail."""
         distinct = {job.path: job for job in jobs}
         waiting = [job for job in distinct.values() if not job.findings()]
+        for name in dict.fromkeys(name for job in waiting for name in job.variant.edited):
+            say(f"The code of the {name} has changed, so it gets new runs.", self.options.quiet)
         endings, warned = workers.carry_out(waiting, self.options.jobs), set[str]()
         for done, ending in enumerate(endings, len(distinct) - len(waiting) + 1):
             job = waiting[ending.place]
@@ -89,6 +96,10 @@ class Study(ABC):
                 outcome = f"valid {findings['valid']:.2f}" if "valid" in findings else "done"
             if done * _LINES // len(distinct) > (done - 1) * _LINES // len(distinct):
                 say(f"[{done}/{len(distinct)}] {job}: {outcome}", self.options.quiet)
+        for path, job in distinct.items():
+            findings = job.findings() or {}
+            if error := self.budget.overrun(findings.get("log", [findings])[-1]):
+                self.errors[path] = error
 
 
 @contextmanager

@@ -16,6 +16,7 @@ from seqgym.core.printing import shortened, visible
 from seqgym.data.examples import SPLITS, Example
 from seqgym.rewards.reports import EVAL_MEAN, PAID
 from seqgym.runs.folder import WARM_START
+from seqgym.runs.saved import best_weights
 from seqgym.training.callbacks.base import Callback, Record
 from seqgym.training.evaluation import Validator
 from seqgym.training.trainer import Trainer
@@ -43,9 +44,8 @@ class Display:
         """The scores in a line of the log, if it has any: the criterion, and then the reward."""
         validate = self._validate
         names = dict.fromkeys([validate.criterion, *[PAID] * (not validate.reports_reward)])
-        if f"valid_{validate.criterion}" not in record:
-            return ""
-        return "  ".join(f"valid {n} {record[f'valid_{n}']:5.{self._digits(n)}f}" for n in names)
+        known = (name for name in names if f"valid_{name}" in record)
+        return "  ".join(f"valid {n} {record[f'valid_{n}']:5.{self._digits(n)}f}" for n in known)
 
     def _digits(self, name: str) -> int:
         return self._validate.digits if name == self._validate.criterion else 2 + 2 * (name == PAID)
@@ -119,6 +119,12 @@ class Display:
         name = result["selected_by"]
         name = self._validate.judge.reported.name if name in (PAID, EVAL_MEAN) else name
         self.say(f"{search}; {name} signature {final['test'][f'{name}_signature']}")
+        self.say(
+            f"Scored on {final['valid']['examples']:,} validation and "
+            f"{final['test']['examples']:,} test examples."
+        )
+        if best_weights(result) != "final":
+            self.say("The warm start is better on validation, so by default the run loads that.")
         if "scored" in result:
             self.say(
                 f"The agent took {result['episodes']:,} episodes and "

@@ -1,11 +1,10 @@
 """Validation during training, which selects a phase's best weights."""
 
 import warnings
-from collections.abc import Sequence
 from functools import partial
 
 from seqgym.core.distributed import ALONE, Ranks
-from seqgym.data.examples import Example
+from seqgym.data.selection import Selection
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import evaluate
@@ -20,7 +19,7 @@ class Validator:
     def __init__(
         self,
         source_tokenizer: Tokenizer,
-        examples: Sequence[Example],
+        chosen: Selection,
         judge: Judge,
         ranks: Ranks = ALONE,
     ) -> None:
@@ -28,12 +27,11 @@ class Validator:
         self._evaluate = partial(
             evaluate,
             source_tokenizer=source_tokenizer,
-            examples=examples,
-            split="valid",
+            chosen=chosen,
             judge=judge,
             ranks=ranks,
         )
-        references = [example.references for example in examples]
+        references = [example.references for example in chosen.examples]
         if references[0] and not any(isinstance(part, Bleu) for part in judge.parts):
             firsts = [texts[0] for texts in references]
             if fault := uncut_references(Bleu(), firsts, or_words=False):  # It is reported anyway.

@@ -1,8 +1,8 @@
 """What a phase has spent, in episodes, in outputs scored, and in seconds."""
 
-import time
 from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from time import monotonic
 from typing import Any, NamedTuple
 
 import torch
@@ -20,8 +20,8 @@ class Spent(NamedTuple):
 class Meter:
     """Runs during updates only, so that validating and saving cost an agent nothing.
 
-    On the CPU it counts processor time, so other work on the machine costs nothing either. On a
-    GPU, whose work may outlast the call that starts it, it counts the time between two events.
+    Seconds are those of the clock, so they include waiting for a reward. On a GPU, whose work may
+    outlast the call that starts it, they are the time between two events.
     """
 
     def __init__(self, world: World, record: Mapping[str, Any]) -> None:
@@ -38,9 +38,9 @@ class Meter:
         ledger = self._world.mdp.ledger
         played, scored = self._world.played, ledger.scored
         if self._world.device.type == "cpu":
-            start = time.thread_time()
+            start = monotonic()
             yield
-            self._seconds += time.thread_time() - start
+            self._seconds += monotonic() - start
         else:
             before = self._event()
             yield

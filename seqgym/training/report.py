@@ -41,17 +41,15 @@ def score_outcomes(setup: TrainingSetup, start: Outcome, final: Outcome, last: O
         outcomes["same_search"] = start._replace(policy=final.policy)
     outcomes |= {"final": final, "last": last}
     config, task = setup.config, setup.config.mdp.task
-    examples = {split: task.split(split)[: config.eval_examples] for split in ("valid", "test")}
+    splits = [config.scored("valid"), config.scored("test")]
     result: dict[str, Any] = {"env": config.env.id, "agent": setup.record["agent"]["name"]}
     outputs = {}
     for name, (weights, update, policy) in outcomes.items():
         if name != "last" or update != result["final"]["update"]:
             setup.model.load_state_dict(weights)
             valid, test = (
-                evaluate(
-                    policy, task.source_tokenizer, examples[split], split, setup.validate.judge
-                )
-                for split in examples
+                evaluate(policy, task.source_tokenizer, each, setup.validate.judge)
+                for each in splits
             )
         result[name] = {
             "update": update,
@@ -62,4 +60,4 @@ def score_outcomes(setup: TrainingSetup, start: Outcome, final: Outcome, last: O
         if policy.global_scores:
             result[name]["global_scores"] = without_none(asdict(policy.global_scores))
         outputs[name] = test.hypotheses
-    return Report(result | {"selected_by": setup.validate.criterion}, examples["test"], outputs)
+    return Report(result | {"selected_by": setup.validate.criterion}, splits[1].examples, outputs)

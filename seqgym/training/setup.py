@@ -1,6 +1,5 @@
 """From a `RunConfig` to the things that train: the model, its world, agents and trainers."""
 
-import warnings
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
 from pathlib import Path
@@ -71,13 +70,13 @@ class TrainingSetup:
         self.warm_policy = replace(self.policy, global_scores=inherited)
         """The same model, searched as the warm start is."""
         self.world = self.world_for(config)
-        judge, valid = config.mdp.judge, task.split("valid")[: config.eval_examples]
+        judge, valid = config.mdp.judge, config.scored("valid")
         judge.prepare()
         self.validate = self._validate_warm_start = Validator(
             task.source_tokenizer, valid, judge, ranks
         )
-        if self.world.wrapped and _can_validate(self.world.wrapped):
-            judge = replace(judge, environment=self.world.wrapped.returns)
+        if self.world.wrapped:
+            judge = self.world.wrapped.judging(judge, has_begun=config.has_begun)
             self.validate = Validator(task.source_tokenizer, valid, judge, ranks)
         self.record = describe(config, model, learner_of(config.agent).library)
         """What `config.toml` holds."""
@@ -137,14 +136,3 @@ class TrainingSetup:
         for path in () if trainer.was_restored or trainer.ended_by == "callback" else self._copies:
             write_to_cache(path, serialize(*warm))
         return warm
-
-
-def _can_validate(wrapped: WrappedEnv) -> bool:
-    if not (can := wrapped.plays_held_out()):
-        warnings.warn(
-            f"The environment {wrapped.name} cannot pay for validation examples, so the scores and "
-            "the choice of checkpoint are by its metric alone. To have them by what it pays, look "
-            "each example up in env.unwrapped.task.split('train') when it is played.",
-            stacklevel=2,
-        )
-    return can

@@ -10,6 +10,7 @@ from typing import Any
 
 from seqgym.config.config_diff import check_alike, check_unchanged
 from seqgym.config.options import TrainOptions
+from seqgym.config.own_code import CODE, Code, agent_code, edits, read_code, shared_code, write_code
 from seqgym.config.resolving import resolve
 from seqgym.config.run_config import Phase
 from seqgym.config.schedule import Schedule
@@ -47,7 +48,13 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
     own = OwnCallbacks(options.callbacks or (), options.log_to or ())
     stored = ranks.broadcast(_stored(out, options) if out and ranks.is_writer else None)
     is_finished = ranks.broadcast(bool(out and (out / files.RESULT).is_file()))
-    if stored and is_finished and not (options.has_settings or options.data is not None):
+    first_code = ranks.broadcast(read_code(out if ranks.is_writer else None))
+    gives_code = first_code and (options.agent or options.metric or options.eval_metric)
+    if (
+        stored
+        and is_finished
+        and not (options.has_settings or options.data is not None or gives_code)
+    ):
         if not ranks.is_writer:
             return None
         run = Run(stored.folder, device=device, model=options.model)
@@ -57,6 +64,12 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
     config = resolve(options, stored, ranks)
     precision = ranks.broadcast(config.machine.precision)
     config = replace(config, machine=replace(config.machine, precision=precision))
+    if edited := edits(first_code, shared_code(config) | agent_code(config)):
+        raise UsageError(
+            f"The code of the {' and the '.join(edited)} has changed since the run in {out} began, "
+            f"so its results would not be of that code. Choose another --out. If the edit changes "
+            f"no result, delete {CODE} there."
+        )
     began_with_more = stored and stored.config["machine"].get("threads", 1) != 1
     setup = TrainingSetup(config, fits_threads=not began_with_more)
     check_alike(ranks.all_gather(setup.record))
@@ -69,11 +82,11 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
 
     with claimed(out, f"{config.env.name}-{config.agent.agent}", setup, options.resume) as folder:
         if ranks.broadcast(None if (folder / files.RESULT).is_file() else folder):
-            _carry_out(setup, folder, display, own)
+            _carry_out(setup, folder, display, own, first_code)
         else:
             display.say(f"The run in {folder} has finished already.")
             display.scores(SavedRun(folder).result)
-    return Run(folder, device=device, model=config.architecture.own)
+    return Run(folder, device=device, model=config.architecture.own, env=config.env.wrapper)
 
 
 def _stored(out: Path, options: TrainOptions) -> Stored | None:
@@ -129,15 +142,19 @@ def _as_keys_of(phase: Phase, saved: dict[str, Any]) -> dict[str, Any]:
     return files.without_none(defaults) | {k: v for k, v in saved.items() if k in table}
 
 
-def _carry_out(setup: TrainingSetup, folder: Path, display: Display, own: OwnCallbacks) -> None:
+def _carry_out(
+    setup: TrainingSetup, folder: Path, display: Display, own: OwnCallbacks, code: Code
+) -> None:
     advice = files.how_to_resume(folder, setup.record)
     try:
         with writing_to(folder, f"The last checkpoint is whole. Make room. {advice}"):
+            write_code(folder, code)
             Runner(setup, folder, display, own).run()
     except KeyboardInterrupt as interrupt:
         interrupt.add_note(advice)
         raise
     except Exception as error:
+        (folder / CODE).unlink(missing_ok=True)  # So that code which crashed may be mended.
         flags = f"--resume --out {shlex.quote(str(folder))}"
         advise(error, f"What was saved is whole: mend it, and repeat the command with {flags}")
         raise

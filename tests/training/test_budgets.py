@@ -1,7 +1,6 @@
 """Phases that last for so many episodes or seconds."""
 
 import itertools
-import time
 
 import pytest
 
@@ -57,7 +56,9 @@ def test_the_rate_follows_the_share_of_the_budget(tmp_path, monkeypatch):
 
 
 def test_only_the_seconds_of_updates_count(tmp_path, monkeypatch):
-    monkeypatch.setattr(time, "thread_time", itertools.count().__next__)  # 1 for each update.
+    monkeypatch.setattr(
+        "seqgym.training.meter.monotonic", itertools.count().__next__
+    )  # 1 for each update.
     assert last_line(tmp_path, "reinforce:batch_size=2,seconds=7")["update"] == 7
 
 

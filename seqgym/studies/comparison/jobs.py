@@ -38,7 +38,7 @@ _MEANS = {PAID: "the mean reward", EVAL_MEAN: "the mean of eval_metric over sing
 class WarmStartJob(Job):
     @property
     def path(self) -> Path:
-        return self.root / "warm-starts" / f"seed-{self.seed}.json"
+        return self._starts / f"seed-{self.seed}.json"
 
     def _find(self, setup: TrainingSetup, display: Display) -> Findings:
         load_warm_start(setup, display)
@@ -56,7 +56,9 @@ class RunJob(Job):
         with claimed(self.path.parent, self.label, setup, resume=True) as folder:
             if not (folder / files.RESULT).is_file():
                 Runner(setup, folder, display).run()
-        run = Run(folder, device=str(setup.config.device), model=setup.config.architecture.own)
+        run = Run(
+            folder, "final", device=str(setup.config.device), model=setup.config.architecture.own
+        )
         criterion = setup.validate.criterion
         lines = map(json.loads, (folder / files.METRICS).read_text("utf-8").splitlines())
         log = [
@@ -94,8 +96,8 @@ def _of_policy(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[s
 
 def _test(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, Any]:
     task, criterion = setup.config.mdp.task, setup.validate.criterion
-    examples = task.split("test")[: setup.config.eval_examples]
-    report = evaluate(policy, task.source_tokenizer, examples, "test", setup.validate.judge, beam)
+    examples = (chosen := setup.config.scored("test")).examples
+    report = evaluate(policy, task.source_tokenizer, chosen, setup.validate.judge, beam)
     length = len if setup.config.env.keywords.unit == "char" else lambda text: len(text.split())
     wanted = sum(length(text) for example in examples for text in example.references[:1])
     return {
@@ -103,7 +105,7 @@ def _test(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, A
         "score": report.scores[criterion],
         "signature": report.scores.get(f"{criterion}_signature", _MEANS.get(criterion)),
         "resampled": report.resampled(criterion, resampling(len(examples))).round(6).tolist(),
-        "reward": report.scores[PAID],
+        "reward": report.scores.get(PAID),
         "length_ratio": sum(map(length, report.hypotheses)) / wanted if wanted else None,
     }
 

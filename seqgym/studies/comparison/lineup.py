@@ -1,20 +1,17 @@
 """Who is compared: the agents and their controls, over seeds and on one budget."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from typing import Any
 
 from seqgym.config.config_diff import settings_in
+from seqgym.config.own_code import Code
+from seqgym.config.recipes import Table
 from seqgym.config.stored import Stored
 from seqgym.metrics.compiled import CompiledScorer
 from seqgym.studies.options import CompareOptions, Spec
-from seqgym.studies.plan import (
-    Budget,
-    Entry,
-    Resolver,
-    entries_for,
-    given_budget,
-    require_one_start,
-)
+from seqgym.studies.plan import Budget, Entry, entries_for, given_budget
+from seqgym.studies.resolver import Resolver, require_one_start, study_recipes
 from seqgym.training.setup import TrainingSetup
 
 CONTROLS = ("mle", "constant-reward")
@@ -60,10 +57,14 @@ class Lineup:
 
 
 def line_up(
-    options: CompareOptions, stored: Stored | None = None, budget: Budget | None = None
+    options: CompareOptions,
+    stored: Stored | None = None,
+    budget: Budget | None = None,
+    recipes: Mapping[str, Table] | None = None,
+    first_code: Code | None = None,
 ) -> Lineup:
-    """`stored` and `budget` are those of the folder, if the comparison has begun."""
-    resolver = Resolver(options, stored)
+    """All but the options are those of the folder, if the comparison has begun."""
+    resolver = Resolver(options, stored, study_recipes(recipes or {}))
     specs = _default_agents(resolver) if options.agents is None else [*options.agents]
     configs = resolver.with_one_start(specs)
     first, named = configs[0], [config.agent.agent for config in configs]
@@ -77,7 +78,10 @@ def line_up(
         require_one_start(configs)
     budget = given_budget(options, specs) or budget or _default_budget(resolver)
     setup, runs = TrainingSetup(configs[0]), stored.folder / "runs" if stored else None
-    entries = entries_for(options, [*zip(specs, configs, strict=True)], setup, budget, runs)
+    given = [*zip(specs, resolver.with_controls_following(specs, configs), strict=True)]
+    entries = entries_for(
+        options, given, setup, budget, runs, {} if first_code is None else first_code
+    )
     return Lineup(entries, seeds, budget, setup, options)
 
 

@@ -32,7 +32,8 @@ def figures(summary: Summary) -> Iterator[tuple[str, Figure]]:
     if agents:
         label = f"validation {summary.criterion}"
         curves = [(x, "valid", label) for x in _AXES]
-        if not summary.lineup.setup.validate.reports_reward:
+        validate = summary.lineup.setup.validate
+        if validate.judge.knows_reward and not validate.reports_reward:
             curves.append(("episodes", "valid_reward", "validation reward"))
         yield "curves", _curves(agents, curves)
     logged = {key for each in agents for run in each.found.values() for key in run["log"][-1]}

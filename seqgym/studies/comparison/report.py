@@ -36,6 +36,7 @@ def write_report(summary: Summary, folder: Path) -> Comparison:
     markdown.append("\n".join(f"- {formats.markdown_text(note)}" for note in notes))
     captions = [" ".join([f"{heading}.", *notes[:2]])] * len(scores)
     captions += [tables.pair_note(summary)] * len(pairs) + [tables.cost_note(summary)]
+    captions = [" ".join([each, *formats.keys_notes(summary.tables[0])]) for each in captions]
     parts: dict[str, Any] = {"scores": scores, "pairs": pairs, "costs": shown[-1]}
     parts |= {"examples": _examples(summary), "settings": summary.lineup.settings}
     texts = {
@@ -50,7 +51,8 @@ def write_report(summary: Summary, folder: Path) -> Comparison:
         (folder / f"{name}.png").unlink(missing_ok=True)
     files = texts | {f"{name}.png": image for name, image in images.items()}
     text = publish(folder, files, heading, shown, notes)
-    return Comparison(rows, folder, text, summary.runs, summary.pairs)
+    failed = [each.label for each in summary.chosen if each.errors]
+    return Comparison(rows, folder, text, failed, summary.runs, summary.pairs)
 
 
 def _examples(summary: Summary) -> list[dict[str, Any]]:

@@ -37,7 +37,9 @@ class ComparisonStudy(Study):
     def __init__(self, options: CompareOptions, begun: Path | None) -> None:
         super().__init__(options, begun)
         self._recipes: dict = {}
-        self.lineup = self._resumed(options, begun) if begun else line_up(options)
+        self.lineup = (
+            self._resumed(options, begun) if begun else line_up(options, first_code=self.first_code)
+        )
         self.label, self.budget = f"{self.lineup.setup.config.env.name}-compare", self.lineup.budget
 
     def _resumed(self, given: CompareOptions, folder: Path) -> Lineup:
@@ -50,12 +52,14 @@ class ComparisonStudy(Study):
                 _tokenizers_in(folder) if is_pretrained(config["env"]["tokenizer"]) else None
             )
             start = record.get("batch_limit"), record["is_default_start"]
-            stored = Stored(folder, config, tokenizers, False, self._recipes, *start)
+            stored = Stored(folder, config, tokenizers, False, *start)
             before = build(CompareOptions, record["options"], LINEUP)
             budget = Budget.parse(settings["budget"])
         if given.agents is None:
             given = replace(given, no_controls=given.no_controls or before.no_controls)
-        lineup = line_up(completed(given, before, _KEPT), stored, budget)
+        lineup = line_up(
+            completed(given, before, _KEPT), stored, budget, self._recipes, self.first_code
+        )
         names = {variant.name for entry in lineup.entries for variant in entry.variants}
         others = {path.name for path in folder.glob("runs/*")} - names
         if others and given.agents is None and record.get("is_guessed"):

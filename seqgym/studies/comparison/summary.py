@@ -1,17 +1,18 @@
 """From the jobs' findings to a row for each agent: the choice of rate, the means and the tests."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from itertools import chain, combinations
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from seqgym.config.recipes import Table
 from seqgym.studies import significance
 from seqgym.studies.comparison.jobs import GradientJob, RunJob, WarmStartJob
 from seqgym.studies.comparison.lineup import Lineup
 from seqgym.studies.jobs import Findings, Job
-from seqgym.studies.plan import Entry
+from seqgym.studies.plan import Entry, differing_keys
 from seqgym.studies.report.formats import Row
 from seqgym.studies.significance import mean_of
 
@@ -34,6 +35,7 @@ class Series:
     errors: dict[int, str]
     folder: str | None = None
     """Of its runs, within the comparison's."""
+    keys: Table = field(default_factory=dict)
 
     def mean(self, key: str) -> float | None:
         return mean_of([each[key] for each in self.found.values()])
@@ -66,11 +68,12 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
             seed: kind(root, entry.label, variant, seed, lineup.options.beam)
             for seed in lineup.seeds
         }
-        found = {seed: findings for seed, job in jobs.items() if (findings := job.findings())}
-        failed = {seed: errors[job.path] for seed, job in jobs.items() if seed not in found}
+        failed = {seed: errors[job.path] for seed, job in jobs.items() if job.path in errors}
+        found = {seed: job.findings() or {} for seed, job in jobs.items() if seed not in failed}
         if kind is WarmStartJob:
             return Series(WARM_START, None, found, failed)
-        return Series(entry.label, variant.learning_rate, found, failed, f"runs/{variant.name}")
+        folder = f"runs/{variant.name}"
+        return Series(entry.label, variant.learning_rate, found, failed, folder, variant.keys)
 
     sign, reports_reward = lineup.setup.validate.sign, lineup.setup.validate.reports_reward
     tried = [[series(WarmStartJob, lineup.entries[0])]]
@@ -82,6 +85,7 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
     gradients = {job.label: findings for job in jobs if (findings := job.findings())}
     unmeasured = {job.label: errors[job.path] for job in jobs if job.path in errors}
     yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]
+    keys = differing_keys([each.keys for each in chosen[1:]], [e.agent for e in lineup.entries])
     tables, pairs = [], []
     for search in range(2 if lineup.options.beam else 1):
         rows = [
@@ -89,7 +93,9 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
         ]
         _add_tests(rows[1:], chosen[1:], yardstick, search, sign)
         beam = {"beam": lineup.options.beam if search else None}
-        tables.append([row | beam for row in rows])
+        tables.append(
+            [row | beam | {"keys": own} for row, own in zip(rows, [{}, *keys], strict=True)]
+        )
         pairs += [row | beam for row in _pairs(chosen[1:], search, sign)]
     runs = [_run(each, seed, lineup) for rates in tried for each in rates for seed in lineup.seeds]
     if all(run["scored"] is None for run in runs):  # Their logs did not count it.

@@ -2,7 +2,7 @@
 
 from seqgym.studies.comparison.jobs import EPISODES
 from seqgym.studies.comparison.summary import Row, Summary
-from seqgym.studies.report.formats import Column, Table, interval, table_of
+from seqgym.studies.report.formats import Column, Table, interval, keys_notes, table_of
 from seqgym.studies.significance import LEVEL, RESAMPLES
 
 _PAIR_COLUMNS = 5
@@ -91,7 +91,10 @@ def _difference(row: Row, digits: int) -> str:
 def heading(summary: Summary) -> str:
     lineup = summary.lineup
     seeds = f"{len(lineup.seeds)} seed" + "s" * (len(lineup.seeds) > 1)
-    return f"{lineup.setup.config.env.id}: {seeds}, {lineup.budget} for each agent"
+    scored = len(lineup.setup.config.scored("test").places)
+    whole = len(lineup.setup.config.mdp.task.split("test"))
+    examples = f"{scored:,}{f' of {whole:,}' * (scored < whole)} test examples"
+    return f"{lineup.setup.config.env.id}: {seeds}, {lineup.budget} for each agent, {examples}"
 
 
 def notes(summary: Summary) -> list[str]:
@@ -108,6 +111,7 @@ def notes(summary: Summary) -> list[str]:
         f"and from {LEVEL} up the difference is within noise.",
         *[pair_note(summary)] * bool(pair_tables(summary)),
         cost_note(summary),
+        *keys_notes(summary.tables[0]),
     ]
     if not tested:
         del lines[1]

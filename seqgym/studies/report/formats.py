@@ -59,6 +59,21 @@ def interval(mean: float, margin: float | None, digits: int = 2, sign: str = "")
     return f"{mean:{sign}.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")
 
 
+def keys_text(keys: Mapping[str, Any]) -> str:
+    """As in a spec."""
+    return ",".join(f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in keys.items())
+
+
+def keys_notes(rows: Sequence[Row]) -> list[str]:
+    """A sentence for each agent that has `keys` of its own."""
+    notes = (
+        f"{row['agent']} differs from the others in {keys_text(row['keys']).replace(',', ', ')}."
+        for row in rows
+        if row["keys"]
+    )
+    return [*dict.fromkeys(notes)]
+
+
 def as_text(table: Table) -> str:
     rows = [[*map(visible, row)] for row in [table.headings, *table.cells]]
     widths = [max(map(cell_len, column)) for column in zip(*rows, strict=True)]
@@ -125,6 +140,8 @@ def _csv_cell(value: Any) -> Any:
     """A spreadsheet runs text that starts like a formula, also after a `;` if it splits there."""
     if isinstance(value, float):
         return f"{value:.8g}"
+    if isinstance(value, Mapping):
+        value = keys_text(value)
     if isinstance(value, str):
         return re.sub(r"(^|;)(?=[\s\"]*[-=+@\uff0d\uff1d\uff0b\uff20])", r"\1'", visible(value))
     return value

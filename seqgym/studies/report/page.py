@@ -21,6 +21,8 @@ class Report:
     """As in `results.csv`."""
     folder: Path
     _text: str
+    failed: list[str]
+    """The agents that lack a result on some seed."""
 
     def __repr__(self) -> str:
         return self._text

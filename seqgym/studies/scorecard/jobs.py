@@ -28,6 +28,10 @@ class _CellJob(Job):
     def _folder(self) -> Path:
         return self.root / "runs" / self.cell / self.variant.name
 
+    @property
+    def _starts(self) -> Path:
+        return self.root / self.variant.start / self.cell
+
 
 class ScoreJob(_CellJob):
     """One run, scored at its end on the validation split and on the test split."""

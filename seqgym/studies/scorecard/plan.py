@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.config.options import as_keys
+from seqgym.config.own_code import Code
 from seqgym.config.recipes import Table
 from seqgym.core.errors import UsageError, unknown
 from seqgym.core.plugins import is_path, not_given
@@ -15,16 +16,9 @@ from seqgym.envs.diagnostics.registry import DIAGNOSTICS, is_diagnostic
 from seqgym.runs import migrate
 from seqgym.runs.folder import without_none
 from seqgym.studies.options import CompareOptions, ScorecardOptions
-from seqgym.studies.plan import (
-    Budget,
-    Entry,
-    Resolver,
-    entries_for,
-    folder_name,
-    given_budget,
-    label_of,
-)
+from seqgym.studies.plan import Budget, Entry, entries_for, folder_name, given_budget, label_of
 from seqgym.studies.records import completed, read_json, reading
+from seqgym.studies.resolver import Resolver, study_recipes
 from seqgym.training.setup import TrainingSetup
 
 RECORD = "scorecard.json"
@@ -81,10 +75,10 @@ class Plan:
     recipes: Mapping[str, Table]
 
 
-def plan_for(given: ScorecardOptions, folder: Path | None) -> Plan:
+def plan_for(given: ScorecardOptions, folder: Path | None, first_code: Code) -> Plan:
     """What is not `given` comes from the `folder`, if it has begun, or else is the default."""
     before, budget, recipes = _stored(given, folder) if folder else (_DEFAULTS, _BUDGET, {})
-    options = completed(given, before, KEPT)
+    options, recipes = completed(given, before, KEPT), study_recipes(recipes)
     specs, tasks, lengths = (_distinct(options, key) for key in ("agents", "tasks", "lengths"))
     first = options.seed or 0
     seeds = range(first, first + (options.seeds or 1))
@@ -96,7 +90,7 @@ def plan_for(given: ScorecardOptions, folder: Path | None) -> Plan:
         env, keywords = _environment(task, options.env_options)
         for length in sorted(lengths):
             cell = replace(shared, env=env, env_options=keywords | {"length": length})
-            found, abilities[label] = _in_cell(label, cell, budget, recipes, folder)
+            found, abilities[label] = _in_cell(label, cell, budget, recipes, folder, first_code)
             contenders += found
     model = options.model and label_of(options.model)
     keys = ",".join(f"{key}={value}" for key, value in as_keys(options.env_options).items())
@@ -143,10 +137,12 @@ def _in_cell(
     budget: Budget,
     recipes: Mapping[str, Table],
     folder: Path | None,
+    first_code: Code,
 ) -> tuple[list[Contender], str]:
     """The contenders, and what the task tests."""
     specs = cell.agents or ()
-    configs = Resolver(cell, recipes=recipes).with_one_start(specs)
+    resolver = Resolver(cell, recipes=recipes)
+    configs = resolver.with_controls_following(specs, resolver.with_one_start(specs))
     setup, env = TrainingSetup(configs[0]), configs[0].env
     diagnostic: Any = setup.config.mdp.diagnostic
     if not diagnostic.best_return > diagnostic.random_return + 1e-9:
@@ -156,7 +152,9 @@ def _in_cell(
     forms, runs = [without_none(shared), *migrate.earlier_cells(shared)], folder and folder / "runs"
     name = folder_name(env.name, forms, runs, f"-{diagnostic.length}")
     given, contenders = [*zip(specs, configs, strict=True)], []
-    entries = entries_for(cell, given, setup, budget, runs and runs / name, _RATE_FACTORS)
+    entries = entries_for(
+        cell, given, setup, budget, runs and runs / name, first_code, _RATE_FACTORS
+    )
     for entry, config in zip(entries, configs, strict=True):
         usual = config.agent.schedule.learning_rate
         entry.variants.sort(key=lambda variant: abs(variant.learning_rate - usual))

@@ -19,7 +19,7 @@ _SHOWN_LENGTH, _COLUMNS = 32, 3
 
 
 def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Report:
-    tasks, rows = grouped(results, "task"), [each.row | plan.setting for each in results]
+    tasks, rows = grouped(results, "task"), tables.rows_of(plan, results)
     heading, notes = tables.heading(plan), tables.notes(plan, results)
     overview, image = tables.ability_table(results), png(curves(rows))
     sections = [
@@ -47,7 +47,7 @@ def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Report:
     files: dict[str, Any] = {CSV: formats.as_csv(rows), RUNS: formats.as_csv(runs)}
     shown: list[Any] = [*(section["table"] for section in sections), overview]
     text = publish(folder, files | {PAGE: page, PLOT: image}, heading, shown, notes)
-    return Report(rows, folder, text)
+    return Report(rows, folder, text, [*{row["agent"]: 0 for row in rows if row["error"]}])
 
 
 def curves(rows: Sequence[Row]) -> Figure:

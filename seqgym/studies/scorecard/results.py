@@ -5,7 +5,8 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from seqgym.studies.jobs import Findings
-from seqgym.studies.report.formats import Column, Row, Table, interval
+from seqgym.studies.plan import differing_keys
+from seqgym.studies.report.formats import Column, Row, Table, interval, keys_notes
 from seqgym.studies.scorecard.plan import TUNING_SEEDS, Contender, Plan
 from seqgym.studies.significance import margin, mean_of
 
@@ -45,12 +46,22 @@ class Result(NamedTuple):
         ]
 
 
+def rows_of(plan: Plan, results: Sequence[Result]) -> list[Row]:
+    """`keys` are before any tuning of the rate."""
+    keys: dict[int, Row] = {}
+    for cell in grouped(results, "cell").values():
+        own = [each.contender for each in cell]
+        found = differing_keys([c.variants[0].keys for c in own], [c.agent for c in own])
+        keys |= dict(zip(map(id, cell), found, strict=True))
+    return [each.row | plan.setting | {"keys": keys[id(each)]} for each in results]
+
+
 def _summary(scores: Sequence[float]) -> Row:
     return {"score": mean_of(scores), "margin": margin(scores)}
 
 
 def grouped(results: Sequence[Result], key: str) -> dict[Any, list[Result]]:
-    """By the contenders' `label`, `task` or `length`, in the order given."""
+    """By the contenders' `label`, `task`, `length` or `cell`, in the order given."""
     groups: dict[Any, list[Result]] = {}
     for result in results:
         groups.setdefault(getattr(result.contender, key), []).append(result)
@@ -122,14 +133,8 @@ def notes(plan: Plan, results: Sequence[Result]) -> list[str]:
             f"An agent's learning rate in a cell is the best of {count} on the validation split, "
             f"with {len(TUNING_SEEDS)} other seeds."
         )
+    lines += keys_notes(rows_of(plan, results))
     for agent, own in agents.items():
-        if plan.budget.unit == "episodes":
-            spent = max(each.row["episodes"] or 0 for each in own)
-            if spent > 1.25 * plan.budget.amount:
-                lines.append(
-                    f"{agent} overran the budget, with up to {spent:,.0f} episodes: "
-                    "its updates are too large for it."
-                )
         for key, what in [("error", "failed"), ("credit_error", "has no figures of its credit")]:
             failed = [
                 each for each in own if getattr(each, key) and (key == "error" or not each.error)

@@ -22,7 +22,7 @@ class ScorecardStudy(Study):
 
     def __init__(self, options: ScorecardOptions, begun: Path | None) -> None:
         super().__init__(options, begun)
-        self.plan = plan_for(options, begun)
+        self.plan = plan_for(options, begun, self.first_code)
         self.budget = self.plan.budget
 
     def record(self, folder: Path) -> None:

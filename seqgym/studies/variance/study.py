@@ -13,7 +13,8 @@ from seqgym.core.storage import writing_to
 from seqgym.runs import folder as files
 from seqgym.studies.jobs import load_warm_start
 from seqgym.studies.options import Spec, VarianceOptions
-from seqgym.studies.plan import Resolver, label_of
+from seqgym.studies.plan import label_of
+from seqgym.studies.resolver import Resolver
 from seqgym.studies.variance import gradients
 from seqgym.studies.variance.credit_quality import credit_quality
 from seqgym.studies.variance.enumeration import Enumeration, is_enumerable

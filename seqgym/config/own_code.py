@@ -1,0 +1,73 @@
+"""The fingerprints of a user's code in a run, and the file in which a folder keeps them."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+import gymnasium as gym
+
+from seqgym.config.run_config import RunConfig
+from seqgym.core.errors import UsageError
+from seqgym.core.fingerprint import fingerprint
+from seqgym.core.parts import parts_of
+from seqgym.core.plugins import is_path, name_of
+from seqgym.core.storage import FORMAT, write_atomically
+from seqgym.rewards.function import Function
+
+CODE = "code.json"
+Code = dict[str, str]
+"""A fingerprint for each part, under words that name it."""
+
+
+def shared_code(config: RunConfig) -> Code:
+    """That of the task and the model, on which the warm start may depend."""
+    mdp, layers = config.env.mdp, [config.env.wrapper]
+    while isinstance(layers[-1], gym.Wrapper):
+        layers.append(layers[-1].env)
+    model = config.architecture.code
+    parts: dict[str, Any] = {
+        "reward": [part.function for part in mdp.judge.parts if isinstance(part, Function)],
+        "environment": layers * bool(config.env.wrapper),
+        "task": [type(mdp.diagnostic)] * is_path(config.env.keywords.corpus),
+        # The weights of a module that is given made are not code.
+        "model": [type(model) if hasattr(model, "training") else model] * (model is not None),
+    }
+    return {
+        f"{kind} {_short(name_of(each[0]))}": "".join(map(fingerprint, each))
+        for kind, each in parts.items()
+        if each
+    }
+
+
+def agent_code(config: RunConfig) -> Code:
+    phase = config.agent
+    parts = {phase.agent: phase.kind} | {part.name: part.code for part in parts_of(phase.settings)}
+    return {
+        f"part {_short(name)}": fingerprint(code) for name, code in parts.items() if is_path(name)
+    }
+
+
+def _short(name: str) -> str:
+    return name.removeprefix("__main__.")
+
+
+def read_code(folder: Path | None) -> Code:
+    """Empty where the folder does not know its code."""
+    if not (folder and (folder / CODE).is_file()):
+        return {}
+    try:
+        return dict(json.loads((folder / CODE).read_bytes())["code"])
+    except (ValueError, KeyError, TypeError) as error:
+        raise UsageError(
+            f"{folder / CODE} is damaged ({error!r}). If your code is unchanged, delete it."
+        ) from None
+
+
+def write_code(folder: Path, code: Code) -> None:
+    if code:
+        write_atomically(folder / CODE, json.dumps({"format": FORMAT, "code": code}) + "\n")
+
+
+def edits(first: Code, now: Code) -> Code:
+    """The parts that are not as they were at `first`, to which any new ones are added."""
+    return {name: mark for name, mark in now.items() if first.setdefault(name, mark) != mark}
