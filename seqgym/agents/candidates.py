@@ -8,7 +8,10 @@ from torch import Tensor
 from torch.nn.functional import pad
 
 from seqgym.agents.rollouts import Rollout
-from seqgym.core.settings import Count, NonNegative
+from seqgym.core.settings import (
+    Few,
+    NonNegative,
+)
 from seqgym.decoding.beam import search
 from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.decoding.sampling import sample
@@ -17,7 +20,7 @@ from seqgym.decoding.sampling import sample
 @dataclass(frozen=True)
 class CandidateSettings:
     candidates: Literal["sample", "beam"] = "sample"
-    samples: Count = 8
+    samples: Few = 8
     """How many are drawn, or the width of the beam."""
     mle_weight: NonNegative = 0.0
     """The weight of the likelihood of as many labelled examples as the batch has sources."""

@@ -13,7 +13,12 @@ from seqgym import api
 from seqgym.config.options import DATA_ENV, TrainOptions, Weights, as_keys, merge_flag
 from seqgym.core.errors import UsageError
 from seqgym.core.printing import one_line, visible, with_json_escapes
-from seqgym.core.settings import Count, build, checked
+from seqgym.core.settings import (
+    Few,
+    Width,
+    build,
+    checked,
+)
 from seqgym.data.examples import SplitName
 from seqgym.data.reading.lines import decode, read_text
 from seqgym.data.user_data import ReadingOptions, UserData
@@ -196,7 +201,7 @@ class Decode(_WithRun):
         if len(ways) > 1:
             raise UsageError(f"{' and '.join(ways)} are different ways to decode: give one.")
         for way in ways:
-            checked(way, getattr(self, way[2:]), Count)
+            checked(way, getattr(self, way[2:]), Width if way == "--sample" else Few)
         for flag, way in (("temperature", "sample"), ("utility", "mbr")):
             if getattr(self, flag) is not None and ways != [f"--{way}"]:
                 raise UsageError(f"--{flag} would have no effect: it needs --{way}.")

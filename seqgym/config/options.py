@@ -9,7 +9,13 @@ from typing import Any, Literal
 import gymnasium as gym
 
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, Natural, parse_keys
+from seqgym.core.settings import (
+    Count,
+    Length,
+    Natural,
+    Seed,
+    parse_keys,
+)
 from seqgym.data.reading.memory import held
 from seqgym.data.user_data import ReadingOptions
 
@@ -56,7 +62,7 @@ class StartOptions(ReadingOptions, _Place):
     """What is reported and selects checkpoints, if not --metric."""
     tokenizer: str | None = None
     """word, char or sentencepiece, with an optional :size=N; tag; or hf:NAME_OR_PATH."""
-    max_length: Count | None = None
+    max_length: Length | None = None
     """The most tokens in an output."""
     env_options: str | Mapping | None = None
     """The environment's other keywords, such as length=4,vocabulary=5."""
@@ -72,7 +78,7 @@ class StartOptions(ReadingOptions, _Place):
     """A run folder whose weights take the place of the warm start."""
     weights: Weights | None = None
     """Which weights of --init. By default final, or last if that run has not finished."""
-    seed: Natural | None = None
+    seed: Seed | None = None
     """Decides the first weights, the order of the examples and every sample. By default 0."""
     device: str = "auto"
     """cpu, cuda, cuda:N, or auto for CUDA when it is there."""

@@ -10,7 +10,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, NonNegative, Positive, Share
+from seqgym.core.settings import (
+    Count,
+    Many,
+    NonNegative,
+    Positive,
+    Share,
+)
 
 BUDGETS = ("updates", "episodes", "seconds")
 """The keys that each say how long a phase is."""
@@ -28,9 +34,9 @@ class Schedule:
     """Train for this many episodes, however many updates that takes."""
     seconds: Positive | None = None
     """Or for this many seconds of training."""
-    batch_size: Count = 32
+    batch_size: Many = 32
     """Sources in an update."""
-    accumulate: Count = 1
+    accumulate: Many = 1
     """Take each step's gradient in this many pieces, to save memory. It stays the same."""
     learning_rate: NonNegative = 1e-4
     """The optimizer's peak rate."""

@@ -13,9 +13,7 @@ from seqgym.core.errors import UsageError
 from seqgym.data.task import Task, with_margin
 from seqgym.data.tokenizers import CharTokenizer
 from seqgym.data.word_lists import word_list_sides
-
-LONGEST_SOURCE = 32_768
-"""In tokens. Attention over more would take minutes for each example."""
+from seqgym.decoding.text import LONGEST_SOURCE
 
 _NEVER_TOO_LONG = 256
 _TOKENS_IN_BATCH = 1000

@@ -26,12 +26,21 @@ class Bounds:
 
     def __str__(self) -> str:
         if self.high < math.inf:
-            return f"from {self.low} to {self.high}"
+            return f"from {self.low} to {self.high:,}"
         return f"of at least {self.low}" if self.low_included else f"above {self.low}"
 
 
-Count = Annotated[int, Bounds(1)]
-Natural = Annotated[int, Bounds(0)]
+Count = Annotated[int, Bounds(1, 10**12)]
+Natural = Annotated[int, Bounds(0, 10**12)]
+Many = Annotated[int, Bounds(1, 1_000_000)]
+"""Of things that are in memory together."""
+Few = Annotated[int, Bounds(1, 4096)]
+"""Of things that multiply the work of a whole batch, such as a source's samples."""
+Several = Annotated[int, Bounds(2, 4096)]
+Depth = Annotated[int, Bounds(1, 256)]
+Width = Annotated[int, Bounds(1, 65_536)]
+Length = Annotated[int, Bounds(1, 131_072)]
+Seed = Annotated[int, Bounds(0, 2**64)]
 Positive = Annotated[float, Bounds(0, low_included=False)]
 NonNegative = Annotated[float, Bounds(0)]
 Share = Annotated[float, Bounds(0, 1)]

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqgym.core.devices import always_syncs, to_device
-from seqgym.core.settings import Count
+from seqgym.core.settings import Few
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
 from seqgym.data.tokenizers import Tokenizer
@@ -60,7 +60,7 @@ class Outputs(NamedTuple):
 class GlobalScores:
     """How a model that was trained on unnormalized scores is searched."""
 
-    beam: Count = 1
+    beam: Few = 1
     """It may be of no use with a narrower beam than it was trained for."""
     offset: float = 0.0
     """Taken off every logit. Normalized logits can lie at any height, which would favour length."""

@@ -23,6 +23,8 @@ from seqgym.metrics.base import Metric
 from seqgym.rewards.completions import Completion, Completions
 from seqgym.rewards.reports import Judge, Report, values_of
 
+LONGEST_SOURCE = 32_768
+"""In tokens. Attention over more would take minutes for each example."""
 _MOST_ROWS, _MOST_TOKENS = 512, 16_384
 
 Writer = Callable[[Policy, Sources, int], Outputs]

@@ -4,13 +4,19 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, cast
+from typing import Any, Literal, cast
 
 import gymnasium as gym
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import is_path
-from seqgym.core.settings import Bounds, Count, Natural, build_each, choose
+from seqgym.core.settings import (
+    Count,
+    Length,
+    Natural,
+    build_each,
+    choose,
+)
 from seqgym.data.examples import SplitName
 from seqgym.data.pretrained import SLOT
 from seqgym.data.reading.lines import read_text
@@ -50,7 +56,7 @@ class EnvConfig:
     costs: Mapping | str | os.PathLike | None = None
     """Of each wrong tag, for `hamming`. A file is read at once, so that a run keeps its content."""
     reward: RewardTiming = "terminal"
-    max_length: Annotated[int, Bounds(1, 1_000_000)] | None = None
+    max_length: Length | None = None
     """The most steps in an episode. By default, the longest training reference and some more."""
     tokenizer: str = "sentencepiece"
     source_tokenizer: str | None = None

@@ -11,7 +11,11 @@ from numpy.typing import NDArray
 
 from seqgym.core.compiling import kernel
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, checked, choose
+from seqgym.core.settings import (
+    Many,
+    checked,
+    choose,
+)
 from seqgym.envs.config import parse_keywords
 from seqgym.envs.draws import ExampleDraws
 from seqgym.envs.mdp import load_mdp
@@ -31,7 +35,7 @@ class SequenceVectorEnv(VectorEnv):
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         **keywords: Any,
     ) -> None:
-        self.num_envs = checked("num_envs", num_envs, Count)
+        self.num_envs = checked("num_envs", num_envs, Many)
         self.autoreset_mode = _parse_mode(autoreset_mode)
         settings, source = parse_keywords(keywords)
         mdp = load_mdp(settings, source)

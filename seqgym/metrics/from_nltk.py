@@ -8,7 +8,11 @@ from typing import Any, Literal
 import sacrebleu
 
 from seqgym.core.errors import UsageError, import_extra
-from seqgym.core.settings import Count, NonNegative, Share
+from seqgym.core.settings import (
+    Depth,
+    NonNegative,
+    Share,
+)
 from seqgym.metrics.base import CorpusScore, Metric, References
 
 
@@ -72,7 +76,7 @@ class Nist(_NltkMetric):
     name = "nist"
     corpus_scale = 1
 
-    max_ngram_order: Count = 5
+    max_ngram_order: Depth = 5
     lowercase: bool = False
 
     def _words(self, text: str) -> list[str]:

@@ -4,13 +4,17 @@ from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from functools import cached_property, lru_cache
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
 import sacrebleu
 from numpy.typing import NDArray
 
-from seqgym.core.settings import Count, Natural
+from seqgym.core.settings import (
+    Bounds,
+    Depth,
+    Natural,
+)
 from seqgym.metrics import score_kernels
 from seqgym.metrics.base import CorpusScore, Detokenizer, Metric, PrefixScorer, References
 from seqgym.metrics.compiled import CompiledScorer, KernelSpec, Tokenization
@@ -85,8 +89,8 @@ class Chrf(SacreMetric):
 
     name = "chrf"
 
-    char_order: Count = 6
-    word_order: Natural = 0
+    char_order: Depth = 6
+    word_order: Annotated[int, Bounds(0, 256)] = 0
     beta: Natural = 2
     lowercase: bool = False
     whitespace: bool = False

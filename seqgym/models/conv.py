@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import torch
 from torch import Tensor, nn
 
-from seqgym.core.settings import Bounds, Count
+from seqgym.core.settings import Bounds, Depth, Width
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate
 from seqgym.models.layers import sinusoids, small_embedding
@@ -18,11 +18,11 @@ class Conv(StatefulModel):
 
     @dataclass(frozen=True)
     class Settings:
-        width: Count = 128
+        width: Width = 128
         kernel: Annotated[int, Bounds(2, 99)] = 3
         """How many tokens one layer sees."""
-        encoder_layers: Count = 3
-        decoder_layers: Count = 2
+        encoder_layers: Depth = 3
+        decoder_layers: Depth = 2
         dropout: DropoutRate = 0.2
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:

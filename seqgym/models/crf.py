@@ -7,7 +7,7 @@ import torch
 from torch import Tensor, nn
 
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count
+from seqgym.core.settings import Depth, Width
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate
 from seqgym.models.lstm import BiLstm
@@ -59,8 +59,8 @@ class Crf(ChainModel):
 
     @dataclass(frozen=True)
     class Settings:
-        width: Count = 128
-        encoder_layers: Count = 1
+        width: Width = 128
+        encoder_layers: Depth = 1
         dropout: DropoutRate = 0.3
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:

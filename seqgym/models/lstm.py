@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from seqgym.core.settings import Count
+from seqgym.core.settings import Depth, Width
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate
 from seqgym.models.layers import Dropout, concatenate, small_embedding
@@ -43,8 +43,8 @@ class Lstm(StatefulModel):
 
     @dataclass(frozen=True)
     class Settings:
-        width: Count = 128
-        encoder_layers: Count = 1
+        width: Width = 128
+        encoder_layers: Depth = 1
         dropout: DropoutRate = 0.2
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:

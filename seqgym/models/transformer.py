@@ -10,7 +10,7 @@ import torch
 from torch import Tensor, nn
 
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count
+from seqgym.core.settings import Depth, Few, Width
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.models.base import DropoutRate, Model
 from seqgym.models.layers import (
@@ -53,12 +53,12 @@ class Transformer(Model[Memory, Any]):
 
     @dataclass(frozen=True)
     class Settings:
-        width: Count = 128
-        heads: Count = 4
-        feedforward: Count | None = None
+        width: Width = 128
+        heads: Few = 4
+        feedforward: Width | None = None
         """The inner width of each layer; by default three times `width`."""
-        encoder_layers: Count = 3
-        decoder_layers: Count = 2
+        encoder_layers: Depth = 3
+        decoder_layers: Depth = 2
         dropout: DropoutRate = 0.1
         positions: Literal["sinusoidal", "rotary"] = "sinusoidal"
         """Sinusoids are added to the embeddings. `rotary` rotates queries and keys."""

@@ -17,7 +17,17 @@ from seqgym.agents.world import World
 from seqgym.core.devices import choose_device, seeded
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
-from seqgym.core.settings import Bounds, Count, Natural, Positive, checked
+from seqgym.core.printing import shortened
+from seqgym.core.settings import (
+    Bounds,
+    Count,
+    Few,
+    Many,
+    Positive,
+    Seed,
+    Width,
+    checked,
+)
 from seqgym.core.storage import folder_written_atomically
 from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import SPLITS, Corpus, SplitName, clean
@@ -27,6 +37,7 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import (
+    LONGEST_SOURCE,
     Output,
     decode_texts,
     evaluate,
@@ -50,6 +61,7 @@ from seqgym.runs import folder as files
 from seqgym.runs.advantages import Episode, episodes_of
 from seqgym.runs.saved import SavedRun
 
+_MOST_CHARACTERS = 64 * LONGEST_SOURCE  # More are refused without being tokenized.
 T = TypeVar("T")
 Source = str | Sequence[Mapping[str, Any]]
 """A text, or the messages of a chat."""
@@ -67,6 +79,15 @@ def _texts(sources: Iterable[Source]) -> list[str]:
         return [each if isinstance(each, str) else Conversation.of(each) for each in given]
     except UsageError as error:
         raise UsageError(f"A chat {error}.") from None
+
+
+def _ids(tokenizer: Tokenizer, source: str) -> list[int]:
+    if len(source) > _MOST_CHARACTERS or len(ids := tokenizer.encode(source)) > LONGEST_SOURCE:
+        raise UsageError(
+            f"A source may have {LONGEST_SOURCE:,} tokens, and {shortened(source)!r} has more. "
+            "Cut it into parts, with one to a line."
+        )
+    return ids
 
 
 class Run(SavedRun):
@@ -124,7 +145,7 @@ class Run(SavedRun):
         With `mbr`, it draws so many samples and returns the one that is most like the others under
         the metric `utility`. That is by default the run's own, or chrF where that cannot serve.
         """
-        beam, mbr = checked("beam", beam, Count | None), checked("mbr", mbr, Count | None)
+        beam, mbr = checked("beam", beam, Few | None), checked("mbr", mbr, Few | None)
         if mbr is None:
             if utility is not None:
                 raise UsageError("utility would have no effect: it needs mbr.")
@@ -151,13 +172,13 @@ class Run(SavedRun):
         policy = replace(self.policy, temperature=checked("temperature", temperature, Positive))
         with self._seeded(seed):
             return self._for_each(
-                sources, list, partial(sample_texts, policy, count=checked("n", n, Count))
+                sources, list, partial(sample_texts, policy, count=checked("n", n, Width))
             )
 
     def nbest(self, sources: Iterable[Source], n: int) -> list[list[Output]]:
         """For each source a beam of `n` outputs, best first, with their `text` and `log_prob`."""
         return self._for_each(
-            sources, list, partial(nbest_texts, self.policy, count=checked("n", n, Count))
+            sources, list, partial(nbest_texts, self.policy, count=checked("n", n, Few))
         )
 
     def _for_each(
@@ -169,7 +190,8 @@ class Run(SavedRun):
         texts = _texts(sources)
         filled = [text for text in texts if clean(text)]
         tokenizer = self.tokenizers[0]
-        if unread := [text for text in filled if tokenizer.unknown_id in tokenizer.encode(text)]:
+        unread = [text for text in filled if tokenizer.unknown_id in _ids(tokenizer, text)]
+        if unread:
             warnings.warn(
                 f"{len(unread)} of {len(filled)} sources have characters or words that the model "
                 f"has never seen and cannot read, such as {unread[0][:80]!r}.",
@@ -180,7 +202,7 @@ class Run(SavedRun):
         return [next(outputs) if clean(text) else blank() for text in texts]
 
     def _seeded(self, seed: int | None) -> AbstractContextManager:
-        seed = checked("seed", seed, Natural | None)
+        seed = checked("seed", seed, Seed | None)
         return nullcontext() if seed is None else seeded([seed], self.policy.device)
 
     def _utility(self, given: str | MetricFunction | None) -> Metric:
@@ -217,7 +239,7 @@ class Run(SavedRun):
         `beam`, `eval_examples` and the metrics are by default the run's. `data` is where that now
         is, or the rows again if they were in memory.
         """
-        split, beam = checked("split", split, SplitName), checked("beam", beam, Count | None)
+        split, beam = checked("split", split, SplitName), checked("beam", beam, Few | None)
         limit = self.config.get("eval_examples") if eval_examples is None else eval_examples
         limit = checked("eval_examples", limit, Count | Literal["all"] | None)
         given = files.without_none({"metric": metric, "data": data, "eval_metric": eval_metric})
@@ -254,8 +276,8 @@ class Run(SavedRun):
         These are exact for a diagnostic's own policy. Otherwise a value is the mean return of so
         many `rollouts` from its prefix. `metric` and `data` are as for `evaluate`.
         """
-        examples, samples = checked("examples", examples, Count), checked("samples", samples, Count)
-        rollouts = checked("rollouts", rollouts, Annotated[int, Bounds(2)])
+        examples, samples = checked("examples", examples, Many), checked("samples", samples, Few)
+        rollouts = checked("rollouts", rollouts, Annotated[int, Bounds(2, 1_000_000)])
         keywords, source = self._environment_with(
             files.without_none({"metric": metric, "data": data})
         )

@@ -20,7 +20,16 @@ from seqgym.config.schedule import Schedule
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import HasParts, Part, Slot
 from seqgym.core.plugins import attributing_errors, keys_from_signature, parameters_of
-from seqgym.core.settings import Bounds, Count, NonNegative, Positive, Share, key_names
+from seqgym.core.settings import (
+    Bounds,
+    Count,
+    Few,
+    Many,
+    NonNegative,
+    Positive,
+    Share,
+    key_names,
+)
 from seqgym.decoding.policy import Policy
 from seqgym.runs.tensors import Tensors, load_moments, moments, under_prefix, with_prefix
 from seqgym.sb3.buffer import EpisodeBuffer
@@ -49,8 +58,8 @@ def _keys_of_algorithm(name: str, code: Any, taken: Collection[str]) -> type:
 class _RolloutSettings(HasParts):
     algorithm: Any = None
     """A class, or its dotted path, to run in place of SB3's own."""
-    n_envs: Count = 64
-    n_steps: Count = 32
+    n_envs: Many = 64
+    n_steps: Many = 32
     """The steps of each environment in one update."""
     gamma: Share = 1.0
 
@@ -191,9 +200,9 @@ class Ppo(_Sb3Learner):
 
     @dataclass(frozen=True)
     class Settings(_OnPolicySettings):
-        batch_size: Annotated[int, Bounds(2)] = 1024
+        batch_size: Annotated[int, Bounds(2, 1_000_000)] = 1024
         """The steps in a minibatch."""
-        n_epochs: Count = 2
+        n_epochs: Few = 2
         clip_range: Positive = 0.2
         target_kl: Positive | None = None
 
@@ -225,9 +234,9 @@ class Dqn(_Sb3Learner):
 
     @dataclass(frozen=True)
     class Settings(_RolloutSettings):
-        batch_size: Count = 256
+        batch_size: Many = 256
         """The replayed steps in a gradient step."""
-        gradient_steps: Count = 4
+        gradient_steps: Few = 4
         """In each update."""
         buffer_size: Count = 100_000
         target_update_interval: Count = 4096

@@ -13,7 +13,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecEnv, VecEnvWrapper,
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, checked
+from seqgym.core.settings import (
+    Many,
+    checked,
+)
 from seqgym.envs import cards
 from seqgym.envs.config import parse_keywords
 from seqgym.envs.draws import ExampleDraws
@@ -86,7 +89,7 @@ class SequenceVecEnv(VecEnv):
     def __init__(
         self, mdp: MDP, n_envs: int, render_mode: str | None = None, spec: EnvSpec | None = None
     ) -> None:
-        self.num_envs = checked("n_envs", n_envs, Count)
+        self.num_envs = checked("n_envs", n_envs, Many)
         self.task, self.render_mode, self.spec = mdp.task, render_mode, spec
         self._episodes = episodes = ObservedEpisodes(mdp, self.num_envs)
         self._draws = ExampleDraws(self.num_envs, len(mdp.examples))

@@ -6,7 +6,16 @@ from dataclasses import dataclass
 from typing import Annotated, TypeVar
 
 from seqgym.config.options import SpeedOptions, StartOptions
-from seqgym.core.settings import Bounds, Count, Natural, Positive
+from seqgym.core.settings import (
+    Bounds,
+    Count,
+    Few,
+    Many,
+    Natural,
+    Positive,
+    Seed,
+    Several,
+)
 
 Spec = str | os.PathLike | type | Mapping
 
@@ -29,15 +38,15 @@ class VarianceOptions(StartOptions):
         "reinforce:baseline=leave-one-out,credit=immediate,reward=delta",
     )
     """Agent specs, as for --agent of `seqgym train`. The first is the yardstick."""
-    episodes: Count = 64
+    episodes: Many = 64
     """In each estimate. An agent's `samples` must divide it."""
-    estimates: Annotated[int, Bounds(3)] = 200
+    estimates: Annotated[int, Bounds(3, 1_000_000)] = 200
     """How many estimates each agent makes."""
     critic_updates: Natural = 200
     """Updates that first fit a critic or a running mean, while the model stays as it is."""
     out: str | os.PathLike | None = None
     """A new or empty folder for the figures and the plot. By default a new one under runs/."""
-    rollouts: Annotated[int, Bounds(2)] | None = None
+    rollouts: Annotated[int, Bounds(2, 1_000_000)] | None = None
     """From each prefix, for the true advantages where they are not exact. By default 256 on Tiny,
     and none elsewhere."""
 
@@ -53,7 +62,7 @@ class CompareOptions(SpeedOptions, StartOptions):
     """A TOML file of these options. Flags overrule it."""
     agents: tuple[Spec, ...] | None = None
     """Agent specs with spaces between them, each as for --agent of `seqgym train`."""
-    seeds: Count | None = None
+    seeds: Few | None = None
     """How many seeds, counted from --seed. By default 5."""
     episodes: Count | None = None
     """Each run's budget in episodes. By default a quarter of what reinforce's recipe samples."""
@@ -67,9 +76,9 @@ class CompareOptions(SpeedOptions, StartOptions):
     """Rates with spaces between them. Each agent is reported at its best on validation."""
     no_controls: bool = False
     """Leave out continued mle and constant-reward."""
-    beam: Annotated[int, Bounds(2)] | None = None
+    beam: Several | None = None
     """Also score the test split with a beam of this width."""
-    jobs: Count | None = None
+    jobs: Few | None = None
     """Runs at a time. By default one for each core, or for each GPU."""
     out: str | os.PathLike | None = None
     """A new folder, or that of a comparison to go on with. By default a new one under runs/."""
@@ -90,9 +99,9 @@ class ScorecardOptions(SpeedOptions):
     """Diagnostics with any keys, as in Pivot Delay:delay=12 mine.Task. By default all five."""
     lengths: tuple[Count, ...] | None = None
     """Of the episodes. By default 8 32 128."""
-    seeds: Count | None = None
+    seeds: Few | None = None
     """How many seeds, counted from --seed. By default 5."""
-    seed: Natural | None = None
+    seed: Seed | None = None
     """By default 0."""
     episodes: Count | None = None
     """Each run's budget in episodes. By default 640."""
@@ -106,7 +115,7 @@ class ScorecardOptions(SpeedOptions):
     """By default markov, a table whose true advantages are exact."""
     device: str = "cpu"
     """cpu, cuda or cuda:N. The default model is too small to gain from a GPU."""
-    jobs: Count | None = None
+    jobs: Few | None = None
     """Runs at a time. By default one for each core, or for each GPU."""
     out: str | os.PathLike | None = None
     """A new folder, or that of a scorecard to go on with. By default a new one under runs/."""

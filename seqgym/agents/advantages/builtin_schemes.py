@@ -15,7 +15,12 @@ from seqgym.agents.advantages.counterfactual import Counterfactual
 from seqgym.agents.advantages.rudder import Rudder
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.world import World
-from seqgym.core.settings import Count, Positive, Share, require_default
+from seqgym.core.settings import (
+    Few,
+    Positive,
+    Share,
+    require_default,
+)
 from seqgym.decoding.policy import Policy
 from seqgym.models.prefix_tree import PrefixTree
 
@@ -106,7 +111,7 @@ class MonteCarlo(CreditScheme):
 
     @dataclass(frozen=True)
     class Settings(_Discounted):
-        branches: Count = 4
+        branches: Few = 4
         """The extra rollouts from each prefix."""
         cut: Share | None = None
         """Branch only before tokens that are less likely than this (Guo et al. 2025)."""

@@ -13,7 +13,7 @@ from seqgym.agents.rounding import gap_between
 from seqgym.agents.world import World
 from seqgym.core.devices import to_device
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count
+from seqgym.core.settings import Few
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.sampling import greedy
 from seqgym.decoding.scored import Scored
@@ -30,7 +30,7 @@ class Counterfactual(CreditScheme):
 
     @dataclass(frozen=True)
     class Settings:
-        alternatives: Count = 4
+        alternatives: Few = 4
         """How many of the likeliest tokens are tried at each position."""
         swap: Literal["token", "edit", "control"] = "token"
         """`edit` also tries an alternative as an insertion and as a deletion, and takes the best.

@@ -9,7 +9,11 @@ from seqgym.agents.imitation.mle import Mle, SupervisedBatch
 from seqgym.agents.rollouts import Batch
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, NonNegative, require_default
+from seqgym.core.settings import (
+    Few,
+    NonNegative,
+    require_default,
+)
 from seqgym.decoding.policy import Policy
 from seqgym.envs.oracles import Distance, chosen_distance
 
@@ -23,7 +27,7 @@ class Raml(Mle):
         """Of the payoff. 0 draws only the reference."""
         distance: Distance | None = None
         """By default as the environment's oracle."""
-        samples: Count = 1
+        samples: Few = 1
         reweight: bool = False
         """Weight a source's samples so that the metric takes the place of the distance."""
 

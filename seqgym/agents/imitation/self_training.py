@@ -12,7 +12,11 @@ from seqgym.agents.imitation import corruption
 from seqgym.agents.imitation.mle import Mle, SupervisedBatch, labelled_batch
 from seqgym.agents.rollouts import Batch
 from seqgym.agents.world import World
-from seqgym.core.settings import Count, NonNegative, Share
+from seqgym.core.settings import (
+    NonNegative,
+    Share,
+    Width,
+)
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.sampling import greedy, sample
 from seqgym.models.base import DropoutRate
@@ -64,7 +68,7 @@ class CoTraining(Agent):
     class Settings(Mle.Settings):
         peer: Literal["lstm", "conv", "transformer", "crf"] = "lstm"
         """The second model. The less it is like the first, the more their agreement says."""
-        peer_width: Count = 128
+        peer_width: Width = 128
         peer_dropout: DropoutRate = 0.2
         pretrain: Share = 0.5
         """The first share of the updates, in which only the peer learns, from the labels."""

@@ -18,7 +18,12 @@ from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettin
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.statistics import explained_variance
 from seqgym.agents.world import World
-from seqgym.core.settings import Bounds, Count, NonNegative, Share
+from seqgym.core.settings import (
+    Bounds,
+    NonNegative,
+    Share,
+    Width,
+)
 from seqgym.decoding.policy import Policy, Sources
 from seqgym.decoding.scored import Scored, of_tokens
 
@@ -39,7 +44,7 @@ class ActorCritic(SamplingAgent):
         """The same for the critic that gives the targets."""
         variance_penalty: NonNegative = 1e-3
         """The weight of the squared deviations of a state's Q-values from their mean."""
-        critic_width: Count = 32
+        critic_width: Width = 32
 
         def __post_init__(self) -> None:
             self.check_replay()

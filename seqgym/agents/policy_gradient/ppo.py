@@ -18,15 +18,18 @@ from seqgym.agents.splitting import take
 from seqgym.agents.statistics import token_mean
 from seqgym.core.errors import UsageError
 from seqgym.core.parts import Part
-from seqgym.core.settings import Count, Positive
+from seqgym.core.settings import (
+    Few,
+    Positive,
+)
 from seqgym.decoding.scored import Scored
 
 
 @dataclass(frozen=True)
 class ClippingKeys(PolicyGradient.Settings):
-    passes: Count = 2
+    passes: Few = 2
     """How often each episode is learnt from."""
-    minibatches: Count = 2
+    minibatches: Few = 2
     """Steps in a pass, each on a share of the sources."""
     clip_range: Positive = 0.2
     """How far from 1 a token's ratio may move with profit."""

@@ -10,14 +10,18 @@ from torch import Tensor, nn
 
 from seqgym.agents.rollouts import TENSORS, Rollout
 from seqgym.agents.world import World
-from seqgym.core.settings import Count, Natural, require_default
+from seqgym.core.settings import (
+    Few,
+    Natural,
+    require_default,
+)
 
 
 @dataclass(frozen=True)
 class ReplayKeys:
     replay: Natural = 0
     """How many of the latest updates keep their rollouts for reuse."""
-    replay_steps: Count = 1
+    replay_steps: Few = 1
     """Steps on old rollouts after each step on a fresh one."""
 
     def check_replay(self) -> None:

@@ -13,14 +13,18 @@ from seqgym.agents.base import Agent, Loss
 from seqgym.agents.imitation.mle import labelled_batch, with_mle
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.world import World
-from seqgym.core.settings import Count, NonNegative, Positive
+from seqgym.core.settings import (
+    Few,
+    NonNegative,
+    Positive,
+)
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.scored import Reads, Scored
 
 
 @dataclass(frozen=True)
 class SamplingSettings:
-    samples: Count = 8
+    samples: Few = 8
     """Episodes for each source."""
     temperature: Positive = 1.0
     """Of the policy, both when it samples and when it is scored."""

@@ -16,7 +16,7 @@ from seqgym.agents.imitation.mle import with_mle
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count
+from seqgym.core.settings import Few
 from seqgym.decoding.chain import Chain
 from seqgym.decoding.policy import Outputs, Policy, Sources
 from seqgym.models.crf import ChainModel
@@ -27,7 +27,7 @@ class SequenceNll(Agent):
 
     @dataclass(frozen=True)
     class Settings(CandidateSettings):
-        beam: Count = 4
+        beam: Few = 4
         """Of decoding only."""
 
     imitates = is_global = True

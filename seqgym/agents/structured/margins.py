@@ -1,7 +1,7 @@
 """The structured perceptron and its hinge losses, on S(y), the sum of an output's logits."""
 
 from dataclasses import dataclass
-from typing import Annotated, Literal
+from typing import Literal
 
 import torch
 from torch import Tensor
@@ -12,14 +12,18 @@ from seqgym.agents.imitation.mle import with_mle
 from seqgym.agents.losses import hinge
 from seqgym.agents.rollouts import Batch
 from seqgym.agents.structured.costs import HammingCost, edit_costs
-from seqgym.core.settings import Bounds, NonNegative, Positive
+from seqgym.core.settings import (
+    NonNegative,
+    Positive,
+    Several,
+)
 from seqgym.decoding.beam import is_exact, search
 from seqgym.decoding.policy import Outputs, Sources
 
 
 @dataclass(frozen=True)
 class BeamSettings:
-    beam: Annotated[int, Bounds(2)] = 4
+    beam: Several = 4
     mle_weight: NonNegative = 0.0
     """The weight of the likelihood of as many labelled examples as the batch has sources."""
 

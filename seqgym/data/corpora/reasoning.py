@@ -13,7 +13,12 @@ from functools import partial
 from typing import Annotated, Any
 
 from seqgym.core.errors import UsageError, import_extra, unknown
-from seqgym.core.settings import Bounds, choose, key_names, parse_spec
+from seqgym.core.settings import (
+    Bounds,
+    choose,
+    key_names,
+    parse_spec,
+)
 from seqgym.data.examples import Corpus, CorpusSource, Example, clean, with_columns
 
 # These iterate over sets of strings, as of reasoning-gym 0.1.25.
@@ -27,7 +32,7 @@ _ORDERED_BY_HASH = (
 class Reasoning(CorpusSource):
     task: str = "spell_backward"
     """A generator's name, then any of its keys, as in `chain_sum:max_terms=3 max_digits=2`."""
-    size: Annotated[int, Bounds(3)] = 2500
+    size: Annotated[int, Bounds(3, 1_000_000)] = 2500
     """How many questions are generated, for all three splits. Repeats are left out."""
 
     def read(self) -> Corpus:

@@ -14,7 +14,10 @@ from torch import Tensor
 
 from seqgym import huggingface
 from seqgym.core.errors import UsageError
-from seqgym.core.settings import Count, Positive
+from seqgym.core.settings import (
+    Few,
+    Positive,
+)
 from seqgym.data.pretrained import SLOT, PretrainedTokenizer
 from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.tokenizers import Tokenizer
@@ -23,7 +26,7 @@ from seqgym.models.hf.model import PretrainedModel
 
 @dataclass(frozen=True)
 class PretrainedSettings:
-    lora: Count | None = None
+    lora: Few | None = None
     """Train only adapters of this rank, on every linear layer but the output layer."""
     lora_alpha: Positive | None = None
     """The adapters are scaled by this over their rank. By default twice the rank."""
