@@ -23,7 +23,7 @@ _Env = str | os.PathLike | gym.Env | None
 
 
 def train(env: _Env = None, **options: Any) -> "Run":
-    """Train a decoder and return the finished run.
+    """Train a decoder and return the finished run, with the agent's `final` weights.
 
     The options are the flags of `seqgym train`, with underscores for hyphens:
     `train("seqgym/Copy-v0", agent="reinforce:baseline=state", updates=200, out="runs/copy")`.

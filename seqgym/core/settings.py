@@ -4,6 +4,7 @@ import math
 import numbers
 import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import MISSING, dataclass, fields
 from types import NoneType, UnionType
 from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin, get_type_hints
@@ -11,6 +12,7 @@ from typing import Annotated, Any, Literal, TypeVar, Union, get_args, get_origin
 from seqgym.core.errors import UsageError, unknown
 
 T = TypeVar("T")
+_NEAR = 1024
 
 
 @dataclass(frozen=True)
@@ -24,9 +26,13 @@ class Bounds:
     def __contains__(self, value: float) -> bool:
         return self.low <= value <= self.high and (self.low_included or value != self.low)
 
-    def __str__(self) -> str:
-        if self.high < math.inf:
-            return f"from {self.low} to {self.high:,}"
+    def wanted(self, value: object) -> str:
+        """In words, for one who gave that value. A far limit is named only if it was passed."""
+        with suppress(ValueError):
+            if float(str(value)) > self.high > _NEAR:
+                return f"of at most {self.high:,}"
+        if self.high <= _NEAR:
+            return f"from {self.low} to {self.high}"
         return f"of at least {self.low}" if self.low_included else f"above {self.low}"
 
 
@@ -133,7 +139,7 @@ def checked(key: str, value: Any, hint: Any) -> Any:
     kinds = [option for option in options if option is not NoneType]
     if len(kinds) == 1 and get_origin(kinds[0]) is Literal:
         raise unknown(key, value, get_args(kinds[0]))
-    wanted = " or ".join(map(_describe, kinds))
+    wanted = " or ".join(_describe(kind, value) for kind in kinds)
     raise UsageError(f"{key} must be {wanted}, not {value!r}.")
 
 
@@ -163,11 +169,11 @@ def _convert(value: Any, hint: Any) -> Any:
     raise ValueError(value)
 
 
-def _describe(hint: Any) -> str:
+def _describe(hint: Any, value: object = None) -> str:
     origin = get_origin(hint) or hint
     if origin is Annotated:
         kind, bounds = get_args(hint)
-        return f"{_describe(kind)} {bounds}"
+        return f"{_describe(kind)} {bounds.wanted(value)}"
     if origin is tuple:
         item = get_args(hint)[0]
         return (

@@ -124,7 +124,7 @@ class Display:
             f"{final['test']['examples']:,} test examples."
         )
         if best_weights(result) != "final":
-            self.say("The warm start is better on validation, so by default the run loads that.")
+            self.say("The warm start is better on validation, so decode and load take that by default.")
         if "scored" in result:
             self.say(
                 f"The agent took {result['episodes']:,} episodes and "

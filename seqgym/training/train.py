@@ -57,7 +57,7 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
     ):
         if not ranks.is_writer:
             return None
-        run = Run(stored.folder, device=device, model=options.model)
+        run = Run(stored.folder, "final", device, options.model)
         say(f"The run in {out} has finished already.", options.quiet)
         return run
 
@@ -86,7 +86,7 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
         else:
             display.say(f"The run in {folder} has finished already.")
             display.scores(SavedRun(folder).result)
-    return Run(folder, device=device, model=config.architecture.own, env=config.env.wrapper)
+    return Run(folder, "final", device, config.architecture.own, config.env.wrapper)
 
 
 def _stored(out: Path, options: TrainOptions) -> Stored | None:
