@@ -172,7 +172,7 @@ class Decode(_WithRun):
     file: Annotated[str, tyro.conf.Positional, tyro.conf.arg(metavar="FILE")] = "-"
     """Text with one source to a line; - is standard input. The output is UTF-8."""
     encoding: str | None = None
-    """Of the input, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
+    """Of the input, such as cp1251. By default it is detected."""
     sample: int | None = None
     """Draw N outputs, and print a JSON list of their text and log_prob for each line."""
     nbest: int | None = None

@@ -11,6 +11,7 @@ from seqgym.core.settings import Bounds, Natural
 from seqgym.data.examples import Corpus, CorpusSource, fill_columns
 from seqgym.data.reading.chats import MESSAGES, REPLY
 from seqgym.data.reading.columns import Columns
+from seqgym.data.reading.doubts import faults
 from seqgym.data.reading.files import FileReader
 from seqgym.data.reading.formats.cells import Quotes
 from seqgym.data.reading.layout import find_files
@@ -30,7 +31,7 @@ class ReadingOptions:
     target: str | int | tuple[str | int, ...] | None = None
     """The same for the references; several with commas between them, or none."""
     encoding: str | None = None
-    """Of the files, such as cp1251. By default UTF-8, UTF-16 or Windows-1252."""
+    """Of the files, such as cp1251. By default it is detected."""
     separator: str | None = None
     """Between the cells of a table: tab, comma, semicolon, pipe, or the characters themselves."""
     header: Natural | bool | None = None
@@ -74,6 +75,9 @@ class UserData(ReadingOptions, CorpusSource):
             files, reader = find_files(self._path, columns, warn=True), self._reader(columns)
             readings = {split: reader.read(shards) for split, shards in files.items()}
         columns.require_all_found()
+        for reading in readings.values():
+            for fault in faults(reading.examples):
+                columns.rules.refuse(f"In {reading.origin}: {fault}")
         readings = assign_splits(readings, columns.rules)
         if len({bool(reading.examples[0].references) for reading in readings.values()}) > 1:
             raise UsageError(

@@ -44,6 +44,8 @@ def config(stored: Mapping[str, Any]) -> Table:
 def _implied(name: str, table: Mapping[str, Any]) -> Table:
     """What format 1 meant by the keys that one table of a configuration may lack."""
     kind, keys = str(table.get("name", "")), []
+    if name == "env" and table.get("corpus") == "treebank":
+        return _implied(name, {**table, "corpus": None}) | {"reader_version": 2}
     if name == "env":
         chat = {"chat_template": False, "stop_ids": []}
         files = {"reader_version": 1, "group": False}

@@ -3,7 +3,9 @@
 import os
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Annotated
 
+from seqgym.core.settings import Bounds
 from seqgym.data.corpora.downloads import Download
 from seqgym.data.examples import SPLITS, Corpus, CorpusSource
 from seqgym.data.reading.columns import Columns
@@ -11,6 +13,7 @@ from seqgym.data.reading.formats.conllu import TagSet, read_conllu
 from seqgym.data.reading.layout import find_files
 from seqgym.data.reading.lines import read_text
 from seqgym.data.reading.packing import stamp_of
+from seqgym.data.reading.rules import READER_VERSION, Rules
 from seqgym.data.reading.splits import concatenated
 
 UD_EWT = Download(
@@ -35,19 +38,24 @@ class Treebank(CorpusSource):
     """A CoNLL-U file, or a folder of them. By default UD English EWT."""
     tags: TagSet = "upos"
     encoding: str | None = None
+    reader_version: Annotated[int, Bounds(2, READER_VERSION)] = READER_VERSION
+    """A run stores it, so that its files always give the same examples."""
 
     def stamp(self) -> tuple[str, ...]:
         return tuple(stamp_of(path) for shards in self._files().values() for path in shards)
 
     def read(self) -> Corpus:
-        readings = {}
+        readings, rules = {}, Rules.of(self.reader_version)
         for split, shards in self._files(True).items():
-            parts = [read_conllu(read_text(path, self.encoding), self.tags) for path in shards]
+            parts = [
+                read_conllu(read_text(path, self.encoding, rules), self.tags) for path in shards
+            ]
             readings[split] = concatenated(parts, ", ".join(map(str, shards)))
         return Corpus.from_readings(readings)
 
     def _files(self, warn: bool = False) -> dict[str, list[Path]]:
         if self.data is None:
             return {s: [UD_EWT.path(n)] for s, n in zip(SPLITS, UD_EWT.checksums, strict=True)}
-        found = find_files(Path(self.data).expanduser().absolute(), Columns((), ()), warn)
+        columns = Columns((), (), rules=Rules.of(self.reader_version))
+        found = find_files(Path(self.data).expanduser().absolute(), columns, warn)
         return {split: [paths[0] for paths in shards] for split, shards in found.items()}

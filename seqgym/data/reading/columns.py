@@ -14,14 +14,18 @@ from seqgym.data.reading.names import (
     primary_subtag,
     role_of,
     stem_of,
+    task_role_of,
+    words_of,
 )
 from seqgym.data.reading.rules import LATEST, Rules
 
 _Guess = tuple[list[int], bool]
-"""The places of the source and the references, if any; and whether that needs no warning."""
+"""The places of the source and the references, if any; and whether that is beyond doubt."""
 
 _NAME_THEM = "source= and target= (--source and --target)"
 _ALONE = "For sources with no references, give target=none."
+_OF_PREFERENCES = {"rejected", "dispreferred", "winner", "better", "worse", "preference"}
+_PLAIN_SOURCES = ("prompt", "question", "instruction", "input", "src", "article", "document")
 FEWEST_CONSTANT = 3
 """So many rows must agree before a column is said never to change."""
 
@@ -139,10 +143,18 @@ class Columns:
         kept = [place for place in range(len(names)) if place not in constant]
         if sum(role_of(names[p], loosely=True) != "other" for p in kept) < 2:
             kept = list(range(len(names)))
-        own, is_certain = _by_role([folded[place] for place in kept])
-        own = [kept[place] for place in own] or _by_role(folded)[0]
+        usual = _with_task_roles(folded) if self.rules.task_names else folded
+        own, is_certain = _by_role([usual[place] for place in kept])
+        own = [kept[place] for place in own] or _by_role(usual)[0]
         guess = own, is_certain and (len(names) == 2 or not {*own} & {*constant})
         places, is_certain = self._from_first_file(folded, guess) or guess
+        is_chosen = [folded[place] for place in places[1:]] == ["chosen"] and len(names) > 2
+        if not is_chosen and any(_OF_PREFERENCES & {*words_of(name)} for name in folded):
+            self.rules.refuse(
+                f"{origin} holds preferences ({', '.join(name[:40] for name in names[:12])}), and "
+                f"a rejected reply is no reference. Name the prompt and the chosen reply with "
+                f"{_NAME_THEM}. {_ALONE}"
+            )
         if not places:
             listed = f" ({', '.join(name[:40] for name in names[:12])})" if any(names) else ""
             raise UsageError(
@@ -154,11 +166,15 @@ class Columns:
             )
         if not is_certain:
             source, *targets = (names[place].strip()[:40] or str(place + 1) for place in places)
-            warnings.warn(
-                f"The {kind}s of {origin} are read as {source} -> {', '.join(targets)}, which is a "
-                f"guess. Say which are meant with {_NAME_THEM}.",
-                stacklevel=2,
-            )
+            chosen = f"{source} -> {', '.join(targets)}"
+            if len(names) > 2 and _are_plain_pair([folded[place] for place in places]):
+                note = f"Of the {kind}s of {origin}, {chosen} are read. {_NAME_THEM} choose others."
+                warnings.warn(note, stacklevel=2)
+            else:
+                self.rules.refuse(
+                    f"The {kind}s of {origin} could be {chosen}, which is a guess. Say which are "
+                    f"meant with {_NAME_THEM}."
+                )
         if not self._first and all(is_name(folded[place]) for place in places):
             self._first = folded, places
         return places
@@ -199,6 +215,22 @@ def ignores_column(names: Sequence[str], name: str) -> bool:
     """Whether the usual names find a source and references without that column."""
     places, _ = _by_role(list(map(fold, names)))
     return bool(places) and names.index(name) not in places
+
+
+def _with_task_roles(names: list[str]) -> list[str]:
+    """`target corrected` for `corrected`, unless another column has a usual name for targets."""
+    has_target = any(role_of(name) == "target" for name in names)
+    marks = {"source": "source", "target": "" if has_target else "target", "other": "note"}
+    return [f"{marks.get(task_role_of(name) or '', '')} {name}".strip() for name in names]
+
+
+def _are_plain_pair(names: list[str]) -> bool:
+    """Whether they leave no doubt among other columns. `source` may be where a row came from."""
+    source, target = names[:2]
+    is_mate = source == "source" and stem_of(target) in ("target", "ref", "reference", "references")
+    return is_mate or (
+        source in _PLAIN_SOURCES and "target" in (role_of(target), task_role_of(target))
+    )
 
 
 def _by_role(names: list[str]) -> _Guess:

@@ -1,7 +1,7 @@
-"""Warnings for examples that were read by the rules, but are probably not what was meant."""
+"""Examples that were read by the rules, but cannot be what was meant, or probably are not."""
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
 from seqgym.data.examples import Example, references_of, sources_of
@@ -17,17 +17,29 @@ _LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
 _SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#ERROR!", "#NV", "#WERT!"}
 
 
-def doubts(examples: Sequence[Example]) -> Iterator[str]:
+def faults(examples: Sequence[Example]) -> Iterator[str]:
+    """What would make the scores wrong, and so is refused."""
     errors = [e for e in examples if not _SPREADSHEET_ERRORS.isdisjoint((e.source, *e.references))]
     if errors:
         shown = " -> ".join(
             repr(text[:40]) for text in (errors[0].source, *errors[0].references[:1])
         )
         yield (
-            f"a spreadsheet's error value is read as text in {len(errors):,} of the examples, such "
+            f"a spreadsheet's error value stands in {len(errors):,} of the examples, such "
             f"as {shown}. Mend those rows."
         )
-    yield from _preprocessing_artifacts(examples[:: max(1, len(examples) // _SAMPLE)])
+    for mark, pattern in _SUBWORD_MARKS.items():
+        if found := _common(examples, pattern.search):
+            yield (
+                f"the text is still cut into subwords by {mark}, as in {found[:60]!r}, so "
+                "scores would count pieces as words. Join the pieces: seqgym learns its own."
+            )
+
+
+def doubts(examples: Sequence[Example]) -> Iterator[str]:
+    """What is unusual, but may be the task."""
+    if found := _common(examples, _MARKUP.fullmatch):
+        yield f"markup is read as text, as in {found[:60]!r}. Remove the tags."
     if len(examples) >= _ENOUGH_TO_VARY:
         yield from _constants(examples)
     sample = examples[:_SAMPLE]
@@ -49,17 +61,11 @@ def doubts(examples: Sequence[Example]) -> Iterator[str]:
         yield "the sources count the rows. If they are ids, the real sources are missing."
 
 
-def _preprocessing_artifacts(sample: Sequence[Example]) -> Iterator[str]:
-    """Artifacts of earlier preprocessing. Less than a hundredth may be chance."""
-    texts = [*references_of(sample), *sources_of(sample)]
-    for mark, pattern in _SUBWORD_MARKS.items():
-        if 100 * len(found := list(filter(pattern.search, texts))) >= len(sample):
-            yield (
-                f"the text is still cut into subwords by {mark}, as in {found[0][:60]!r}, so "
-                "scores would count pieces as words. Join the pieces: seqgym learns its own."
-            )
-    if 100 * len(found := list(filter(_MARKUP.fullmatch, texts))) >= len(sample):
-        yield f"markup is read as text, as in {found[0][:60]!r}. Remove the tags."
+def _common(examples: Sequence[Example], matches: Callable[[str], object]) -> str | None:
+    """The first text that matches. Less than a hundredth may be chance, and does not count."""
+    sample = examples[:: max(1, len(examples) // _SAMPLE)]
+    found = list(filter(matches, [*references_of(sample), *sources_of(sample)]))
+    return found[0] if 100 * len(found) >= len(sample) else None
 
 
 def _constants(examples: Sequence[Example]) -> Iterator[str]:

@@ -17,6 +17,7 @@ from seqgym.data.reading.formats.prompts import read_prompts
 from seqgym.data.reading.formats.sgml import is_sgml
 from seqgym.data.reading.formats.tables import read_table
 from seqgym.data.reading.formats.tmx import read_xml
+from seqgym.data.reading.formats.unsupported import refuse_unsupported
 from seqgym.data.reading.formats.workbooks import read_workbook
 from seqgym.data.reading.layout import Shards
 from seqgym.data.reading.lines import Text, decoded, peek, read_text
@@ -83,6 +84,8 @@ class FileReader:
 
     def _read(self, paths: list[Path]) -> Reading:
         columns, path, name = self.columns, paths[0], str(paths[0])
+        for each in paths:
+            refuse_unsupported(peek(each), columns.rules)
         if len(paths) > 1:
             return read_parallel(paths, self.encoding, columns)
         kind = self.kind_of(path)
@@ -102,14 +105,14 @@ class FileReader:
             return read_workbook(content, name, columns, self.header, allowance)
         if kind == "xml":
             return read_xml(content, name, columns, self.encoding)
-        text, encoding = decoded(content, name, self.encoding)
+        text, encoding = decoded(content, name, self.encoding, columns.rules)
         del content
         is_lines = not columns.rules.markup or suffix_of(path) in SUFFIXES["json"]
-        return read_json(text, name, encoding, columns, is_lines)
+        return read_json(text, name, encoding, columns, is_lines, self.header)
 
     def _read_lines(self, path: Path, kind: str) -> Reading:
         columns = self.columns
-        text = read_text(path, self.encoding, columns.rules.refusals)
+        text = read_text(path, self.encoding, columns.rules)
         if not columns.has_targets:
             return read_prompts(path, text, columns, self.separator, self.quotes, self.header)
         if kind == "conllu":
@@ -118,7 +121,7 @@ class FileReader:
         is_table = is_explicit or _is_plainly_a_table(text)
         if columns.rules.refusals and not is_table and other_side(path):
             raise _one_side(path, "parallel text")
-        cells = split_cells(text, suffix_of(path), self.separator, self.quotes)
+        cells = split_cells(text, suffix_of(path), self.separator, self.quotes, columns.rules)
         text.lines.clear()  # The cells are a second copy of the file.
         return read_table(text.name, cells, columns, self.header)
 

@@ -23,6 +23,7 @@ from seqgym.data.reading.file_names import (
     stem_and_side,
     suffix_of,
 )
+from seqgym.data.reading.iwslt import iwslt_files
 from seqgym.data.reading.names import matching, role_of
 from seqgym.data.reading.shards import missing_from, shards_in
 from seqgym.data.reading.sides import choose_files
@@ -35,12 +36,14 @@ def find_files(path: Path, columns: Columns, warn: bool = False) -> dict[str, Sh
     """The files of each split that is found."""
     notes: list[str] = []
     if path.is_dir():
+        if columns.rules.iwslt and (talks := iwslt_files(path, columns)):
+            return talks
         listed = files_of(path)
         if columns.rules.wide_layouts and "train" not in {split_of(file.name) for file in listed}:
             listed += [file for folder in _folders_of_splits(path) for file in files_of(folder)]
     elif not (listed := _with_its_stem(path, columns)):
         if warn and (note := missing_from([path])):
-            warnings.warn(note, stacklevel=2)
+            columns.rules.refuse(note)
         return {"train": [[path]]}
     shards = shards_in(listed, columns.wanted) if columns.rules.wide_layouts else {}
     later = {file for parts in shards.values() for file in parts[1:]}
@@ -52,15 +55,17 @@ def find_files(path: Path, columns: Columns, warn: bool = False) -> dict[str, Sh
         stem = _stem(path, columns)
         labelled = {file: label_of(file.name[len(stem) :]) for file in listed}
         files = {"train": choose_files(labelled, columns, f"{path.with_name(stem)}*")}
-    found = {split: _with_shards(first, shards, notes) for split, first in files.items()}
+    found = {split: _with_shards(first, shards) for split, first in files.items()}
+    for side in (side for each in found.values() for side in zip(*each, strict=True)):
+        if warn and (note := missing_from(side)):
+            columns.rules.refuse(note)
     for note in notes if warn else []:
         warnings.warn(note, stacklevel=2)
     return found
 
 
-def _with_shards(first: list[Path], shards: Mapping[Path, list[Path]], notes: list[str]) -> Shards:
+def _with_shards(first: list[Path], shards: Mapping[Path, list[Path]]) -> Shards:
     sides = [shards.get(file, [file]) for file in first]
-    notes += filter(None, map(missing_from, sides))
     for side in sides:
         if len(side) != len(sides[0]):
             raise UsageError(

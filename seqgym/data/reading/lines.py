@@ -3,7 +3,6 @@
 import codecs
 import io
 import json
-import math
 import re
 import warnings
 from pathlib import Path
@@ -11,6 +10,7 @@ from typing import IO, NamedTuple
 
 from seqgym.core.errors import UsageError
 from seqgym.data.reading.packing import decompressed, decompressing, head_of, reading
+from seqgym.data.reading.rules import LATEST, Rules
 
 LONGEST_LINE = 1_000_000
 """In characters."""
@@ -24,8 +24,9 @@ _NOT_TEXT = {
     b"\x28\xb5\x2f\xfd": "a Zstandard archive",
 }
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
-_WESTERN = "cp1252"
-_UTF8_PUNCTUATION_OR_ACCENT = re.compile(rb"\xc2[\xa0-\xbf]|\xc3[\x80-\xbf]|\xe2\x80[\x90-\xbf]")
+_LEAST_CONFIDENCE = 0.04
+"""On small tables, chardet's wrong answers were mostly below this, and its right ones above."""
+_UNLIKELY_BY_CHANCE = re.compile(r"[a-zA-Z][À-ÿ‐-›]|[À-ÿ‐-›][a-zA-Z]|[^\0-\x7f]{6}")
 _NAME_IT = "Save it as UTF-8, or name its encoding, as in encoding=cp1251 (--encoding)."
 
 
@@ -36,10 +37,9 @@ class Text(NamedTuple):
     encoding: str
 
 
-def read_text(path: Path, encoding: str | None = None, is_limited: bool = True) -> Text:
-    """`is_limited` is about its decompressed size."""
+def read_text(path: Path, encoding: str | None = None, rules: Rules = LATEST) -> Text:
     with reading(path), path.open("rb") as file:
-        return decode(file, str(path), encoding, is_limited)
+        return decode(file, str(path), encoding, rules)
 
 
 def peek(path: Path) -> Text:
@@ -48,9 +48,7 @@ def peek(path: Path) -> Text:
     return Text(str(path), re.split("\r\n?|\n", head.decode(encoding, "replace")), encoding)
 
 
-def decode(
-    file: IO[bytes], name: str, encoding: str | None = None, is_limited: bool = True
-) -> Text:
+def decode(file: IO[bytes], name: str, encoding: str | None = None, rules: Rules = LATEST) -> Text:
     """The lines of a stream, which may be gzipped."""
     with reading(name):
         file = io.BytesIO(file.read()) if not file.seekable() or file.tell() else file
@@ -59,18 +57,18 @@ def decode(
         )  # A character has up to four bytes.
         if len(start) == 4 * (LONGEST_LINE + 3) and not re.search(b"[\r\n]", start):
             raise _too_long(1, name)
-        text, encoding = decoded(decompressed(file, name, is_limited), name, encoding)
+        text, encoding = decoded(decompressed(file, name, rules.refusals), name, encoding, rules)
     return Text(name, lines_of(text, name), encoding)
 
 
-def decoded(content: bytes, name: str, encoding: str | None) -> tuple[str, str]:
+def decoded(content: bytes, name: str, encoding: str | None, rules: Rules) -> tuple[str, str]:
     """The text, and the encoding that gave it. A byte-order mark overrules `encoding`."""
     for start, what in _NOT_TEXT.items():
         if content.startswith(start):
             raise UsageError(f"{name} is {what}, not text. Unpack it, or save it as CSV or TSV.")
     if content.startswith(_MARKS):
         encoding = json.detect_encoding(content).removesuffix("-sig")
-    taken = encoding or _detected(content)
+    taken = encoding or (_detected(content, name) if rules.code_pages else _assumed(content, name))
     text = _strictly(content, name, taken).removeprefix("\ufeff")
     if "\0" in text:
         line = text.count("\n", 0, text.index("\0")) + 1
@@ -78,8 +76,6 @@ def decoded(content: bytes, name: str, encoding: str | None) -> tuple[str, str]:
             f"Line {line} of {name} holds a NUL, which is not text. If the file is UTF-16, give "
             "encoding=utf-16-le (--encoding)."
         )
-    if taken == _WESTERN and not encoding:
-        _warn_of_western(content, text, name)
     return text, taken
 
 
@@ -99,24 +95,34 @@ def lines_of(text: str, name: str) -> list[str]:
     return lines
 
 
-def _detected(content: bytes) -> str:
-    """Unicode, in the form that its first bytes show, or else Windows-1252.
+def _detected(content: bytes, name: str) -> str:
+    import chardet
 
-    With more candidates, charset-normalizer takes short French files for cp1250. With a threshold,
-    it rejects text that is rich in symbols, and may prefer Windows-1252 to valid UTF-8.
-    """
-    from charset_normalizer import from_bytes
-
-    candidates = [json.detect_encoding(content), _WESTERN]
-    matches = from_bytes(
+    found = chardet.detect(
         content,
-        steps=1,
-        chunk_size=64,
-        threshold=math.inf,
-        cp_isolation=candidates,
-        preemptive_behaviour=False,
+        max_bytes=len(content) + 1,
+        encoding_era=chardet.EncodingEra.MODERN_WEB,
+        exclude_encodings=["shift_jis_2004"],  # Unlike cp932, it reads a backslash as a yen sign.
+        compat_names=False,
     )
-    return _WESTERN if [match.encoding for match in matches] == [_WESTERN] else candidates[0]
+    encoding = found["encoding"]
+    if encoding in (None, "ascii"):  # It names none for text with control characters.
+        return "utf-8"
+    if not encoding.startswith("utf"):
+        _refuse_damaged_utf8(content, name)
+    if found["confidence"] < _LEAST_CONFIDENCE:
+        raise UsageError(f"{name} is not UTF-8, and its encoding cannot be told. {_NAME_IT}")
+    return encoding
+
+
+def _assumed(content: bytes, name: str) -> str:
+    """What the earlier versions of the readers took the encoding to be."""
+    try:
+        content.decode(encoding := json.detect_encoding(content))
+    except UnicodeError:
+        warnings.warn(f"{name} is read as Windows-1252, as when the run began.", stacklevel=2)
+        return "cp1252"
+    return encoding
 
 
 def _strictly(content: bytes, name: str, encoding: str) -> str:
@@ -131,27 +137,18 @@ def _strictly(content: bytes, name: str, encoding: str) -> str:
         ) from None
 
 
-def _warn_of_western(content: bytes, text: str, name: str) -> None:
-    """One bad byte must not garble a whole file of UTF-8, so that is refused."""
-    place = 0  # Of the first byte that is not UTF-8, and so of its character in `text`.
-    try:
-        content.decode()
-    except UnicodeDecodeError as error:
-        place = error.start
-    where = f"Line {text.count(chr(10), 0, place) + 1} of {name} is not UTF-8"
-    accented = [line for line in content.decode(errors="replace").split("\n") if not line.isascii()]
-    is_mostly_utf8 = len(accented) > 2 * sum("\ufffd" in line for line in accented)
-    if is_mostly_utf8 or _UTF8_PUNCTUATION_OR_ACCENT.search(content):
+def _refuse_damaged_utf8(content: bytes, name: str) -> None:
+    """One bad byte makes chardet choose a code page, which would garble all the other lines."""
+    text = content.decode(errors="replace")
+    bad = text.count("\ufffd")
+    good = len(text) - len(text.encode("ascii", "ignore")) - bad
+    whole = (line for line in text.split("\n") if not (line.isascii() or "\ufffd" in line))
+    if bad and (good > bad or any(map(_UNLIKELY_BY_CHANCE.search, whole))):
+        line = text.count("\n", 0, text.index("\ufffd")) + 1
         raise UsageError(
-            f"{where}, though other text in the file is. Mend or remove that line, or name the "
-            "file's encoding with encoding= (--encoding)."
+            f"Line {line} of {name} is not UTF-8, though other text in the file is. Mend or remove "
+            "that line, or name the file's encoding with encoding= (--encoding)."
         )
-    before, after = (re.split(r"[\s,;]", part) for part in (text[:place][-20:], text[place:][:20]))
-    warnings.warn(
-        f"{where}, so the file is read as Windows-1252, which gives {before[-1] + after[0]!r}. If "
-        "that is wrong, name the encoding with encoding= (--encoding).",
-        stacklevel=2,
-    )
 
 
 def _too_long(line: int, name: str) -> UsageError:

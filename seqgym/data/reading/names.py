@@ -24,6 +24,17 @@ _WORDS: dict[Role, str] = {
     "other": "id idx index nr note notes comment comments date url license attribution score",
 }
 _ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
+_TASK_WORDS: dict[Role, str] = {
+    "source": "word words grapheme graphemes spelling lemma incorrect wrong erroneous "
+    "ungrammatical noisy misspelling misspelled complex informal toxic dialogue problem query "
+    "passage choices options",
+    "target": "pronunciation phonemes phones ipa transcription transliteration inflection correct "
+    "corrected correction grammatical clean simple simplified simplification formal highlights "
+    "abstract headline paraphrase rewrite solution reply label definition gloss chosen",
+    "other": "rejected",
+}
+"""The columns of particular tasks. They are common words too, so they count for less."""
+_TASK_ROLES = {word: role for role, words in _TASK_WORDS.items() for word in words.split()}
 COUNTERS = ("id", "idx", "index", "nr")
 VAGUE = ("text", "sentence")
 _NAME = re.compile(r"(?:# ?)?[^\W\d]\w*(?:[-./ ]\w+){0,2}(?: ?\(\w+\))?:?")
@@ -51,6 +62,16 @@ def role_of(name: str, loosely: bool = False) -> Role | None:
     if roles & {"other"} or {"lang", "language"} & set(words):  # As in `source_id`.
         return "other"
     return next((role for role in _WORDS if role in roles), None)
+
+
+def task_role_of(name: str) -> Role | None:
+    """What a name such as `corrected` or `corrected_text` stands for."""
+    words = [word for word in words_of(name) if word not in VAGUE] if is_name(name) else []
+    return _TASK_ROLES.get(words[0]) if len(words) == 1 else None
+
+
+def words_of(name: str) -> list[str]:
+    return _WORD.findall(fold(name))
 
 
 def stem_of(name: str) -> str:

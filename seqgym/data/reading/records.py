@@ -49,6 +49,12 @@ def read_records(
         columns = columns.guessed_source(origin, names, "key")
     elif not columns.wanted:
         constant = _constant(names, seen, flat) if len(names) > 2 else []
+        if len(names) > 2 and any(record.get("label") is False for _, record in seen):
+            columns.rules.refuse(
+                f"{origin} has rows whose label is false, which marks a rejected reply in "
+                "preference data. Remove those rows, or name the keys with source= and target= "
+                "(--source and --target)."
+            )
         source, *targets = (names[p] for p in columns.guessed(origin, names, "key", constant))
         columns, guessed_from = columns.naming(source, targets), names
     form += f", {describe_columns(columns.wanted, columns.source_count)}"
@@ -76,7 +82,27 @@ def _flattened(
         if isinstance(languages := record.get("translation"), Mapping):
             others = {key: value for key, value in record.items() if key != "translation"}
             record = {**others, **languages} if columns.wanted else languages
+        for name in columns.wanted:
+            if "." in name and not columns.places_of(name, [*record]):
+                record = {**record, **_nested(record, name)}
         yield number, with_messages(record, columns) if columns.rules.chats else record
+
+
+def _nested(record: Record, name: str) -> dict[str, Any]:
+    """The value that a dotted name leads to, under that name; nothing if there is no such key."""
+    value: Any = record
+    for part in map(fold, name.split(".")):
+        if value is None:
+            break
+        if isinstance(value, list | tuple):
+            value = {str(place): item for place, item in enumerate(value)}
+        keys = (
+            [key for key in value if fold(str(key)) == part] if isinstance(value, Mapping) else []
+        )
+        if not keys:
+            return {}
+        value = value[keys[0]]
+    return {name: value}
 
 
 def _constant(
@@ -180,5 +206,9 @@ def _text(value: Any) -> str:
         return ""
     if isinstance(value, Real) and not isinstance(value, bool):
         return str(value)
-    advice = "; from pandas, save with orient='records', lines=True" * isinstance(value, dict)
+    advice = ""
+    if isinstance(value, dict) and "0" in value:
+        advice = "; from pandas, save with orient='records', lines=True"
+    elif isinstance(value, dict):
+        advice = f"; add a dot and one of its keys: {', '.join(map(str, [*value][:12]))}"
     raise UsageError(f"must be a string, not {type(value).__name__}{advice}")

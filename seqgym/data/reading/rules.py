@@ -4,7 +4,10 @@ A run must get the examples that it began with. So a rule that changes them is a
 new `reader_version`.
 """
 
+import warnings
 from typing import NamedTuple
+
+from seqgym.core.errors import UsageError
 
 READER_VERSION = 3
 
@@ -25,8 +28,24 @@ class Rules(NamedTuple):
     refusals: bool = True
     """One side of parallel text is refused, and so is an archive that unpacks to too much."""
     # Since version 3: the forms of files.
+    code_pages: bool = True
+    """The encoding is detected. Otherwise whatever is not Unicode is Windows-1252."""
+    task_names: bool = True
+    """Names such as `word` and `corrected` head columns, and tell the direction."""
+    iwslt: bool = True
+    """IWSLT's `dev` and `tst` files are splits, and its talks' metadata are no examples."""
+    as_shown: bool = True
+    """A merged cell fills its rows, and a line break in TMX separates words."""
+    strict: bool = True
+    """What is ambiguous or incomplete is refused. Otherwise it gets a warning."""
 
     # Since version 3: what becomes of the rows.
+
+    def refuse(self, message: str) -> None:
+        """It returns only for a stored run that began with such a file, and must go on."""
+        if self.strict:
+            raise UsageError(message)
+        warnings.warn(message, stacklevel=3)
 
     @classmethod
     def of(cls, version: int) -> "Rules":

@@ -40,11 +40,12 @@ def shards_in(files: Iterable[Path], sides: Sequence[str]) -> dict[Path, list[Pa
 
 
 def missing_from(shards: Sequence[Path]) -> str | None:
-    """A warning, if their names say that there are more."""
+    """What is wrong, if their names say that there are more."""
     counted = _COUNTED.search(shards[0].name.lower())
     if not counted or len(shards) >= int(counted[2]):
         return None
     return (
         f"{shards[0]} is one of {int(counted[2])} shards, of which only {len(shards)} "
-        f"{'is' if len(shards) == 1 else 'are'} there to be read."
+        f"{'is' if len(shards) == 1 else 'are'} there to be read. Give a folder with all of "
+        "them, or take the count out of the names to read a part."
     )

@@ -68,17 +68,18 @@ def assign_splits(readings: Mapping[str, Reading], rules: Rules) -> dict[str, Re
         elif taken := [other for other in readings if other != split and other in named]:
             reason = f"the {taken[0]} split is given apart"
         else:
-            splits |= _parts(reading)
+            splits |= _parts(reading, rules)
             continue
-        if reason:
-            warnings.warn(
-                f"The field 'split' of {reading.origin} is not used, since {reason}.", stacklevel=2
-            )
+        unused = f"The field 'split' of {reading.origin} is not used, since {reason}."
+        if reason and len(named) > 1:  # Rows that it holds apart would be mixed.
+            rules.refuse(f"{unused} Mend its values, or rename it.")
+        elif reason:
+            warnings.warn(unused, stacklevel=2)
         splits[split] = reading._replace(labels=())
     return {split: splits[split] for split in SPLITS if split in splits}
 
 
-def _parts(reading: Reading) -> dict[str, Reading]:
+def _parts(reading: Reading, rules: Rules) -> dict[str, Reading]:
     parts: dict[str, list[Example]] = defaultdict(list)
     unknown: dict[str, list[int]] = defaultdict(list)
     known = {label: split_named(label) for label in {label for _, label in reading.labels}}
@@ -88,7 +89,7 @@ def _parts(reading: Reading) -> dict[str, Reading]:
         else:
             unknown[f"the split {label[:40]!r}, which is not train, valid or test"] += [line]
     for drop in reading._replace(dropped=unknown).drops()[:5]:
-        warnings.warn(f"In {reading.origin}: dropped {drop}.", stacklevel=2)
+        rules.refuse(f"In {reading.origin} no split takes {drop}. Mend or remove those rows.")
     return {
         split: Reading(
             f"{reading.origin}, {split} split",

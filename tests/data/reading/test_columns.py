@@ -43,11 +43,11 @@ def test_languages_that_vary_are_no_header_either(read):
         read(files)
 
 
-def test_the_head_of_a_translation_memorys_export_is_reported(read):
+def test_the_head_of_a_translation_memorys_export_needs_the_option(read):
     rows = [("2020", "DE", source, "EN", target) for source, target in TEXTS]
     files = {"a.txt": tsv([("%2021", "%DE", "%Memory", "%EN", "%-"), *rows])}
-    with pytest.warns(UserWarning, match="Line 1 .* read as an example.* header=1"):
-        assert read(files)[1:] == EXAMPLES
+    with pytest.raises(UsageError, match=r"Line 1 .* a header or an example.* header=1"):
+        read(files)
     assert read(files, header=1) == EXAMPLES
 
 
@@ -68,18 +68,38 @@ def test_a_key_that_changes_late_is_not_passed_over():
 @pytest.mark.parametrize(("side", "row"), [("source", "deu,{},-{}"), ("reference", "{},eng,-{}")])
 def test_a_constant_with_nothing_in_its_place_is_reported(read, side, row):
     lines = ["source,target,note", *(row.format(*pair) for pair in TEXTS)]
-    with pytest.warns(UserWarning, match=f"the {side} never changes|a guess") as warned:
+    with pytest.warns(
+        UserWarning, match=f"the {side} never changes|source -> target are read"
+    ) as warned:
         assert len(read({"a.csv": "\n".join(lines)})) == 12
     assert len(warned) == 2
 
 
 @pytest.mark.parametrize(
-    ("text", "message"),
-    [("Sen@@ tence", "'@@ '"), ("▁Sen ten ce", "'▁'"), ("<url>a.org</url>", "markup")],
+    ("text", "message"), [("Sen@@ tence", "'@@ '"), ("▁Sen ten ce", "'▁'"), ("#N/A", "error value")]
 )
-def test_what_other_tools_left_in_the_text_is_reported(read, text, message):
-    with pytest.warns(UserWarning, match=message):
-        assert read({"a.tsv": tsv([*TEXTS, ("Satz", text)])})[-1] == ("Satz", (text,))
+def test_what_other_tools_left_in_the_text_is_refused(read, text, message):
+    with pytest.raises(UsageError, match=message):
+        read({"a.tsv": tsv([*TEXTS, ("Satz", text)])})
+
+
+def test_markup_may_be_the_task_and_is_reported(read):
+    with pytest.warns(UserWarning, match="markup"):
+        assert len(read({"a.tsv": tsv([*TEXTS, ("Satz", "<url>a.org</url>")])})) == 13
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_rejected_reply_is_no_reference(read, name):
+    rows = [("rejected", "prompt", "chosen"), ("No.", "Why?", "Because.")]
+    assert read({name: FORMS[name](rows)}) == [("Why?", ("Because.",))]
+    for names in ("chosen rejected", "prompt rejected", "prompt response_0 response_1 better_id"):
+        with pytest.raises(UsageError, match="holds preferences"):
+            read({name: FORMS[name]([names.split(), [f"{n}!" for n in names.split()]])})
+
+
+def test_nor_is_one_that_is_labelled_false():
+    with pytest.raises(UsageError, match="rejected reply"):
+        UserData(data=[{"prompt": "Why?", "completion": "No.", "label": False}]).read()
 
 
 def test_a_diff_is_not_taken_for_subwords(read):
@@ -181,10 +201,17 @@ def test_a_split_that_the_column_lacks_is_a_file_or_is_cut(corpus):
     assert sources(corpus(files, data="")) == ["bd", "c", "e"]
 
 
-def test_an_unknown_split_is_dropped_and_reported(corpus):
-    with pytest.warns(UserWarning, match="1 row for the split 'trian'.*at 6"):
-        found = corpus({"a.csv": written([*SPLIT_ROWS, ("e", "trian", "v")])})
-    assert sources(found) == ["bd", "c", "a"]
+@pytest.mark.parametrize(
+    ("files", "message"),
+    [
+        ({"train.csv": written([*SPLIT_ROWS, ("e", "eval", "v")])}, "the split 'eval'.*at 6"),
+        ({"train.csv": "de,en,split\na,b,train\nc,d,eval"}, "its values are not"),
+        ({"train.csv": "de,en,split\na,b,train\nc,d,dev", "dev.csv": "e,f"}, "the valid split is"),
+    ],
+)
+def test_rows_that_are_held_out_are_neither_lost_nor_trained_on(corpus, files, message):
+    with pytest.raises(UsageError, match=message):
+        corpus(files, data="")
 
 
 @pytest.mark.parametrize(
@@ -193,7 +220,6 @@ def test_an_unknown_split_is_dropped_and_reported(corpus):
         ({"train.csv": "de,en,split\na,b,test\n"}, "no row is marked train"),
         ({"train.csv": "de,en,split\na,b,3\n"}, "its values are not"),
         ({"train.csv": "de,en\na,b", "dev.csv": "de,en,split\nc,d,train"}, "the whole file is"),
-        ({"train.csv": "de,en,split\na,b,train\nc,d,dev", "dev.csv": "e,f"}, "the valid split is"),
     ],
 )
 def test_a_split_column_that_cannot_serve_is_reported(corpus, files, reason):

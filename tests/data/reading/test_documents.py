@@ -3,8 +3,10 @@
 import datetime
 import gzip
 import io
+import json
 import zipfile
 
+import openpyxl
 import pyarrow
 import pytest
 
@@ -59,11 +61,44 @@ def test_cells_are_read_as_they_were_typed(read):
     assert read({"a.xlsx": rewritten(book, b'ref="A1:B4"', b'ref="A1"')}) == expected
 
 
-def test_a_cell_that_excel_converted_is_reported(read):
-    rows = [(*ROWS[0], "date"), ("1. März", datetime.date(2024, 3, 1)), ("wahr", True)]
-    with pytest.warns(UserWarning, match="2 of the cells are dates.*'2024-03-01'"):
-        found = read({"a.xlsx": workbook(Pairs=[*rows, ("a", "b", datetime.date(2020, 1, 1))])})
-    assert [e.references[0] for e in found] == ["2024-03-01", "TRUE", "b"]
+def edited(rows, edit):
+    book = openpyxl.load_workbook(io.BytesIO(workbook(Pairs=rows)))
+    edit(book.active)
+    book.save(file := io.BytesIO())
+    return {"a.xlsx": file.getvalue()}
+
+
+def test_a_cell_that_is_not_stored_as_it_is_shown_is_refused_if_it_is_read(read):
+    rows = [(*ROWS[0], "date"), ("wahr", True), ("Viertel", 0.25, datetime.date(2020, 1, 1))]
+    assert read({"a.xlsx": workbook(Pairs=rows)}) == [("wahr", ("TRUE",)), ("Viertel", ("0.25",))]
+    with pytest.raises(UsageError, match=r"formatted numbers.*'0\.25'"):
+        read(edited(rows, lambda sheet: setattr(sheet["B3"], "number_format", "0%")))
+    with pytest.raises(UsageError, match=r"dates.*'2024-03-01'"):
+        read({"a.xlsx": workbook(Pairs=[*rows, ("1. März", datetime.date(2024, 3, 1))])})
+
+
+def test_a_merged_cell_is_in_each_of_its_rows(read):
+    rows = [["Pairs"], ROWS[0], ("a", "x"), (None, "y"), ("b", "z"), ("c", None)]
+    files = edited(rows, lambda sheet: [*map(sheet.merge_cells, ["A1:B1", "A3:A4", "B5:B6"])])
+    assert read(files) == [(s, (t,)) for s, t in ["ax", "ay", "bz", "cz"]]
+
+
+def test_parquet_columns_that_are_not_text_do_no_harm(read, monkeypatch):
+    twice = pyarrow.array([[("a", 1), ("a", 2)]] * 2, pyarrow.map_(pyarrow.string(), "int8"))
+    table = pyarrow.Table.from_pylist(RECORDS).append_column("notes", twice)
+    table = table.append_column("date", pyarrow.array([1, 2], pyarrow.timestamp("ns")))
+    assert read({"a.parquet": parquet(table)}) == PAIRS
+    monkeypatch.setattr(packing, "ALWAYS_UNPACKED", 10**6)
+    table = table.append_column("image", [[b"a" * 10**6] * 2])
+    assert read({"a.parquet": parquet(table, compression="zstd")}, **DE_EN) == PAIRS
+
+
+def test_a_dotted_name_is_a_nested_column(read):
+    rows = [{"prompt": "1+1", "reward_model": {"style": "rule", "ground_truth": "2"}}]
+    for files in {"a.parquet": parquet(rows)}, {"a.jsonl": json.dumps(rows[0])}:
+        assert read(files, source="prompt", target="reward_model.ground_truth") == [("1+1", ("2",))]
+        with pytest.raises(UsageError, match="a dot and one of its keys: style, ground_truth"):
+            read(files, source="prompt", target="reward_model")
 
 
 def test_which_sheet_is_read(read):
@@ -71,8 +106,9 @@ def test_which_sheet_is_read(read):
     assert read({"a.xlsx": book}) == PAIRS
     book = workbook(French=[("fr", "en"), ("a", "b")], German=ROWS)
     assert read({"a.xlsx": book}, **DE_EN) == PAIRS
-    with pytest.warns(UserWarning, match="'French' is read, and not 'German'"):
-        assert read({"a.xlsx": book}) == [("a", ("b",))]
+    with pytest.raises(UsageError, match="sheets 'French', 'German'"):
+        read({"a.xlsx": book})
+    assert read({"a.xlsx": workbook(About=[("Made by", "us.")], Pairs=ROWS)}) == PAIRS
     book = workbook(Test=[ROWS[0], ROWS[2]], Train=ROWS[:2])
     assert [read({"a.xlsx": book}, split=split) for split in ("train", "test")] == [
         PAIRS[:1],
@@ -97,6 +133,36 @@ def test_tmx_loses_its_formatting_codes(read):
     content = tmx([[("de", text), ("en", "<![CDATA[a<b]]>")]], spelt=str)
     content = content.replace("<tmx ", '<tmx xmlns="http://www.lisa.org/tmx14" ')
     assert read({"a.tmx": content}) == [("Ja, gut!", ("a<b",))]
+
+
+@pytest.mark.parametrize(
+    ("text", "expected"),
+    [
+        ('one.<ph type="lb"/>two', "one. two"),
+        ("one <ph>&lt;br/></ph> two", "one two"),
+        ('one<ept i="1">&lt;/p></ept><bpt i="2">&lt;p></bpt>two', "one two"),
+        ('one<ph x="1"/>two <ph>{0}</ph> three', "one two three"),
+        ('<bpt i="1">&lt;b></bpt>O<ept i="1">&lt;/b></ept>ne 一<ph/>二', "One 一二"),
+    ],
+)
+def test_a_code_in_tmx_neither_joins_words_nor_cuts_one(read, text, expected):
+    assert read({"a.tmx": tmx([[("de", text), ("en", "x")]], spelt=str)}) == [(expected, ("x",))]
+
+
+@pytest.mark.parametrize(
+    ("content", "what"),
+    [
+        ("1\r\n00:00:01,000 --> 00:00:01,900\r\nHi.\r\n", "subtitles"),
+        ("WEBVTT\n\n00:01.000 --> 00:02.000\nHi.\n", "subtitles"),
+        ("[Script Info]\nTitle: Hi\n", "subtitles"),
+        ('<?xml version="1.0"?>\n<xliff version="1.2"/>', "XLIFF"),
+        ('# Made by us.\n\nmsgid "Hi"\nmsgstr "Hallo"\n', "gettext"),
+    ],
+)
+def test_a_format_with_no_reader_is_refused_by_name(read, content, what):
+    for options in {"target": "none"}, {"data": "c", **DE_EN}:
+        with pytest.raises(UsageError, match=what):
+            read({"c.de": content, "c.en": content}, **options)
 
 
 def test_tmx_with_more_languages(read):
@@ -139,10 +205,10 @@ def test_sgml_serves_beside_plain_training_files(read):
     assert read(files, data="", split="test", **DE_EN) == [("b", ("y",))]
 
 
-def test_sgml_with_other_ids_is_reported(read):
+def test_sgml_with_other_ids_is_refused(read):
     files = {"c.de": sgml([("d", "", ["a"])]), "c.en": sgml([("e", "", ["x"])])}
-    with pytest.warns(UserWarning, match="different ids"):
-        assert read(files, data="c", **DE_EN) == [("a", ("x",))]
+    with pytest.raises(UsageError, match="different ids"):
+        read(files, data="c", **DE_EN)
 
 
 @pytest.mark.parametrize(
@@ -157,7 +223,7 @@ def test_sgml_with_other_ids_is_reported(read):
         (lambda: {"a.tmx": tmx(UNITS)[:-9]}, {}, "not well-formed XML.*line 6"),
         (lambda: {"a.tmx": tmx([])}, {}, "no translation units"),
         (lambda: {"a.tmx": tmx([[("", "a")]])}, {}, "Line 4 .* no language"),
-        (lambda: {"a.xlf": '<?xml version="1.0"?>\n<xliff/>'}, {}, "root <xliff>"),
+        (lambda: {"a.xml": '<?xml version="1.0"?>\n<html/>'}, {}, "root <html>"),
         (lambda: {"a.sgm": sgml([("d", "", ["a, b"])])}, {}, "one side of WMT's SGML"),
         (lambda: {"c.de": sgml([("d", "", "ab")]), "c.en": "x"}, DE_EN, "2 segments .* has 1"),
         (lambda: {"c.de": "<seg>a\n<seg>b</seg>", "c.en": "x"}, DE_EN, "line 1 .* no </seg>"),
@@ -232,5 +298,5 @@ def test_one_bad_byte_does_not_garble_a_file_of_cyrillic(read):
 def test_a_split_that_is_named_only_in_late_rows_is_noticed(read):
     rows = [f'{{"source": "a{n}", "target": "b{n}"}}' for n in range(120)]
     rows.append('{"source": "c", "target": "d", "split": "test"}')
-    with pytest.warns(UserWarning, match="no row is marked train"):
+    with pytest.raises(UsageError, match="no row is marked train"):
         read({"a.jsonl": "\n".join(rows).encode()})

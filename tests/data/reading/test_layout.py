@@ -5,7 +5,7 @@ import pytest
 from seqgym import UsageError
 from seqgym.data.corpora.treebank import Treebank
 from seqgym.data.examples import SPLITS, Example
-from tests.data.reading.samples import DE_EN, JSONL, PAIRS, TSV
+from tests.data.reading.samples import DE_EN, JSONL, PAIRS, TSV, sgml
 from tests.support import conllu
 
 pytestmark = pytest.mark.filterwarnings("error")
@@ -113,10 +113,26 @@ def test_shards_of_parallel_text_and_of_a_treebank(read, tmp_path):
     assert Treebank(tmp_path).read().splits["all"] == (("w1", ("X",)), ("w2", ("X",)))
 
 
-def test_a_missing_shard_is_reported_and_an_empty_one_is_not(read):
+def test_a_missing_shard_is_refused_and_an_empty_one_is_not(read):
     files = {"train-0-of-3.jsonl": JSONL, "train-2-of-3.jsonl": ""}
-    with pytest.warns(UserWarning, match="one of 3 shards, of which only 2"):
-        assert read(files, data="") == PAIRS
+    with pytest.raises(UsageError, match="one of 3 shards, of which only 2"):
+        read(files, data="")
+    with pytest.raises(UsageError, match="one of 3 shards, of which only 1"):
+        read(files)
+    assert read({"train-1-of-3.jsonl": ""}, data="") == PAIRS
+
+
+@pytest.mark.parametrize("options", [{}, DE_EN, {"source": "en", "target": "de"}])
+def test_an_iwslt_folder_as_it_ships(corpus, options):
+    files = {"train.en": "Other talks.", "IWSLT17.TED.tst2017.de-en.de.xml": sgml([("d", "", "?")])}
+    for side in ("de", "en"):
+        talk = f"<doc docid='1'>\n<talkid>1</talkid>\n<title>T</title>\n{side}\n</doc>\n"
+        files[f"train.tags.de-en.{side}"] = talk
+        for name in ("TED.dev2010", "TED.tst2010", "TED.tst2011"):
+            files[f"IWSLT17.{name}.de-en.{side}.xml"] = sgml([("d", "", [f"{side}{name[4:]}"])])
+    side = options.get("source", "de")
+    expected = [side, f"{side}dev2010", f"{side}tst2010{side}tst2011"]
+    assert sources(corpus(files, data="", **options)) == expected
 
 
 def test_numbered_references_are_no_shards(read):
@@ -144,9 +160,9 @@ def test_a_language_is_followed_under_its_other_names(read, names):
     assert [example.source for example in read(files, data="")] == ["dog", "cow"]
 
 
-def test_other_names_than_the_training_files_are_reported(read):
+def test_other_names_than_the_training_files_are_refused(read):
     files = {"train.jsonl": '{"a": "1", "b": "2"}', "test.jsonl": '{"x": "3", "y": "4"}'}
-    with pytest.warns(UserWarning, match="x -> y, which is a guess"):
+    with pytest.raises(UsageError, match="x -> y, which is a guess"):
         read(files, data="")
 
 
@@ -156,10 +172,14 @@ def test_a_subfolder_beside_a_training_file_is_reported(read, tmp_path):
         read({"train.csv": "a,b\n"}, data="")
 
 
-def test_a_later_file_with_no_header_is_read_like_the_training_file(read):
+def test_a_later_file_with_no_header_may_have_either_order(read):
     files = {"train.tsv": "target\tsource\ndog\tHund\n", "test.tsv": "cow\tKuh\n"}
-    with pytest.warns(UserWarning, match=r"test\.tsv are read as 2 -> 1"):
-        assert [example.source for example in read(files, data="")] == ["Hund", "Kuh"]
+    with pytest.raises(UsageError, match=r"test\.tsv could be 2 -> 1"):
+        read(files, data="")
+    assert [example.source for example in read(files, data="", source=2, target=1)] == [
+        "Hund",
+        "Kuh",
+    ]
 
 
 @pytest.mark.parametrize("ends", [("ref0", "ref1"), ("tgt", "tgt2")])

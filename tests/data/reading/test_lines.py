@@ -20,38 +20,36 @@ def test_encodings_line_ends_and_gzip_under_any_name(read, encoding, end, packed
     assert read({"a.tsv": packed(TSV.replace("\n", end).encode(encoding))}) == PAIRS
 
 
-def test_windows_1252_is_read_with_a_warning_that_the_option_ends(read):
-    # The bytes of the last two characters happen to be valid UTF-8.
-    files = {"a.tsv": "„Größe“ für 5 €\tA size!\nEr ist groß…\tHe is tall.".encode("cp1252")}
-    expected = [Example("„Größe“ für 5 €", ("A size!",)), Example("Er ist groß…", ("He is tall.",))]
-    with pytest.warns(UserWarning, match="Windows-1252, which gives '„Größe“'.*encoding="):
-        assert read(files) == expected
-    assert read(files, encoding="cp1252") == expected
-
-
-@pytest.mark.parametrize("text", ["Où est le café ?", "Très bien, à bientôt", "ñ", "½ × ¼ ÷ ¾ ±§¶"])
-def test_short_western_text_is_taken_for_no_other_code_page(text):
-    with pytest.warns(UserWarning, match="Line 2 .* Windows-1252.*--encoding"):
-        assert decode(io.BytesIO(f"a\n{text}".encode("cp1252")), "a").lines == ["a", text]
-
-
-@pytest.mark.parametrize("encoding", ["utf-8", "utf-16-le", "utf-16-be"])
-@pytest.mark.parametrize(
-    "text", ["a ʃ ə ˈt͡s", "a§§¶¶±±××", "aÃ©Ã¨", "a 你é", "a # coding: cp1252 é"]
-)
-def test_unicode_is_taken_however_odd_its_text(text, encoding):
-    assert decode(io.BytesIO(text.encode(encoding)), "a") == ("a", [text], encoding)
-
-
 @pytest.mark.parametrize(
     ("text", "encoding"),
-    [("Привет, мир!", "cp1251"), ("Καλημέρα σου!", "cp1253"), ("今日は晴れです。", "shift-jis")],
+    [
+        ("Très bien, à bientôt", "cp1252"),
+        ("Er ist groß…\nSchöne Grüße für dich", "cp1252"),  # ß… happens to be valid UTF-8.
+        ("Dziękuję za książkę", "cp1250"),
+        ("Привет, мир!", "cp1251"),
+        ("Καλημέρα σου!", "cp1253"),
+        ("今日は晴れです。C:\\~", "cp932"),
+        ("你好，世界，没有什么问题", "gbk"),
+    ],
 )
-def test_another_code_page_is_not_misread_in_silence(read, text, encoding):
+def test_a_code_page_is_detected(text, encoding):
+    assert "\n".join(decode(io.BytesIO(text.encode(encoding)), "a").lines) == text
+
+
+@pytest.mark.parametrize(("text", "encoding"), [("ñ.", "cp1252"), ("Schöne Grüße!", "cp850")])
+def test_an_unclear_encoding_is_refused_until_it_is_named(read, text, encoding):
     files = {"a.tsv": f"Hello!\t{text}\n".encode(encoding)}
-    with pytest.raises((UserWarning, UsageError), match=r"(?i)Line 1 .* not UTF-8.*--encoding"):
+    with pytest.raises(UsageError, match=r"cannot be told.*--encoding"):
         read(files)
     assert read(files, encoding=encoding) == [Example("Hello!", (text,))]
+
+
+@pytest.mark.parametrize(
+    "text",
+    ["a ʃ ə ˈt͡s", "a§§¶¶±±××", "aÃ©Ã¨", "a 你é", "a # coding: cp1252 é", "\x1b[0m", "%PDF- é"],
+)
+def test_utf8_is_taken_however_odd_its_text(text):
+    assert decode(io.BytesIO(text.encode()), "a") == ("a", [text], "utf-8")
 
 
 def test_a_mark_overrules_the_option_and_is_not_text_where_files_were_joined(read):
@@ -80,11 +78,12 @@ def test_a_longer_line_is_refused_without_reading_it_all():
     ("content", "options", "message"),
     [
         (TSV.encode() + "ü\tc".encode("cp1252"), {}, "Line 3 .* not UTF-8, though other"),
+        ((TSV * 9).encode("cp1252") + TSV.encode(), {}, "Line 1 .* not UTF-8, though other"),
         (TSV.encode("cp1252"), {"encoding": "utf-8"}, "Line 1 .* not utf-8"),
         (TSV.encode(), {"encoding": "klingon"}, "Unknown encoding 'klingon'"),
         (TSV.encode(), {"encoding": "zip"}, "Unknown encoding 'zip'"),
         (TSV.encode("utf-16")[:-1], {}, "not utf-16, or is cut short"),
-        ("你好\tHi".encode("utf-16-le"), {}, "NUL.*encoding=utf-16-le"),
+        ("a\tb".encode("utf-16-le"), {}, "NUL.*encoding=utf-16-le"),
         (gzip.compress(TSV.encode())[:-9], {}, "Cannot read"),
         (b"PK\x03\x04....", {}, "no Excel workbook"),
         (b"\xd0\xcf\x11\xe0....", {}, "Excel workbook in the old format"),

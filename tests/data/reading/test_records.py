@@ -153,7 +153,6 @@ def test_environments_share_equal_rows_and_do_not_see_later_changes():
         (lambda n: ("a b c", ["x", "y", "z"]), "join them with spaces"),
         (lambda n: ("a", "['x y', 'z']"), "looks like a list"),
         (lambda n: (n, "x y"), "count the rows"),
-        (lambda n: ("a", "#N/A" if n == 3 else "x"), "error value .* in 1 of"),
     ],
 )
 def test_pairs_that_look_like_a_mistake_are_kept_and_reported(row, message):

@@ -9,6 +9,7 @@ import warnings
 
 import pytest
 
+from seqgym import UsageError
 from seqgym.data.examples import SPLITS, Example
 from tests.data.reading.samples import parquet, sgml, tmx, workbook, written
 from tests.support import conllu
@@ -57,6 +58,23 @@ def start(seed, *more):
 def _quiet():
     with warnings.catch_warnings(action="ignore"):
         yield
+
+
+@pytest.fixture
+def read(read):
+    """Random text may be ambiguous. Then it must be refused, and is given the option asked for."""
+
+    def settled(files, **options):
+        try:
+            return read(files, **options)
+        except UsageError as error:
+            answers = {"encoding": "cp1252", "quotes": "text", "header": 0}
+            asked = [key for key in answers if f"(--{key})" in str(error) and key not in options]
+            if not asked:
+                raise
+            return settled(files, **options, **{asked[0]: answers[asked[0]]})
+
+    return settled
 
 
 def columns(examples):

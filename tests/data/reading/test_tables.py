@@ -27,6 +27,12 @@ FORMS = {
     "pandas' index": ("a.tsv", "\tsource\ttarget\n" + NUMBERED, {}),
     "numbers": ("a.tsv", NUMBERED, {"source": "2", "target": 3}),
     "numbers under a header": ("a.tsv", "n\tde\ten\n" + NUMBERED, {"source": 2, "target": 3}),
+    "Tatoeba's attributions": (
+        "deu.txt",
+        TSV.replace("\n", "\tCC-BY 2.0 (France) Attribution: tatoeba.org #1 (CM)\n"),
+        {},
+    ),
+    "Tatoeba's ids": ("a.tsv", NUMBERED.replace("!\t", "!\t7\t").replace("er\t", "er\t8\t"), {}),
     "empty columns": ("a.tsv", "\t" + TSV.replace("\n", "\t\t\n\t"), {}),
     "a last column that ends early": ("a.tsv", "de\ten\tnote\n" + TSV, DE_EN),
     "titles": ("a.tsv", "My pairs\t\nexported today\n\nsource\ttarget\n" + TSV, {}),
@@ -65,14 +71,13 @@ def test_a_quoted_cell_may_hold_anything(read, name, separator):
 def test_quotes_that_open_in_one_line_and_close_in_another_are_text(read):
     rows = [("Los.", '"Go on.'), ("Stopp.", 'Stop."')]
     files = {"a.tsv": "".join(f"{source}\t{target}\n" for source, target in rows)}
-    with pytest.warns(UserWarning, match="quotes=csv"):
-        assert read(files) == [Example(s, (t,)) for s, t in rows]
+    assert read(files) == [Example(s, (t,)) for s, t in rows]
 
 
-def test_quotes_that_could_be_either_are_text_and_name_the_option(read):
+def test_quotes_that_could_be_either_need_the_option(read):
     files = {"a.tsv": '"Ja, gut"\tYes!\n'}
-    with pytest.warns(UserWarning, match="wrapped in quotes.*quotes=csv"):
-        assert read(files) == [Example('"Ja, gut"', ("Yes!",))]
+    with pytest.raises(UsageError, match=r"wrapped in quotes.*quotes=csv"):
+        read(files)
     assert read(files, quotes="text") == [Example('"Ja, gut"', ("Yes!",))]
     assert read(files, quotes="csv") == [Example("Ja, gut", ("Yes!",))]
 
@@ -89,10 +94,10 @@ def test_names_decide_the_direction(read):
     assert read({"a.tsv": "a\tb\n"}, source=2, target=1) == swapped
 
 
-def test_a_first_row_that_may_be_a_header_is_kept_and_reported(read):
-    files = {"a.tsv": "Satz\tGloss\n" + TSV}
-    with pytest.warns(UserWarning, match=r"Line 1 .* read as an example.* header=1"):
-        assert read(files)[1:] == PAIRS
+def test_a_first_row_that_may_be_a_header_needs_the_option(read):
+    files = {"a.tsv": "Satz\tSinn\n" + TSV}
+    with pytest.raises(UsageError, match=r"Line 1 .* a header or an example.* header=1"):
+        read(files)
     assert read(files, header=True) == PAIRS
     assert len(read(files, header=0)) == 3
 
@@ -113,28 +118,32 @@ def test_pairs_that_only_resemble_names_are_all_kept(read, rows):
     ("text", "line"),
     [
         ("Words\tLesson 1\nsource\ttarget\nHund\tdog\nKuh\tcow\n", 2),
+        ("word\tAussprache\nHund\thunt\n", 1),
         ("a\t1\nb\t2\nc\t3\nd\t4\nsource\ttarget\n" + TSV, 5),
         ("English words/sentences\tFrench words/sentences\n" + TSV, 1),
     ],
 )
 def test_a_row_that_could_be_a_header_or_a_pair_names_its_line(read, text, line):
-    with pytest.warns(UserWarning, match=f"read as an example.* header={line} "):
-        assert len(read({"a.tsv": text})) == text.count("\n")
+    with pytest.raises(UsageError, match=f"a header or an example.* header={line} "):
+        read({"a.tsv": text})
     assert len(read({"a.tsv": text}, header=0)) == text.count("\n")
 
 
 @pytest.mark.parametrize(
-    ("names", "guess"),
-    [
-        ("keywords,sentence", "keywords -> sentence"),
-        ("id,comment,reply,author", "reply -> author"),
-        ("problem,answer,source", "source -> answer"),
-    ],
+    "names", ["keywords,sentence", "id,comment,tag,author", "task,answer,source"]
 )
-def test_a_doubtful_choice_of_columns_is_reported(read, names, guess):
-    with pytest.warns(UserWarning, match=f"{guess}, which is a guess.*source="):
-        found = read({"a.csv": f"{names}\n{names.upper()}\n"}, header=1)
-    assert [f"{e.source} -> {e.references[0]}" for e in found] == [guess.upper()]
+def test_a_doubtful_choice_of_columns_is_refused(read, names):
+    with pytest.raises(UsageError, match=r"which is a guess.*source="):
+        read({"a.csv": f"{names}\n{names.upper()}\n"}, header=1)
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize(
+    "names", ["word pronunciation", "article highlights", "original corrected", "Incorrect Correct"]
+)
+def test_the_names_of_a_task_are_a_header_and_tell_the_direction(read, names, order):
+    rows = [names.split(), "ax", "by"]
+    assert read({"a.csv": written(row[::order] for row in rows)}) == [("a", ("x",)), ("b", ("y",))]
 
 
 def test_cells_beyond_the_table_are_passed_over_only_for_columns_by_number(read):
@@ -184,6 +193,7 @@ def test_each_dropped_row_is_counted_with_its_reason(corpus):
         ("a.csv", "de,en,fr\na,b,c\n", {}, "3 columns"),
         ("a.tsv", "a\tb\nc\td\te\nf\tg\n", {}, "Line 2 .* 3 cells"),
         ("a.csv", "de,en\nJa, gut,Yes\nSo,So\n", DE_EN, "Line 2 .* 3 cells.*comma"),
+        ("a.csv", "de,en\nJa, gut,Yes\nSo,So\n", {"source": 2, "target": 1}, "Line 2 .* 3 cells"),
         ("a.csv", 'de,en\na,b\n"c,d\ne,f\n', {}, "quotes in line 3 .*quotes=text"),
         ("a.tsv", "de\teng\na\tb\n", DE_EN, "Did you mean 'eng'"),
         ("a.tsv", TSV, DE_EN, "numbers, from 1 to 2"),

@@ -6,7 +6,8 @@ import shutil
 import pytest
 
 import seqgym
-from tests.data.reading.samples import DE_EN, parquet, sgml
+from seqgym.runs import migrate
+from tests.data.reading.samples import DE_EN, parquet, sgml, tmx
 from tests.support import ROOT
 
 pytestmark = pytest.mark.filterwarnings("ignore")
@@ -35,6 +36,25 @@ MARKED = sgml([("d", "", ["a"])])
 def test_version_1_keeps_the_released_readings(read, files, options, sources):
     files = {name: content or parquet([{"de": "b", "en": "y"}]) for name, content in files.items()}
     assert [example.source for example in read(files, reader_version=1, **options)] == sources
+
+
+@pytest.mark.parametrize(
+    ("files", "options", "sources"),
+    [
+        ({"a.tsv": "Привет\tHello".encode("cp1251")}, {}, ["Ïðèâåò"]),
+        ({"a.csv": "corrected,original\na,x"}, {}, ["corrected", "a"]),
+        ({"a.jsonl": '{"rejected": "a", "chosen": "x"}'}, {}, ["a"]),
+        ({"train-0-of-2.tsv": "a\tx"}, {"data": ""}, ["a"]),
+        ({"a.tmx": tmx([[("de", 'a<ph type="lb"/>b'), ("en", "x")]], spelt=str)}, {}, ["ab"]),
+        ({"c.de": "<talkid>1</talkid>", "c.en": "x"}, DE_EN, ["<talkid>1</talkid>"]),
+    ],
+)
+def test_version_2_keeps_its_readings_and_is_not_refused(read, files, options, sources):
+    assert [example.source for example in read(files, reader_version=2, **options)] == sources
+
+
+def test_a_stored_treebank_has_version_2():
+    assert migrate.config({"env": {"corpus": "treebank"}})["env"]["reader_version"] == 2
 
 
 @pytest.fixture

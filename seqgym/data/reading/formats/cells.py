@@ -2,7 +2,6 @@
 
 import csv
 import re
-import warnings
 from collections import Counter
 from collections.abc import Iterator
 from itertools import dropwhile, islice
@@ -10,6 +9,7 @@ from typing import Literal, NamedTuple
 
 from seqgym.core.errors import UsageError
 from seqgym.data.reading.lines import LONGEST_LINE, Text
+from seqgym.data.reading.rules import Rules
 
 Quotes = Literal["text", "csv"]
 Rows = list[tuple[int, list[str]]]
@@ -31,7 +31,9 @@ class Cells(NamedTuple):
     """How they were read, for display."""
 
 
-def split_cells(text: Text, suffix: str, separator: str | None, quotes: Quotes | None) -> Cells:
+def split_cells(
+    text: Text, suffix: str, separator: str | None, quotes: Quotes | None, rules: Rules
+) -> Cells:
     """`suffix` is the file's. Whichever of the two options is None is detected from the content."""
     separator = {**SEPARATORS, r"\t": "\t"}.get(separator or "", separator)
     if text.lines and (declared := _DECLARATION.fullmatch(text.lines[0])):
@@ -40,7 +42,7 @@ def split_cells(text: Text, suffix: str, separator: str | None, quotes: Quotes |
     if quotes is None and separator in (",", ";"):
         quotes = "csv"
     elif quotes is None:
-        quotes = "csv" if len(separator) == 1 and _is_quoted(text, separator) else "text"
+        quotes = "csv" if len(separator) == 1 and _is_quoted(text, separator, rules) else "text"
     rows = list(_unquoted(text, separator) if quotes == "csv" else _plain(text, separator))
     name = next((n for n, s in SEPARATORS.items() if s == separator), repr(separator))
     form = f"a table, {text.encoding}, separator={name}, quotes={quotes}"
@@ -86,7 +88,7 @@ def _quoted_cell(separators: str) -> re.Pattern[str]:
     return re.compile(rf'(?<!{inside}) *+"([^"]*+(?:""[^"]*+)*+)" *+(?!{inside})')
 
 
-def _is_quoted(text: Text, separator: str) -> bool:
+def _is_quoted(text: Text, separator: str, rules: Rules) -> bool:
     """Sentences hold bare quotes, so quotes are text unless a CSV writer made the whole file.
 
     Such a writer wraps every cell that has a quote in it, and doubles the inner ones.
@@ -100,18 +102,19 @@ def _is_quoted(text: Text, separator: str) -> bool:
         others = [line for line in text.lines if '"' not in line and line.strip()]
         wraps_all = len(others) < len(quoted) / 2 and len(others) < 4
         wraps_all &= not any(map(str.isalpha, rest))
-        wraps_commas = len(quoted) > 2 and all("," in cell for cell in quoted)  # As Excel does.
+        wraps_commas = all("," in cell for cell in quoted)  # As Excel does.
         wraps_commas &= not any("," in line for line in [rest, *others])
         if any(separator in cell or "\n" in cell for cell in quoted):
             fixed = _ragged_rows(_plain(text, separator)) - _ragged_rows(_unquoted(text, separator))
             if fixed > 0 or (has_doubled and not fixed):
                 return True
-        elif has_doubled or wraps_all or wraps_commas:
+        elif has_doubled or wraps_all or (wraps_commas and len(quoted) > 2):
             return True
-    warnings.warn(
-        f"{len(quoted)} of the cells in {text.name} seem wrapped in quotes, which are read as "
-        "text. If a spreadsheet added them, give quotes=csv (--quotes); if not, quotes=text.",
-        stacklevel=2,
+        if not (has_doubled or wraps_commas or len(quoted) > max(2, len(others))):
+            return False  # No writer would have wrapped just these.
+    rules.refuse(
+        f"{len(quoted)} of the cells in {text.name} seem wrapped in quotes. If a spreadsheet added "
+        "them, give quotes=csv (--quotes); if they are part of the text, quotes=text."
     )
     return False
 

@@ -24,7 +24,9 @@ _STRING = re.compile(r'"(?:[^"\\]++|\\.)*+"?')
 _DECODER = json.JSONDecoder(parse_float=Number, parse_int=Number)
 
 
-def read_json(text: str, name: str, encoding: str, columns: Columns, is_lines: bool) -> Reading:
+def read_json(
+    text: str, name: str, encoding: str, columns: Columns, is_lines: bool, header: int | None
+) -> Reading:
     """JSON Lines, an array of rows, or an object that holds such arrays, or columns.
 
     If the file `is_lines`, an object on a single line is one row, whatever it holds.
@@ -34,17 +36,17 @@ def read_json(text: str, name: str, encoding: str, columns: Columns, is_lines: b
         return read_records(records, name, f"JSON Lines, {encoding}", columns, "Line")
     document, form = _parsed(text, name, 1), f"JSON, {encoding}"
     if isinstance(document, list):
-        return _read_array(document, name, form, columns)
+        return _read_array(document, name, form, columns, header)
     if not isinstance(document, dict):
         raise UsageError(f"{name} holds neither an array of rows nor one object per line.")
     arrays = {key: value for key, value in document.items() if _is_array(value)}
     if "train" in map(split_named, arrays):
         parts = [
-            labelled(_read_array(rows, f"{key!r} of {name}", form, columns), key)
+            labelled(_read_array(rows, f"{key!r} of {name}", form, columns, header), key)
             for key, rows in arrays.items()
         ]
         return concatenated(parts, name)
-    return _read_array(_rows_in(document, arrays), name, form, columns)
+    return _read_array(_rows_in(document, arrays), name, form, columns, header)
 
 
 def _rows_in(document: dict[str, Any], arrays: dict[str, list[Any]]) -> list[Any]:
@@ -84,14 +86,16 @@ def _is_array(value: Any) -> bool:
     return is_list and isinstance(value[0], dict | list) and not is_chat(value)
 
 
-def _read_array(rows: list[Any], origin: str, form: str, columns: Columns) -> Reading:
+def _read_array(
+    rows: list[Any], origin: str, form: str, columns: Columns, header: int | None
+) -> Reading:
     for number, row in enumerate(rows, 1):
         if not isinstance(row, dict | list | str) or isinstance(row, Number):
             raise UsageError(f"Row {number} of {origin} is not an object, an array or a string.")
     if rows and all(isinstance(row, list) and _are_cells(row) for row in rows):
         # The first of them may be a header.
         cells = [(n, [*map(str, row)]) for n, row in enumerate(rows, 1) if "".join(row).strip()]
-        return read_sheet(origin, cells, form, columns, None)
+        return read_sheet(origin, cells, form, columns, header)
     return read_rows(rows, origin, form, columns)
 
 

@@ -1,6 +1,5 @@
 """Examples from parallel text, plain or in WMT's SGML."""
 
-import warnings
 from collections.abc import Sequence
 from itertools import zip_longest
 from pathlib import Path
@@ -9,8 +8,10 @@ from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
 from seqgym.data.reading.columns import Columns, describe_columns, joined
 from seqgym.data.reading.formats.sgml import Key, Segments, is_sgml, read_sgml
+from seqgym.data.reading.iwslt import without_metadata
 from seqgym.data.reading.lines import Text, read_text
 from seqgym.data.reading.rows import to_reading
+from seqgym.data.reading.rules import Rules
 
 
 def read_parallel(
@@ -22,12 +23,13 @@ def read_parallel(
     """
     columns = columns or Columns((), ())
     count = columns.source_count
-    texts = [read_text(path, encoding, columns.rules.refusals) for path in paths]
+    texts = [read_text(path, encoding, columns.rules) for path in paths]
+    texts = list(map(without_metadata, texts)) if columns.rules.iwslt else texts
     marked = [read_sgml(text) if is_sgml(text) and columns.rules.markup else [] for text in texts]
     order = marked[0][0] if marked[0] else None
     sides: list[list[str]] = []
     for place, (text, versions) in enumerate(zip(texts, marked, strict=True)):
-        keys = _aligned(versions[0], order, text, texts[0]) if versions else []
+        keys = _aligned(versions[0], order, text, texts[0], columns.rules) if versions else []
         # Those after the first are further translators, who may each have left out documents.
         own = [[each.get(key, (0, ""))[1] for key in keys] for each in versions] or [text.lines]
         sides += own if place >= count else own[:1]
@@ -48,15 +50,16 @@ def read_parallel(
     )
 
 
-def _aligned(segments: Segments, order: Segments | None, text: Text, source: Text) -> list[Key]:
+def _aligned(
+    segments: Segments, order: Segments | None, text: Text, source: Text, rules: Rules
+) -> list[Key]:
     """Their keys, in the order of the source's if those are the same."""
     if order and order.keys() == segments.keys():
         return list(order)
     if order and len(order) == len(segments):
-        warnings.warn(
+        rules.refuse(
             f"The documents and segments of {source.name} and {text.name} have different ids, so "
-            "they are paired by their order. Check that the files belong together.",
-            stacklevel=2,
+            "they may not belong together. If they do, give them the same ids."
         )
     return list(segments)
 

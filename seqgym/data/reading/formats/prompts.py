@@ -43,11 +43,12 @@ def read_prompts(
     heading = next((line for line in top if _is_heading(line.strip('" ,;\t'), columns)), None)
     if separator or heading is None or columns.source_count > 1:
         with suppress(NoSeparatorError):
-            cells = split_cells(text, suffix, separator, quotes)
+            cells = split_cells(text, suffix, separator, quotes, columns.rules)
             return read_table(text.name, cells, _named(text.name, cells, columns, header), header)
     # A spreadsheet may end each row with a separator.
     separator = next((mark for mark in ",;\t" if mark in (heading or "")), _NO_SEPARATOR)
-    cells = split_cells(text, suffix, separator, quotes or ("csv" if suffix == ".csv" else None))
+    quotes = quotes or ("csv" if suffix == ".csv" else None)
+    cells = split_cells(text, suffix, separator, quotes, columns.rules)
     mark = SEPARATORS.get(cells.separator, separator)
     rows = [(number, mark.join(filter(None, row))) for number, row in cells.rows]
     return _one_column(text.name, rows, f"{text.encoding}, one column", columns, header)

@@ -1,5 +1,6 @@
 """Examples from rows of cells: finding the header, and the columns under it."""
 
+import re
 import warnings
 from collections import Counter
 from collections.abc import Mapping, Sequence
@@ -8,12 +9,13 @@ from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading, clean
 from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, describe_columns, joined
 from seqgym.data.reading.formats.cells import Cells, Rows
-from seqgym.data.reading.names import fold, is_name, role_of
+from seqgym.data.reading.names import fold, is_name, role_of, task_role_of
 from seqgym.data.reading.rows import Row, rest_of, to_reading
 from seqgym.data.reading.splits import SPLIT, are_splits
 
 _MOST_TITLES = 50
 _MOST_PAIRLIKE_TITLES = 3
+_ATTRIBUTION = re.compile(r"\s*CC[- ]?(BY|0)\b.*Attribution")
 
 
 def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) -> Reading:
@@ -47,6 +49,8 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
                 f"{problem} If the rest is an extra column, choose by number, as in source=1 and "
                 "target=2 (--source and --target)."
             )
+        if cells.separator != "tab":  # The rest is more likely the end of a sentence.
+            columns.rules.refuse(problem)
         warnings.warn(f"{problem} The further cells of such rows are not read.", stacklevel=2)
     for _, row in body:
         row += [""] * (width - len(row))
@@ -86,6 +90,8 @@ def _places(
             raise UsageError(f"{error} Columns also have numbers, from 1 to {width}.") from None
     names = names + [""] * (width - len(names))
     used = [p for p in range(width) if p != split and any(row[p].strip() for _, row in body)]
+    if not any(names) and columns.rules.task_names:
+        used = _without_tatoebas(used, body)
     if len(used) < 2:
         raise UsageError(f"{origin} holds no examples: it needs two columns with text in them.")
     # With no header, the first row may still be one.
@@ -96,6 +102,16 @@ def _places(
         constant = []  # What is left could be ids.
     guess = columns.guessed(origin, [names[place] for place in used], constant=constant)
     return [used[place] for place in guess]
+
+
+def _without_tatoebas(places: list[int], body: Rows) -> list[int]:
+    """Tatoeba's pairs come with an attribution after them, or with an id before each sentence."""
+    if len(places) == 3 and all(
+        _ATTRIBUTION.match(cell) for _, row in body if (cell := row[places[2]])
+    ):
+        return places[:2]
+    are_ids = [all(row[place].strip().isdigit() for _, row in body) for place in places]
+    return places[1::2] if are_ids == [True, False, True, False] else places
 
 
 def _is_constant(place: int, rows: Sequence[Sequence[str]]) -> bool:
@@ -131,6 +147,9 @@ def _header(rows: Rows, origin: str, columns: Columns, width: int) -> int | None
         is_alone = not any(_has_usual_names(other, loosely=True) for other in below)
         if _has_usual_names(row, loosely=is_alone) and (place == top[0] or not is_word_list):
             return place
+        is_first = place == top[0] and columns.rules.task_names
+        if is_first and _could_be_header(row) and _headings(row) > is_word_list:
+            return place
         if _heads_splits(row, below) and columns.rules.split_column:
             return place
     first, *below = (row for _, row in rows[top[0] : top[0] + 200])
@@ -139,14 +158,15 @@ def _header(rows: Rows, origin: str, columns: Columns, width: int) -> int | None
     suspects = [place for place in top if _has_usual_names(rows[place][1], loosely=False)]
     if _could_be_header(first) and 50 * sum(map(_could_be_header, below)) < len(below):
         suspects.append(top[0])
+    if columns.rules.task_names and _could_be_header(first) and _headings(first):
+        suspects.append(top[0])
     if len(first) >= width and any(first[p] and label for p, label in labels.items()):
         suspects.append(top[0])
     if suspects:
         line, row = given[suspects[0]]
-        warnings.warn(
-            f"Line {line} of {origin} ({', '.join(row[:4])}) is read as an example. If it names "
-            f"the columns, give header={line} (--header); if not, header=0.",
-            stacklevel=2,
+        columns.rules.refuse(
+            f"Line {line} of {origin} ({', '.join(row[:4])}) could be a header or an example. If "
+            f"it names the columns, give header={line} (--header); if not, header=0."
         )
     return None
 
@@ -186,6 +206,18 @@ def _has_usual_names(row: Sequence[str], loosely: bool) -> bool:
     if loosely:
         names |= {fold(cell) for cell in row if role_of(cell, loosely) and _is_compound(cell)}
     return len(names) > 1
+
+
+def _headings(row: Sequence[str]) -> int:
+    """How many different cells are written like the name of a column of text.
+
+    A language's code, such as `hi` or `it`, is too often a word.
+    """
+    roles = {fold(cell): role_of(cell) or task_role_of(cell) for cell in row if is_name(cell)}
+    return sum(
+        role in ("source", "target") or name == "rejected" or (role == "language" and len(name) > 3)
+        for name, role in roles.items()
+    )
 
 
 def _is_counted(row: Sequence[str]) -> bool:

@@ -1,6 +1,7 @@
 """Examples from XML, through lxml: TMX, and the test sets that WMT has published since 2021."""
 
 import io
+import re
 from collections import defaultdict
 from collections.abc import Iterator
 from typing import Any, NamedTuple
@@ -12,10 +13,22 @@ from seqgym.data.reading.lines import decoded
 from seqgym.data.reading.names import primary_subtag
 from seqgym.data.reading.records import text_error
 from seqgym.data.reading.rows import NoRowsError, Row, to_reading
+from seqgym.data.reading.rules import Rules
 
 _LANGUAGE = "{http://www.w3.org/XML/1998/namespace}lang"
 _INLINE_CODES = ("bpt", "ept", "it", "ph", "ut")
 """Elements of a segment that hold the formatting of the document that it came from."""
+_BREAKS = re.compile(
+    r"^(x-)?(lb|pb|cb|br|tab) |</?(br|hr|p|div|li|td|tr|w:br|w:tab)\b"
+    r"|\\(n|r|t|par|line|tab)\b| \s+$",
+    re.IGNORECASE,
+)
+"""In a code's type and content, with a space between them."""
+_BREAK, _PLACEHOLDER = "\x01", "\x02"  # XML cannot hold these characters.
+_SPACED = r"[^\W\u0e00-\u0eff\u3040-\u9fff]"  # A letter of a script that has spaces.
+_GAP = re.compile(
+    rf"(?<! ) *\x01[ \x01\x02]*| \x02[ \x02]* |(?:(?<={_SPACED})|(?<=[.,:;!?]))\x02+(?={_SPACED})"
+)
 
 
 class _Unit(NamedTuple):
@@ -26,7 +39,7 @@ class _Unit(NamedTuple):
 
 def read_xml(content: bytes, name: str, columns: Columns, encoding: str | None) -> Reading:
     """`source` and `target` are languages. Several segments in the target's are references."""
-    form, declared, units = _parsed(content, name, encoding)
+    form, declared, units = _parsed(content, name, encoding, columns.rules)
     if not (units := [unit for unit in units if unit.segments]):
         raise NoRowsError(f"{name} holds no examples: it has no translation units.")
     keys = _languages(units, columns.wanted)
@@ -38,7 +51,8 @@ def read_xml(content: bytes, name: str, columns: Columns, encoding: str | None) 
     def row(unit: _Unit) -> Row:
         texts = defaultdict(list)
         for tag, text in unit.segments:
-            texts[keys[tag]].append(text)
+            text = _GAP.sub(" ", text) if columns.rules.as_shown else text
+            texts[keys[tag]].append(text.replace(_BREAK, "").replace(_PLACEHOLDER, ""))
         source = joined(["".join(texts[language][:1]) for language in sources])
         return unit.line, source, [text for language in targets for text in texts[language]]
 
@@ -69,12 +83,14 @@ def _languages(units: list[_Unit], wanted: list[str]) -> dict[str, str]:
     return {tag: tag if language in apart else language for tag, language in primary.items()}
 
 
-def _parsed(content: bytes, name: str, encoding: str | None) -> tuple[str, str, list[_Unit]]:
+def _parsed(
+    content: bytes, name: str, encoding: str | None, rules: Rules
+) -> tuple[str, str, list[_Unit]]:
     """The form, the language that is declared to be the source's, and the units."""
     from lxml import etree
 
     events = etree.iterparse(
-        io.BytesIO(decoded(content, name, encoding)[0].encode() if encoding else content),
+        io.BytesIO(decoded(content, name, encoding, rules)[0].encode() if encoding else content),
         events=("start", "end"),
         encoding=encoding and "utf-8",
         resolve_entities=False,
@@ -151,6 +167,10 @@ def _texts(element: Any, name: str) -> Iterator[str]:
             raise entities_error(name)
         if _name(child) not in _INLINE_CODES:
             yield from _texts(child, name)
+        elif _BREAKS.search(f"{child.get('type', '')} {child.text or ''}"):
+            yield _BREAK
+        elif _name(child) == "ph":
+            yield _PLACEHOLDER
         yield child.tail or ""
 
 
