@@ -146,6 +146,8 @@ class Columns:
         usual = _with_task_roles(folded) if self.rules.task_names else folded
         own, is_certain = _by_role([usual[place] for place in kept])
         own = [kept[place] for place in own] or _by_role(usual)[0]
+        if len(own) == 2 and own[::-1] == _by_role(folded)[0]:  # `abstract,title` is in order.
+            is_certain &= [role_of(usual[p], loosely=True) for p in own] == ["source", "target"]
         guess = own, is_certain and (len(names) == 2 or not {*own} & {*constant})
         places, is_certain = self._from_first_file(folded, guess) or guess
         is_chosen = [folded[place] for place in places[1:]] == ["chosen"] and len(names) > 2

@@ -26,11 +26,11 @@ _WORDS: dict[Role, str] = {
 _ROLES = {word: role for role, words in _WORDS.items() for word in words.split()}
 _TASK_WORDS: dict[Role, str] = {
     "source": "word words grapheme graphemes spelling lemma incorrect wrong erroneous "
-    "ungrammatical noisy misspelling misspelled complex informal toxic dialogue problem query "
+    "ungrammatical noisy misspelling misspelled complex toxic dialogue problem query "
     "passage choices options",
     "target": "pronunciation phonemes phones ipa transcription transliteration inflection correct "
     "corrected correction grammatical clean simple simplified simplification formal highlights "
-    "abstract headline paraphrase rewrite solution reply label definition gloss chosen",
+    "abstract headline paraphrase rewrite solution reply label gloss chosen",
     "other": "rejected",
 }
 """The columns of particular tasks. They are common words too, so they count for less."""

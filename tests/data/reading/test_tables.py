@@ -130,7 +130,7 @@ def test_a_row_that_could_be_a_header_or_a_pair_names_its_line(read, text, line)
 
 
 @pytest.mark.parametrize(
-    "names", ["keywords,sentence", "id,comment,tag,author", "task,answer,source"]
+    "names", ["keywords,sentence", "abstract,title", "id,comment,tag,author", "task,answer,source"]
 )
 def test_a_doubtful_choice_of_columns_is_refused(read, names):
     with pytest.raises(UsageError, match=r"which is a guess.*source="):
