@@ -49,7 +49,7 @@ class Penalized(Policy):
 
 def tuned(folder: Path) -> tuple[Row, np.ndarray]:
     """One run's scores at its best penalty, and its test BLEU on each bootstrap sample."""
-    run = seqgym.load(folder)
+    run = seqgym.load(folder, weights="final")
     keywords, source = parse_keywords(run.environment[1])
     splits, plain = source.read().splits, run.policy
 

@@ -16,6 +16,7 @@ from seqgym.agents.registry import AGENTS
 from seqgym.agents.world import World
 from seqgym.core.parts import build_with_parts
 from seqgym.core.settings import parse_spec
+from seqgym.data.selection import select
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.envs import cards
 from seqgym.envs.config import EnvConfig, parse_keywords
@@ -183,3 +184,8 @@ def interrupting(phase, update):
             raise KeyboardInterrupt
 
     return interrupt
+
+
+def sampled(examples, count):
+    """Those that `eval_examples` takes."""
+    return select("", examples, count).examples

@@ -124,7 +124,9 @@ class Display:
             f"{final['test']['examples']:,} test examples."
         )
         if best_weights(result) != "final":
-            self.say("The warm start is better on validation, so decode and load take that by default.")
+            self.say(
+                "The warm start is better on validation, so decode and load take that by default."
+            )
         if "scored" in result:
             self.say(
                 f"The agent took {result['episodes']:,} episodes and "

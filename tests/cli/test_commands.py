@@ -61,7 +61,7 @@ def test_a_terminal_without_unicode_gets_escapes(tmp_path, monkeypatch):
 
 def test_evaluate_prints_the_runs_score_with_its_signature(command, finished_run):
     scores = finished_run.result["final"]["valid"]
-    shown = command("evaluate", finished_run.folder, "--split", "valid")
+    shown = command("evaluate", finished_run.folder, "--split", "valid", "--weights", "final")
     assert f"bleu {scores['bleu']:.2f}  {scores['bleu_signature']}" in shown
     shown = command("evaluate", finished_run.folder, "--beam", "2", "--eval-examples", "all")
     assert "test split, 500 examples, beam 2" in shown

@@ -1,5 +1,6 @@
 """`seqgym score`, for outputs from anywhere."""
 
+import gymnasium as gym
 import pytest
 import sacrebleu
 
@@ -23,10 +24,15 @@ def test_it_prints_sacrebleus_scores(command, data, tmp_path, ending, encoding):
         assert line.split()[1] == f"{score(OUTPUTS, [REFERENCES]).score:.2f}"
 
 
-def test_a_runs_own_outputs_get_its_own_scores(command, finished_run):
+def test_a_runs_own_outputs_get_its_own_scores(command, finished_run, tmp_path):
     flags = ["--env", "Copy-v0", "--env-options", "length=5,vocabulary=4", "--eval-examples", 40]
     scored = command("score", finished_run.folder / "test_hypotheses.txt", *flags)
-    assert scored == command("evaluate", finished_run.folder).replace(", greedy", "")
+    evaluated = command("evaluate", finished_run.folder, "--weights", "final")
+    assert scored == evaluated.replace(", greedy", "")
+    examples = gym.make("seqgym/Copy-v0", length=5, vocabulary=4).unwrapped.task.split("test")
+    whole = finished_run.decode([example.source for example in examples])
+    (tmp_path / "whole.txt").write_text("".join(f"{line}\n" for line in whole))
+    assert command("score", tmp_path / "whole.txt", *flags) == scored
 
 
 def test_a_batched_function_scores_outputs_for_prompts_alone(command, data, tmp_path):

@@ -62,11 +62,46 @@ def test_layers_of_a_users_recipe(tmp_path):
     assert made.warm_start.schedule.updates == 7
 
 
-def test_a_recipes_tables_take_short_ids_and_report_unknown_ones(tmp_path):
-    recipe = tmp_path / "mine.toml"
-    recipe.write_text('agent = "mle"\n[env.Tiny-v0]\nclip = 3\n[env."seqgym/Tini-v0"]\nclip = 4')
-    with pytest.warns(UserWarning, match="Did you mean 'seqgym/Tiny-v0'"):
-        assert plan(env="Tiny-v0", agent=recipe).agent.schedule.clip == 3
+@pytest.mark.parametrize("name", ["seqgym/Tini-v0", "Tiny", "Pronunce-v0", "seqgym/Poems-v0"])
+def test_a_recipes_tables_take_short_ids_and_other_cards_and_refuse_a_misspelling(tmp_path, name):
+    text = 'agent = "mle"\n[env.Tiny-v0]\nclip = 3\n[env."{}"]\nclip = 4'
+    (recipe := tmp_path / "mine.toml").write_text(text.format("mine/Poems-v0"))
+    assert plan(env="Tiny-v0", agent=recipe).agent.schedule.clip == 3
+    recipe.write_text(text.format(name))
+    with pytest.raises(UsageError, match=f"Unknown environment '{name}'"):
+        plan(env="Tiny-v0", agent=recipe)
+
+
+@pytest.mark.parametrize(
+    ("options", "reward"),
+    [
+        ({"agent": {"credit": lambda rollout: rollout.rewards}}, "delta"),
+        ({"agent": {"credit": lambda rollout: rollout.rewards}, "metric": "ter+exact"}, "delta"),
+        ({"agent": {"credit": lambda rollout: rollout.rewards}, "reward": "terminal"}, "terminal"),
+        ({"agent": {"credit": lambda r: r.rewards}, "metric": lambda text, _: 0}, "terminal"),
+        ({"agent": "reinforce:credit=immediate"}, "delta"),
+        ({"agent": "reinforce"}, "terminal"),
+    ],
+)
+def test_a_scheme_that_may_read_each_tokens_reward_is_paid_at_each_step(options, reward):
+    assert plan(env="Tiny-v0", **options).mdp.reward == reward
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"agent": "reinforce:samples=100000"},
+        {"agent": "reinforce:credit=monte-carlo,branches=5000"},
+        {"agent": "mle:batch_size=1000001"},
+        {"model": "transformer:decoder_layers=1000000"},
+        {"model": "lstm:width=70000"},
+        {"max_length": 1_000_000},
+        {"updates": 10**400},
+    ],
+)
+def test_a_value_past_its_limit_is_refused(options):
+    with pytest.raises(UsageError, match=r"at most|from 1 to 256"):
+        plan(env="Tiny-v0", **options)
 
 
 def test_init_keeps_the_settings_of_the_same_environment(finished_run):
@@ -176,11 +211,6 @@ def test_trained_weights_are_refused_other_positions(finished_run):
     assert plan(init=finished_run.folder, model="transformer:positions=sinusoidal")
     with pytest.raises(UsageError, match="leave out --model"):
         plan(init=finished_run.folder, model="transformer:positions=rotary")
-
-
-@pytest.mark.parametrize("model", [None, "transformer"])
-def test_the_constant_reward_keeps_its_low_rate_on_pronounce(model):
-    assert plan(agent="constant-reward", model=model).agent.schedule.learning_rate == 1e-5
 
 
 def test_a_recipe_may_change_the_default_start_and_its_run_resumes(tmp_path):

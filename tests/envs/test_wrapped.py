@@ -7,12 +7,14 @@ import gymnasium as gym
 import numpy as np
 import pytest
 from gymnasium import wrappers
+from stable_baselines3 import A2C
+from stable_baselines3.common.env_util import make_vec_env
 
 import seqgym
-from seqgym import UsageError
+from seqgym import UsageError, sb3
 from seqgym.envs.single import SequenceEnv
 from tests.studies.comparing import ALONE, compare
-from tests.support import QUICK, interrupting, log_of, same_weights
+from tests.support import QUICK, SMALL_SPEC, interrupting, log_of, same_weights, sampled
 
 KEYWORDS = {"length": 3, "vocabulary": 4, "max_length": 5}
 RUN = QUICK | {"env": None, "env_options": None, "max_length": None, "eval_examples": 10}
@@ -84,9 +86,28 @@ def test_a_wrapper_and_a_subclass_teach_what_the_same_metric_does(tmp_path, regi
 
 def test_a_registered_subclass_takes_keywords_of_its_own(tmp_path, registered):
     run = train("mine/Sub-v0", tmp_path, env_options="factor=-1,length=2", warm_start_updates=30)
-    with pytest.warns(UserWarning, match="paid by the environment Doubled"):
-        assert run.evaluate()["reward"] == pytest.approx(-run.result["final"]["test"]["reward"])
-    assert run.result["final"]["test"]["reward"] < 0
+    scores, loaded = run.result["final"]["test"], seqgym.load(tmp_path, weights="final")
+    assert run.evaluate() == scores
+    assert loaded.evaluate(metric="bleu")["reward"] == pytest.approx(-scores["reward"]) != 0
+    with pytest.raises(UsageError, match="wrapped environment Doubled"):
+        loaded.evaluate()
+    env = gym.make("mine/Sub-v0", factor=-1, length=2)
+    assert seqgym.load(tmp_path, weights="final", env=env).evaluate() == scores
+    assert max(sum(episode.rewards) for episode in run.advantages(4, rollouts=2)) <= 0
+
+
+def test_sb3s_export_and_callback_score_what_the_wrapper_pays(tmp_path):
+    venv = make_vec_env(
+        "seqgym/Copy-v0", 2, env_kwargs=KEYWORDS, monitor_dir=tmp_path, wrapper_class=SourceLength
+    )
+    keys = {"n_steps": 2, "policy_kwargs": {"model": SMALL_SPEC}, "device": "cpu"}
+    callback = sb3.BleuCallback(eval_examples=10)
+    model = A2C(sb3.SequencePolicy, venv, **keys).learn(8, callback)
+    run = sb3.export(model, tmp_path / "run", eval_examples=10)
+    valid = sampled(venv.envs[0].unwrapped.task.split("valid"), 10)
+    paid = pytest.approx(statistics.fmean(len(example.source.split()) for example in valid))
+    assert run.result["final"]["valid"]["reward"] == callback.history[-1]["reward"] == paid
+    model.learn(8, reset_num_timesteps=False)
 
 
 def test_held_out_examples_are_paid_as_themselves(tmp_path):
@@ -94,7 +115,7 @@ def test_held_out_examples_are_paid_as_themselves(tmp_path):
     task = env.unwrapped.task
     run = train(env, tmp_path, agent="ppo:evaluations=1,batch_size=2", updates=1)
     for split in ("valid", "test"):
-        lengths = [len(example.source.split()) for example in task.split(split)[:10]]
+        lengths = [len(example.source.split()) for example in sampled(task.split(split), 10)]
         assert run.result["final"][split]["reward"] == pytest.approx(statistics.fmean(lengths))
     assert env.unwrapped.task is task
     assert run.config["env"]["reward"] == "terminal"  # Its own, although ppo's recipe has delta.
@@ -106,9 +127,12 @@ def test_held_out_examples_are_paid_as_themselves(tmp_path):
 def test_a_table_of_the_training_examples_is_not_used_for_others(tmp_path, table):
     env = SourceLength(copy_env())
     env.examples = table(env.examples()).copy
-    with pytest.warns(UserWarning, match="cannot pay for validation examples"):
-        run = train(env, tmp_path, updates=1)
-    assert run.result["final"]["test"]["reward"] < 1 <= log_of(run)[-1]["reward"]
+    with pytest.raises(UsageError, match=r"cannot pay for held-out examples.*eval_metric"):
+        train(env, tmp_path, updates=1)
+    run = train(env, tmp_path, updates=1, eval_metric="chrf")
+    assert run.result["selected_by"] == "chrf"
+    assert log_of(run)[-1]["reward"] >= 1
+    assert "reward" not in run.result["final"]["test"] | seqgym.load(tmp_path).evaluate()
 
 
 def test_a_noisy_wrapper_resumes_exactly_and_must_be_given_again(tmp_path):

@@ -5,6 +5,7 @@ import json
 import shutil
 from unittest import mock
 
+import gymnasium as gym
 import pytest
 import torch
 from stable_baselines3 import A2C, PPO
@@ -228,3 +229,12 @@ def test_an_estimator_of_a_users_own_keeps_the_names_of_its_tensors():
 def test_an_agents_own_momentum_was_hashed_at_the_baselines_default():
     forms = migrate.earlier_agents({"name": "mine.Agent", "momentum": 0.5, "gamma": 0.7})
     assert (0.9, 0.7) in {(form["momentum"], form["gamma"]) for form in forms}
+
+
+def test_a_run_that_was_scored_on_its_first_examples_still_is(stored):
+    config = stored / "finished" / "config.toml"
+    config.write_text("eval_examples = 1\n" + config.read_text("utf-8"), "utf-8")
+    run, seen = seqgym.load("finished"), []
+    run.evaluate("train", metric=lambda _, references: seen.append(references) or 0)
+    env_id, keywords = run.environment
+    assert seen == [gym.make(env_id, **keywords).unwrapped.task.split("train")[0].references]

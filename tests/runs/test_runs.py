@@ -1,3 +1,4 @@
+import json
 import pickle
 import shutil
 import tomllib
@@ -10,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import seqgym
 from seqgym import UsageError
 from tests.runs.folders import assert_same_weights, records, weights
-from tests.support import QUICK, mdp_of, write_jsonl
+from tests.support import QUICK, mdp_of, sampled, write_jsonl
 
 OWN_DATA = QUICK | {"env": None, "env_options": None, "tokenizer": "word"}
 
@@ -38,7 +39,7 @@ def test_the_folder_holds_the_whole_record(finished_run):
 
 def test_the_reported_bleu_is_sacrebleus_on_the_saved_hypotheses(finished_run):
     hypotheses = (finished_run.folder / "test_hypotheses.txt").read_text().splitlines()
-    examples = mdp_of("Copy-v0", length=5, vocabulary=4).task.split("test")[:40]
+    examples = sampled(mdp_of("Copy-v0", length=5, vocabulary=4).task.split("test"), 40)
     bleu, scores = sacrebleu.BLEU(), finished_run.result["final"]["test"]
     expected = bleu.corpus_score(hypotheses, [[e.references[0] for e in examples]]).score
     assert scores["bleu"] == expected > 20
@@ -185,7 +186,7 @@ def test_a_damaged_file_gets_a_clear_error(finished_run, tmp_path, name):
     folder = shutil.copytree(finished_run.folder, tmp_path / "copy")
     (folder / name).write_bytes((folder / name).read_bytes()[:30])
     with pytest.raises(UsageError, match=f"damaged.*{name}"):
-        seqgym.load(folder)
+        seqgym.load(folder, weights="final")
 
 
 def test_decode_reports_what_it_cannot_read(finished_run):
@@ -195,3 +196,42 @@ def test_decode_reports_what_it_cannot_read(finished_run):
     with pytest.warns(UserWarning, match=r"1 of 2 sources .* 'A B'"):
         finished_run.decode(["a b", "A B"])
     assert finished_run.decode([]) == []
+
+
+@pytest.mark.parametrize(
+    ("criterion", "warm", "final", "best"),
+    [("bleu", 2, 1, "warm_start"), ("bleu", 1, 1, "final"), ("ter", 2, 1, "final")],
+)
+def test_load_takes_the_warm_start_if_that_was_better(
+    finished_run, tmp_path, criterion, warm, final, best
+):
+    folder = shutil.copytree(finished_run.folder, tmp_path / "copy")
+    result = finished_run.result | {"selected_by": criterion}
+    for name, score in [("warm_start", warm), ("final", final)]:
+        result[name] = result[name] | {"valid": {criterion: score, "reward": 0.5}}
+    (folder / "result.json").write_text(json.dumps(result))
+    loaded, wanted = seqgym.load(folder), seqgym.load(finished_run.folder, weights=best)
+    assert loaded.weights == best
+    torch.testing.assert_close(loaded.model.state_dict(), wanted.model.state_dict(), atol=0, rtol=0)
+
+
+def test_eval_examples_are_one_sample_of_the_whole_split():
+    few, more = sampled(range(1000), 20), sampled(range(1000), 100)
+    assert few[:4] == [14, 27, 55, 77]
+    assert {place // 250 for place in few} == {0, 1, 2, 3}
+    assert set(few) < set(more)
+
+
+@pytest.mark.parametrize(
+    "ask",
+    [
+        lambda run: run.decode(["a b " * 20_000]),
+        lambda run: run.decode(["a"], beam=5000),
+        lambda run: run.decode(["a"], mbr=5000),
+        lambda run: run.nbest(["a"], 5000),
+        lambda run: run.sample(["a"], 10**8),
+    ],
+)
+def test_decoding_has_limits(finished_run, ask):
+    with pytest.raises(UsageError, match=r"at most|may have 32,768 tokens"):
+        ask(finished_run)

@@ -179,8 +179,9 @@ def test_trpo_takes_the_keys_that_it_has_and_is_given_again(tmp_path):
     from sb3_contrib import TRPO  # The gpu tests of this file do without it.
 
     spec = f"sb3-ppo:{KEYS},algorithm=sb3_contrib.TRPO,cg_max_steps=2,n_critic_updates=1"
-    with pytest.warns(UserWarning, match="takes no clip_range"):
-        trpo = trainer_of(f"{spec},clip_range=0.1,gamma=0.9").learner._algorithm
+    with pytest.raises(UsageError, match="takes no clip_range"):
+        trainer_of(f"{spec},clip_range=0.1")
+    trpo = trainer_of(f"{spec},gamma=0.9").learner._algorithm
     assert (type(trpo), trpo.cg_max_steps, trpo.gamma, trpo.target_kl) == (TRPO, 2, 0.9, 0.01)
     train_until_interrupted(4, **BRIEF | {"agent": spec}, out=tmp_path)
     with pytest.raises(UsageError, match=r"--agent sb3-ppo:algorithm=sb3_contrib\.TRPO"):

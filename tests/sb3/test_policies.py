@@ -21,7 +21,7 @@ import seqgym
 from seqgym import UsageError, sb3
 from seqgym.cli.main import main
 from tests.processes import Forked
-from tests.support import CPU, SMALL_SPEC, write_jsonl
+from tests.support import CPU, SMALL_SPEC, sampled, write_jsonl
 from tests.tiny_models import from_pretrained, save_model
 
 TASK = {"length": 5, "vocabulary": 4}  # That of `finished_run`.
@@ -52,7 +52,7 @@ def outputs_of(model, split="valid", count=10):
     """By `predict` on a single environment."""
     env = gym.make("seqgym/Copy-v0", split=split, **TASK)
     task, texts = env.unwrapped.task, []
-    for index in range(count):
+    for index in sampled(range(len(task.split(split))), count):
         (observation, _), tokens, ended = env.reset(options={"index": index}), [], False
         state = None
         while not ended:
@@ -60,7 +60,7 @@ def outputs_of(model, split="valid", count=10):
             tokens.append(int(action))
             observation, _, ended, _, _ = env.step(tokens[-1])
         texts.append(task.target_tokenizer.decode(tokens))
-    return task.split(split)[:count], texts
+    return sampled(task.split(split), count), texts
 
 
 @pytest.mark.parametrize("algorithm", POLICIES)

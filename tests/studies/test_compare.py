@@ -19,7 +19,7 @@ from seqgym.studies.options import CompareOptions
 from seqgym.training.trainer import Trainer
 from tests import own_parts
 from tests.studies.comparing import ALONE, FAULTY, SMALL, assert_same_runs, compare
-from tests.support import QUICK, mdp_of, write_jsonl
+from tests.support import QUICK, mdp_of, sampled, write_jsonl
 
 AGENT = "reinforce:batch_size=4,samples=4"
 COPY = SMALL | {key: QUICK[key] for key in ("env", "env_options", "model", "eval_examples")}
@@ -55,12 +55,13 @@ def test_a_seeds_agents_share_its_warm_start_and_all_share_the_budget(finished):
 
 
 def test_the_figures_are_sacrebleus_and_scipys(finished):
-    examples = mdp_of("Copy-v0", length=5, vocabulary=4).task.split("test")[:40]
+    examples = sampled(mdp_of("Copy-v0", length=5, vocabulary=4).task.split("test"), 40)
     sources, gold = [e.source for e in examples], [[e.references[0] for e in examples]]
     for beam, rows in [(1, finished.rows[:4]), (2, finished.rows[4:])]:
         bleus = {}
         for agent in ("mle", AGENT):
-            models = [seqgym.load(finished.folder / r["folder"]) for r in runs_of(finished, agent)]
+            folders = [finished.folder / run["folder"] for run in runs_of(finished, agent)]
+            models = [seqgym.load(folder, weights="final") for folder in folders]
             bleus[agent] = [
                 sacrebleu.corpus_bleu(m.decode(sources, beam), gold).score for m in models
             ]
@@ -235,11 +236,12 @@ def test_an_experiment_file_has_paths_of_its_own_and_yields_to_flags(tmp_path, c
 def test_a_value_that_is_the_default_overrules_the_file_too(tmp_path, monkeypatch):
     path = tmp_path / "study.toml"
     path.write_text('device = "cuda:7"\nquiet = true\nno_controls = true\nseed = 3\n')
-    asked = []
-    monkeypatch.setattr("seqgym.studies.comparison.study.ComparisonStudy.run", asked.append)
+    study = mock.Mock(**{"return_value.failed": []})
+    monkeypatch.setattr(ComparisonStudy, "run", study)
     main(["compare", str(path)])
     main(["compare", str(path), "--device", "auto", "--seed", "0"])
     seqgym.compare(experiment=path, quiet=False, no_controls=False, seed=None)
+    asked = [call.args[0] for call in study.call_args_list]
     assert [(each.device, each.quiet, each.no_controls, each.seed) for each in asked] == [
         ("cuda:7", True, True, 3),
         ("auto", True, True, 0),

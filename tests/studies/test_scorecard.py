@@ -1,6 +1,7 @@
 import csv
 import json
 import statistics
+from unittest import mock
 
 import pytest
 from scipy import stats
@@ -51,7 +52,7 @@ def test_sequence_and_immediate_each_win_a_cell_and_a_users_scheme_scores_as_its
     for task, winner, loser in [("Aligned", 1, 0), ("seqgym/Trap-v0", 0, 1)]:
         better, worse = rows[task, winner], rows[task, loser]
         assert better["score"] - better["margin"] > worse["score"] + worse["margin"]
-        assert rows[task, 2] == rows[task, 1] | {"agent": agents[2]}
+        assert rows[task, 2] == rows[task, 1] | {"agent": agents[2], "keys": mock.ANY}
     assert rows["seqgym/Trap-v0", 1]["correlation"] < 0 < rows["Aligned", 1]["correlation"]
     written = [*csv.DictReader((tmp_path / "results.csv").read_text().splitlines())]
     assert [float(row["score"]) for row in written] == pytest.approx(
@@ -83,14 +84,14 @@ def test_a_score_is_the_return_of_an_ordinary_run_between_the_random_and_the_bes
 
 
 def test_flags_overrule_an_experiment_file_whose_paths_are_its_own(tmp_path, monkeypatch, command):
-    asked = []
-    monkeypatch.setattr("seqgym.studies.scorecard.study.ScorecardStudy.run", asked.append)
+    study = mock.Mock(**{"return_value.failed": []})
+    monkeypatch.setattr("seqgym.studies.scorecard.study.ScorecardStudy.run", study)
     (path := tmp_path / "card.toml").write_text(
         'tasks = ["Trap", "mine.toml"]\nagents = [{credit = "to-go"}]\nseed = 4\nseeds = 7\n'
         'episodes = 9\ndevice = "cuda"\nout = "here"'
     )
     command("scorecard", path, "--seed", 0, "--updates", 3, "--device", "cpu")
-    (options,) = asked
+    (options,) = study.call_args.args
     assert (options.seed, options.seeds, options.device) == (0, 7, "cpu")
     assert (options.episodes, options.updates, options.agents) == (None, 3, ({"credit": "to-go"},))
     assert options.tasks == ("Trap", str(tmp_path / "mine.toml"))

@@ -1,13 +1,14 @@
 """Phases that last for so many episodes or seconds."""
 
 import itertools
+import time
 
 import pytest
 
 import seqgym
 from seqgym.training.agent_learner import AgentLearner
 from tests.runs.folders import assert_same_run, records
-from tests.support import BRIEF, train_until_interrupted
+from tests.support import BRIEF, log_of, train_until_interrupted
 
 OPEN_ENDED = {key: value for key, value in BRIEF.items() if key not in ("agent", "updates")}
 
@@ -74,3 +75,13 @@ def test_a_resumed_run_spends_the_same_budget(tmp_path):
 def test_two_lengths_are_refused(keys):
     with pytest.raises(seqgym.UsageError, match="give one of them"):
         seqgym.train(**OPEN_ENDED, agent=f"mle:{keys}")
+
+
+def test_seconds_include_waiting_for_a_reward(tmp_path):
+    def served(completions, **_):
+        time.sleep(0.05)
+        return [0.0] * len(completions)
+
+    options = OPEN_ENDED | {"metric": served, "agent": "reinforce:batch_size=2,evaluations=1"}
+    run = seqgym.train(**options, updates=2, out=tmp_path)
+    assert log_of(run)[-1]["training_seconds"] >= 0.1
