@@ -25,6 +25,28 @@ def located(spec: str) -> str:
     return PREFIX + (str(folder.resolve()) if folder.is_dir() else name)
 
 
+def stamp(spec: str) -> tuple:
+    """Changes when a folder's files do, so that what is cached of it is read again."""
+    folder = Path(spec.removeprefix(PREFIX))
+    files = sorted(path for path in (*folder.glob("*"), *folder.glob("?_*/*")) if path.is_file())
+    return tuple((str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in files)
+
+
+def file_of(spec: str, file: str) -> str | None:
+    """The path of one of a model's files, if it has it."""
+    find = library("transformers").utils.cached_file
+    return find(spec.removeprefix(PREFIX), file, _raise_exceptions_for_missing_entries=False)
+
+
+def rope_switch(config: Any) -> int | None:
+    """The length past which LongRoPE gives every row of a batch other frequencies."""
+    rope = getattr(config, "rope_parameters", None) or {}
+    for each in (rope, *rope.values()):  # Each type of layer may have its own.
+        if isinstance(each, dict) and each.get("rope_type") == "longrope":
+            return each["original_max_position_embeddings"]
+    return None
+
+
 def library(name: str) -> Any:
     """The module `transformers` or `peft`."""
     return import_extra(name, "hf", f"Hugging Face models need {name}")

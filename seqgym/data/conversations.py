@@ -1,5 +1,6 @@
 """Sources that are chats: lists of messages, each with a `role` and a `content`."""
 
+import json
 import unicodedata
 from collections.abc import Mapping, Sequence
 from typing import Any, Self, TypeGuard
@@ -16,18 +17,35 @@ class Conversation(str):
     """
 
     messages: tuple[Message, ...]
+    tools: Sequence[Any] = ()
+    is_prefilled: bool = False
+    """Whether its last message is the beginning of the reply."""
 
     @classmethod
-    def of(cls, given: Sequence[Any]) -> Self:
-        """An error's message is the end of a sentence about the value."""
+    def of(
+        cls, given: Sequence[Any], tools: Sequence[Any] | None = None, is_whole: bool = False
+    ) -> Self:
+        """An error's message is the end of a sentence about the value.
+
+        With `tools`, even none, the text has them and each call. A chat that `is_whole` leaves
+        no turn open.
+        """
         messages = tuple(map(_checked, given))
-        if [message["role"] for message in messages] == ["user"]:
-            text = messages[0]["content"]
-        else:
-            text = "\n".join(f"{message['role']}: {message['content']}" for message in messages)
+        lines = [f"tools: {_json(tools)}"] if tools else []
+        for message in messages:
+            lines.append(f"{message['role']}: {message['content']}")
+            if tools is not None and message.get("tool_calls"):
+                lines.append(f"tool_calls: {_json(message['tool_calls'])}")
+        is_plain = len(lines) == 1 and messages[0]["role"] == "user"
+        text = messages[0]["content"] if is_plain else "\n".join(lines)
         conversation = cls(unicodedata.normalize("NFC", text).strip())
-        conversation.messages = messages
+        conversation.messages, conversation.tools = messages, tools or ()
+        conversation.is_prefilled = messages[-1]["role"] == "assistant" and not is_whole
         return conversation
+
+
+def _json(value: Any) -> str:
+    return json.dumps(value, ensure_ascii=False, default=lambda each: getattr(each, "__name__", ""))
 
 
 def is_chat(value: Any) -> TypeGuard[Sequence[Any]]:
@@ -45,6 +63,8 @@ def message_role(message: Any) -> str:
 def _checked(message: Any) -> Message:
     if not message_role(message):
         raise UsageError("must hold only messages, each with a role and a content")
+    if message.get("tool_calls") and message.get("content") is None:
+        message = {**message, "content": ""}
     if not isinstance(content := message.get("content"), str):
         raise UsageError(f"has a message whose content is {type(content).__name__}, and not text")
     return {**message, "role": message_role(message)}

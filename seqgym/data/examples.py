@@ -59,6 +59,27 @@ def fill_columns(examples: Sequence[Example]) -> None:
             example.columns = blanks | example.columns
 
 
+class Trimmed(str):
+    """A trimmed text that remembers its white space, which a pretrained model reads in code."""
+
+    whole: str
+
+
+def trimmed(text: str) -> str:
+    """The same as `clean`, but `untrimmed` undoes it."""
+    if len(cleaned := clean(text)) == len(whole := untrimmed(text)) or not cleaned:
+        return cleaned
+    kept = Trimmed(cleaned)
+    kept.whole = whole
+    return kept
+
+
+def untrimmed(text: str) -> str:
+    if isinstance(text, Trimmed):
+        return text.whole
+    return text if type(text) is Conversation else unicodedata.normalize("NFC", text)
+
+
 def clean(text: str) -> str:
     """The one normalization that text gets. Messages stay as they are."""
     return text if type(text) is Conversation else unicodedata.normalize("NFC", text).strip()

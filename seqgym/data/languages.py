@@ -1,6 +1,5 @@
 """Telling a multilingual Hugging Face model its source and target languages."""
 
-import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -44,15 +43,11 @@ def choose_languages(
     # The library falls back on English, and saves that as if it had been chosen.
     fallback = _bare_code(inner.src_lang or "")
     saved = {"tgt_lang": targets[0]} if len(targets) == 1 else {}
+    is_guess = False
     if source in ids and (targets or not source.startswith("en")):
         saved["src_lang"] = source
-    elif saved and fallback in ids and "src_lang" not in given:
+    elif is_guess := bool(saved and fallback in ids and "src_lang" not in given):
         saved["src_lang"] = fallback
-        warnings.warn(
-            f"{name} names no source language, so sources are read as {fallback}. "
-            "Say which it is with the keyword src_lang.",
-            stacklevel=2,
-        )
     codes = saved | given
     if missing := [key for key in _KEYWORDS if key not in codes]:
         refusal = _missing_codes_message(name, missing, [*ids])
@@ -61,7 +56,8 @@ def choose_languages(
         codes = dict.fromkeys(_KEYWORDS, fallback) if fallback else {}
         return codes, Languages(given, None, refusal)
     is_forced = codes["tgt_lang"] in forced
-    return codes, Languages(given, None if is_forced else ids[codes["tgt_lang"]])
+    unsaid = _missing_codes_message(name, ["src_lang"], [*ids]) if is_guess else None
+    return codes, Languages(given, None if is_forced else ids[codes["tgt_lang"]], unsaid)
 
 
 def with_target_code(

@@ -1,13 +1,14 @@
 """A Hugging Face tokenizer, for either the sources or the outputs."""
 
 import base64
+import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, Self
 
 import numpy as np
 
@@ -15,9 +16,9 @@ from seqgym import huggingface
 from seqgym.core.errors import UsageError
 from seqgym.core.storage import digest
 from seqgym.data.boundary import Boundary, find_boundary
-from seqgym.data.chat_templates import MARK, rendered, user_message
+from seqgym.data.chat_templates import MARK, before_reply, messages_of, rendered, require_written
 from seqgym.data.conversations import Conversation
-from seqgym.data.examples import clean
+from seqgym.data.examples import clean, untrimmed
 from seqgym.data.languages import Languages
 from seqgym.data.surfaces import decode_surrogates, find_surfaces
 from seqgym.data.tokenizers import SPACED_PLACEHOLDER, Tokenizer
@@ -26,10 +27,24 @@ from seqgym.data.word_lists import evenly_spaced
 SLOT = "{source}"
 
 
+@dataclass(frozen=True)
+class Encoding:
+    """What was chosen for a task's texts. A stored tokenizer that lacks it has these values."""
+
+    version: int = 1
+    """From 2, a prefilled reply goes on, and what a model would misread is refused."""
+    tags: Sequence[int] = ()
+    """The special ids that stand for their names in a text, such as `<think>`."""
+    white_space: Literal["none", "indent", "all"] = "none"
+    """What is kept of that around a text."""
+    reply_start: str | None = None
+    """Where a chat is cut, as `before_reply` takes it."""
+
+
 class PretrainedTokenizer(Tokenizer):
     """With a `prompt` it encodes sources, whole and ready for the model. Without, outputs.
 
-    Every special token but those that end an output decodes to `⁇`.
+    A special token that is no tag, and does not end an output, decodes to `⁇`.
     """
 
     kind = "pretrained"
@@ -45,6 +60,7 @@ class PretrainedTokenizer(Tokenizer):
         is_verbatim: bool = False,
         boundary: Sequence[str] | None = None,
         languages: Mapping[str, Any] | None = None,
+        encoding: Mapping[str, Any] | None = None,
     ) -> None:
         """`spaced` outputs begin with a space, unless a `Boundary` says how they begin.
 
@@ -65,6 +81,8 @@ class PretrainedTokenizer(Tokenizer):
         added = {id_ for id_, token in inner.added_tokens_decoder.items() if token.special}
         self._special = {id_: names[id_] for id_ in {*inner.all_special_ids, *added, *stop_ids}}
         self._plain = {id_: names[id_] for id_ in sorted(names.keys() - self._special.keys())}
+        self.encoding = Encoding(**encoding or {})
+        self._tags = {id_: self._special.pop(id_) for id_ in self.encoding.tags}
         self.ordinary = np.array([*self._plain])
         self.tokens = tuple(names.get(id_, "") for id_ in range(max(names) + 1))
 
@@ -78,11 +96,11 @@ class PretrainedTokenizer(Tokenizer):
 
     @cached_property
     def hash(self) -> str:
-        """It leaves out the boundary, under which ids mean the same and so weights still fit."""
+        """It leaves out the boundary and the encoding, under which weights still fit."""
         if self.prompt is None:
             reading = self._default_boundary.encode(clean(self.sample), self._literal)
         else:  # A template may write today's date, so it counts by its own text.
-            reading = self.inner.get_chat_template() if self.is_chat else self.encode(self.sample)
+            reading = self.inner.get_chat_template() if self.is_chat else self._plainly(self.sample)
         more: list[Any] = [self.stop_ids] if self.has_other_stops else []
         more += sorted(self.languages.keywords.items())
         return digest(self.kind, self.tokens, self.eos_id, self.prompt, reading, *more)
@@ -93,30 +111,44 @@ class PretrainedTokenizer(Tokenizer):
 
     @cached_property
     def surfaces(self) -> Sequence[str] | None:
-        found = find_surfaces(self._plain, self._decode_plain)
+        found = find_surfaces(self._plain | self._tags, self._decode_plain)
+        found = found or find_surfaces(self._plain, self._decode_plain)
         if found is None:
             return None
-        found |= dict.fromkeys(self.stop_ids, "")
+        found = self._tags | found | dict.fromkeys(self.stop_ids, "")
         return tuple(found.get(id_, SPACED_PLACEHOLDER) for id_ in range(len(self)))
 
     def _join(self, ids: list[int]) -> str:
         if self.surfaces:
             return decode_surrogates(super()._join(ids))
-        runs = groupby((id_ for id_ in ids if id_ not in self.stop_ids), self._plain.__contains__)
+        written = (id_ for id_ in ids if id_ not in self.stop_ids)
+        runs = groupby(written, lambda id_: id_ in self._plain or id_ in self._tags)
         return "".join(
             self._decode_plain([*run]) if is_plain else SPACED_PLACEHOLDER * len([*run])
             for is_plain, run in runs
         )
 
     def completion(self, ids: Sequence[int]) -> str:
-        """As TRL decodes it: with no special tokens, and with any space at its start."""
+        """As TRL decodes it: with any space at its start, and no special token but the tags."""
+        if any(id_ in self._tags for id_ in ids):
+            return self.inner.decode([id_ for id_ in ids if id_ not in self._special])
         return self.inner.decode(ids, skip_special_tokens=True)
 
     def _decode_plain(self, ids: Sequence[int]) -> str:
         return self.inner.decode(ids, clean_up_tokenization_spaces=False)
 
     def encode(self, text: str) -> list[int]:
-        return self._encode(text) if self.is_verbatim else super().encode(text)
+        kept = self.encoding.white_space
+        if kept == "none" or self.is_verbatim or isinstance(text, Conversation):
+            return self._plainly(text)
+        whole = untrimmed(text)
+        if kept == "all":
+            return self._encode(whole)
+        indent = whole[: len(whole) - len(whole.lstrip())].rpartition("\n")[2]
+        return self._encode(indent * (indent != " ") + whole.strip())
+
+    def _plainly(self, text: str) -> list[int]:
+        return self._encode(text if self.is_verbatim else clean(text))
 
     def _encode(self, text: str) -> list[int]:
         if self.prompt is None:
@@ -154,15 +186,22 @@ class PretrainedTokenizer(Tokenizer):
 
     def _encode_chat(self, text: str, prompt: str) -> list[int]:
         """The template writes every special token that the model expects."""
-        given = text.messages if isinstance(text, Conversation) else [user_message(text)]
-        messages = [dict(message) for message in given]
+        messages, tools = messages_of(text), getattr(text, "tools", ())
+        if is_checked := self.encoding.version > 1:
+            require_written(self.inner, messages, tools)
         for message in [each for each in messages if each["role"] == "user"][-1:]:
             message["content"] = prompt.replace(SLOT, message["content"])
         literal = [each for each in messages if self._has_special_token(each["content"])]
         contents = [self._literal(message["content"]) for message in literal]
         for message in literal:
             message["content"] = MARK
-        ids, *others = map(self._ids, rendered(self.inner, messages).split(MARK))
+        if is_checked and getattr(text, "is_prefilled", False):
+            whole = rendered(self.inner, messages, tools, continue_final_message=True)
+        elif self.encoding.reply_start is None:
+            whole = rendered(self.inner, messages, tools, add_generation_prompt=True)
+        else:
+            whole = before_reply(self.inner, messages, tools, self.encoding.reply_start)[0]
+        ids, *others = map(self._ids, whole.split(MARK))
         for content, following in zip(contents, others, strict=False):
             ids += content + following
         return ids
@@ -172,7 +211,11 @@ class PretrainedTokenizer(Tokenizer):
 
     def _literal(self, text: str) -> list[int]:
         """A user's `</s>` is text. If it cannot be encoded as text, it is unknown."""
-        ids = self._ids(text, split_special_tokens=True)
+        tags = {name: id_ for id_, name in self._tags.items() if name in text}
+        if tags and self._has_special_token(text):
+            pieces = filter(None, re.split(f"({'|'.join(map(re.escape, tags))})", text))
+            return [i for p in pieces for i in ([tags[p]] if p in tags else self._literal(p))]
+        ids = self._ids(text, split_special_tokens=not tags)
         ids = [self.unknown_id if id_ in self._special else id_ for id_ in ids]
         return [id_ for id_ in ids if id_ >= 0]
 
@@ -188,7 +231,7 @@ class PretrainedTokenizer(Tokenizer):
         flags: dict[str, Any] = {"is_causal": self._is_causal, "spaced": self._spaced}
         flags |= {"is_chat": self.is_chat, "is_verbatim": self.is_verbatim}
         flags |= {"stop_ids": self.stop_ids, "boundary": [*self._boundary]}
-        flags |= {"languages": asdict(self.languages)}
+        flags |= {"languages": asdict(self.languages), "encoding": asdict(self.encoding)}
         return {"files": self._files, "prompt": self.prompt, **flags}
 
     @cached_property

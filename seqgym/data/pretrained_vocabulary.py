@@ -2,17 +2,24 @@
 
 import warnings
 from collections.abc import Sequence
-from dataclasses import asdict, dataclass, field
+from dataclasses import asdict, dataclass, field, replace
 from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from seqgym import huggingface
 from seqgym.core.errors import UsageError
-from seqgym.data.chat_templates import end_ids, rendered, reply_gap, user_message
+from seqgym.data.chat_templates import (
+    before_reply,
+    end_ids,
+    reply_start,
+    trims_replies,
+    turn_marks,
+    user_message,
+)
 from seqgym.data.conversations import Conversation
+from seqgym.data.examples import Example, references_of, untrimmed
 from seqgym.data.languages import choose_languages, has_language_tokens, with_target_code
-from seqgym.data.pretrained import SLOT, PretrainedTokenizer
+from seqgym.data.pretrained import SLOT, Encoding, PretrainedTokenizer
 
 
 @dataclass(frozen=True)
@@ -34,30 +41,49 @@ class Pretrained:
     """Changes when a folder's files do, so that what is cached of it is read again."""
 
     def __post_init__(self) -> None:
-        folder = Path(self.name.removeprefix(huggingface.PREFIX))
-        files = sorted(path for path in folder.glob("*") if path.is_file())
-        stamp = tuple((path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files)
-        object.__setattr__(self, "stamp", stamp)
+        object.__setattr__(self, "stamp", huggingface.stamp(self.name))
 
-    def learn(self, texts: Sequence[str] = (), held_out: Sequence[str] = ()) -> PretrainedTokenizer:
-        """Nothing is learnt from the texts."""
+    def learn(
+        self,
+        texts: Sequence[str] = (),
+        held_out: Sequence[str] = (),
+        pairs: Sequence[Example] = (),
+    ) -> PretrainedTokenizer:
+        """No token is learnt. The training `pairs` show how a reference follows its source."""
         inner, is_causal = _load(self.name, self.stamp)
         inner, code, languages = self._with_languages(inner, [*texts, *held_out])
         if self.chat_template and not inner.chat_template:
             raise UsageError(f"{self.name} has no chat template: leave out chat_template.")
         is_chat = self.chat_template is not False and bool(inner.chat_template)
+        is_open = is_causal and self.prompt.endswith(SLOT) and not is_chat
+        is_joined = is_open and _are_cut_from_one_text(pairs)
         # A causal model continues the prompt, and has to be shown where the source stops.
-        needs_newline = is_causal and self.prompt.endswith(SLOT) and not (is_chat or self.continues)
+        needs_newline = is_open and not (is_joined or self.continues)
         prompt = code + self.prompt + "\n" * needs_newline
+        start = reply_start(inner, references_of(pairs)) if is_chat and pairs else None
+        stops = self._stop_ids(inner, is_chat)
+        tags = _tags(inner, stops, is_rendered=self.is_source and not is_chat)
+        encoding = Encoding(2, tags, "all" if is_joined else "indent", start)
         if not self.is_source:
-            before = rendered(inner, [user_message("a")]) if is_chat else prompt
-            spaced = is_causal and not before[-1:].isspace() and _needs_prefix_space(inner)
-            stops = self._stop_ids(inner, is_chat)
+            asked, before, gap = prompt, prompt, "" if is_joined else None
+            if is_chat:
+                asked = before_reply(inner, [user_message("a")])[0]
+                before, gap = before_reply(inner, [user_message("a")], start=start)
+                is_prefilled = any(getattr(each.source, "is_prefilled", False) for each in pairs)
+                is_trimmed = trims_replies(inner) and not is_prefilled
+                encoding = replace(encoding, white_space="none" if is_trimmed else "all")
+            spaced = is_causal and not asked[-1:].isspace() and _needs_prefix_space(inner)
             target = PretrainedTokenizer(
-                inner, None, is_causal, spaced, stop_ids=stops, languages=languages
+                inner,
+                None,
+                is_causal,
+                spaced,
+                stop_ids=stops,
+                languages=languages,
+                encoding=asdict(encoding),
             )
             if is_causal:
-                target._go_on_from(before, reply_gap(inner) if is_chat else None)
+                target._go_on_from(before, gap)
             return target
         tokenizer = PretrainedTokenizer(
             inner,
@@ -66,6 +92,7 @@ class Pretrained:
             is_chat=is_chat,
             is_verbatim=self.continues,
             languages=languages,
+            encoding=asdict(encoding),
         )
         if inner.chat_template and not is_chat and texts and isinstance(texts[0], Conversation):
             warnings.warn(
@@ -107,6 +134,31 @@ class Pretrained:
         if wrong := [id_ for id_ in self.stop_ids if id_ not in known]:
             raise UsageError(f"In stop_ids: {self.name} has no token {wrong[0]}.")
         return self.stop_ids
+
+
+def _are_cut_from_one_text(pairs: Sequence[Example]) -> bool:
+    """Whether most have white space of their own between source and reference, as code has."""
+    seams = (untrimmed(source)[-1:] + untrimmed(texts[0])[:1] for source, texts in pairs)
+    return 2 * sum(any(map(str.isspace, seam)) for seam in seams) > len(pairs)
+
+
+def _tags(inner: Any, stop_ids: Sequence[int], is_rendered: bool) -> list[int]:
+    """The special tokens that mark no text's or turn's bounds, and no language.
+
+    A source outside the model's template may have been rendered with it, and then all count.
+    """
+    added = {id_ for id_, token in inner.added_tokens_decoder.items() if token.special}
+    ids = sorted({*inner.all_special_ids, *added} - {inner.unk_token_id})
+    if is_rendered and inner.chat_template:
+        return ids
+    if has_language_tokens(inner):
+        return []
+    roles = ("bos", "eos", "pad", "sep", "cls", "mask")
+    bounds = {*stop_ids, *(getattr(inner, f"{role}_token_id") for role in roles)}
+    names = {inner.convert_ids_to_tokens(id_): id_ for id_ in ids if id_ not in bounds}
+    marks = turn_marks(inner) if inner.chat_template else ""
+    # A template may also write an empty thought into every turn.
+    return [id_ for name, id_ in names.items() if name not in marks or "think" in name.lower()]
 
 
 @lru_cache(maxsize=4)

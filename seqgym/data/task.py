@@ -76,7 +76,7 @@ class Task:
         """The ids of each example's first reference, with end-of-sequence if outputs have it."""
         if ("target", split) not in self._ids:
             encode, ending = self.target_tokenizer.encode, self.target_tokenizer.ending
-            firsts = ("".join(example.references[:1]) for example in self._examples(split))
+            firsts = ((*example.references, "")[0] for example in self._examples(split))
             self._ids["target", split] = Ragged(encode(text) + ending for text in firsts)
         return self._ids["target", split]
 
@@ -151,6 +151,9 @@ def _task(
     other_sources, other_targets = sources_of(held_out), references_of(held_out)
     if source_units == target_units and isinstance(target_units, Pieces):
         source = target = target_units.learn(sources + targets, other_sources + other_targets)
+    elif isinstance(source_units, Pretrained) and isinstance(target_units, Pretrained):
+        source = source_units.learn(sources, other_sources, train)
+        target = target_units.learn(targets, other_targets, train)
     else:
         source = source_units.learn(sources, other_sources)
         target = target_units.learn(targets, other_targets)

@@ -29,6 +29,7 @@ from seqgym.envs.diagnostics.registry import (
 )
 from seqgym.huggingface import is_pretrained
 from seqgym.metrics.costs import Costs, checked_costs, parse_costs
+from seqgym.rewards.models import in_version
 from seqgym.rewards.reports import Judge
 from seqgym.rewards.specs import Spec, make_metric, metric_names
 
@@ -45,6 +46,8 @@ class EnvConfig:
     """The metric that gives the reward. By default `bleu`, and for tags `hamming`."""
     eval_metric: str | Callable | Sequence | None = None
     """What a run reports and selects its checkpoints by, if not `metric`."""
+    reward_model_version: Literal[1, 2] | None = None
+    """Of `classifier` and `embedding`, for a stored run that must get the rewards that it got."""
     unit: Literal["word", "char"] = "word"
     """What the metrics `edit` and `hamming` count, unless they say."""
     costs: Mapping | str | os.PathLike | None = None
@@ -88,9 +91,11 @@ class EnvConfig:
         in_eval = "hamming" in metric_names(self.eval_metric)
         reward_costs = costs if in_reward or not in_eval else None
         metric = make_metric(cast(Spec, self.metric), self.unit, reward_costs)
+        metric = in_version(metric, self.reward_model_version)
         if self.eval_metric is None:
             return Judge(metric)
-        return Judge(metric, make_metric(self.eval_metric, self.unit, costs if in_eval else None))
+        reported = make_metric(self.eval_metric, self.unit, costs if in_eval else None)
+        return Judge(metric, in_version(reported, self.reward_model_version))
 
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
         """Those of the sources and of the outputs."""

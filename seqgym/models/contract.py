@@ -1,7 +1,6 @@
 """Checking a user's model on a few random sequences, before it is trained."""
 
 import copy
-import warnings
 from collections.abc import Callable
 
 import torch
@@ -16,8 +15,13 @@ _TOLERANCE = 1e-4  # Relative to the largest logit.
 
 
 @torch.no_grad()
-def check_model(own: OwnModel, source: Tokenizer, target: Tokenizer, longest: int = _TIME) -> None:
-    """Refuse a model whose logits are random, or depend on later tokens or on other rows."""
+def check_model(
+    own: OwnModel, source: Tokenizer, target: Tokenizer, longest: int = _TIME, is_new: bool = True
+) -> None:
+    """Refuse a model whose logits are random, or depend on later tokens or on other rows.
+
+    A stored run is spared the last two checks, which it may have begun without.
+    """
     with torch.random.fork_rng([]):
         model = copy.deepcopy(own).cpu().eval()
         torch.default_generator.manual_seed(0)
@@ -52,17 +56,17 @@ def check_model(own: OwnModel, source: Tokenizer, target: Tokenizer, longest: in
                 f"{who} gives a row other logits alone than in a batch. The rows are the first "
                 "dimension: torch's recurrent and attention layers need batch_first=True."
             )
+        if not is_new:
+            return
         if _differ(whole[second], logits(second, cut=True)):
-            warnings.warn(
-                f"{who} reads the padding of its sources, so its outputs depend on what else is in "
-                "the batch. Mask the source by source_lengths.",
-                stacklevel=2,
+            raise UsageError(
+                f"{who} reads the padding of its sources, so its outputs would depend on what else "
+                "is in the batch. Mask the source by source_lengths."
             )
         if tokens.shape[-1] > 1 and _is_noncausal_in_training(model, logits, tokens, target.eos_id):
-            warnings.warn(
+            raise UsageError(
                 f"{who} looks at later tokens in training mode, as batch normalization over time "
-                "does. So its likelihood flatters it: prefer layer normalization.",
-                stacklevel=2,
+                "does. So its likelihood would flatter it: use layer normalization."
             )
 
 

@@ -2,8 +2,9 @@
 
 import math
 from abc import abstractmethod
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence, Set
 from dataclasses import dataclass
+from itertools import islice
 from typing import Any, NoReturn
 
 from seqgym.core.errors import UsageError
@@ -63,12 +64,14 @@ class BatchedMetric(Metric):
         return checked
 
     def _unchecked_values(self, batch: Completions) -> Sequence[Any]:
-        values = _as_python(self.score_batch(batch))
-        if not isinstance(values, list | tuple):
+        values = self.score_batch(batch)
+        is_ordered = not isinstance(values, str | bytes | Mapping | Set)
+        if not (is_ordered and isinstance(values, Iterable) and getattr(values, "ndim", 1)):
             raise UsageError(
                 f"The metric {self.display_name} returned {shortened(repr(values))}. "
                 "It must return a list, with a reward for each completion."
             )
+        values = _listed(values, len(batch))
         if len(values) != len(batch):
             raise UsageError(
                 f"The metric {self.display_name} returned {len(values)} rewards for {len(batch)} "
@@ -127,6 +130,17 @@ def nothing_applies(where: str, metric: Metric) -> UsageError:
     )
     attribute_error(error, "The reward", f" on {where}")
     return error
+
+
+def _listed(values: Any, count: int) -> list[Any]:
+    """Arrays that all hold one number, as a model's `[rows, 1]` does, are rewards of outputs."""
+    if getattr(values, "ndim", 0) == 1:
+        return values.tolist()
+    values = list(values if hasattr(values, "__len__") else islice(values, count + 1))
+    shapes = (getattr(value, "shape", None) for value in values if value is not None)
+    if all(shape is not None and math.prod(shape) == 1 for shape in shapes):
+        return [None if value is None else value.item() for value in values]
+    return values
 
 
 def _as_python(value: Any) -> Any:

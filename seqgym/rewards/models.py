@@ -1,8 +1,9 @@
 """Rewards from Hugging Face models. torch is imported only when one of them is used."""
 
-from collections.abc import Callable, Iterable
+from bisect import bisect_left
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -10,14 +11,17 @@ from numpy.typing import NDArray
 
 from seqgym import huggingface
 from seqgym.core.errors import UsageError, unknown
-from seqgym.data.chat_templates import rendered, user_message
+from seqgym.data.chat_templates import messages_of, rendered, require_written
 from seqgym.data.conversations import Conversation
 from seqgym.metrics.base import Metric
 from seqgym.rewards.batched import BatchedMetric
 from seqgym.rewards.completions import Completions
+from seqgym.rewards.sentence_transformers import Head, head_of
 from seqgym.rewards.sums import with_parts
 
 _TOKENS_IN_BATCH = 4096
+Inputs = Mapping[str, list[int]]
+"""What a tokenizer makes of one text, or of one pair."""
 
 
 @dataclass(frozen=True)
@@ -26,53 +30,79 @@ class ModelMetric(BatchedMetric):
     """A name on the Hub, or a folder."""
     device: str | None = None
     """By default the run's, and outside a run the CPU."""
+    version: Literal[1, 2] = 2
+    """Version 1 joins a pair, cuts off a text's end, and ignores regression and pooling."""
     _auto_class: ClassVar[str]
 
     def prepare(self) -> None:
         self._loaded()
 
-    def _loaded(self) -> tuple[Any, Any]:
-        return _load(self._auto_class, huggingface.located(self.model), self.device or "cpu")
+    @cached_property
+    def _files(self) -> tuple[str, tuple]:
+        """Stamped once, so that a reward does not change in the middle of a run."""
+        name = huggingface.located(self.model)
+        return name, huggingface.stamp(name)
 
-    def _forward(
-        self, texts: Iterable[str], read: Callable[[Any, Any], Any], adds_specials: bool = True
-    ) -> dict[str, NDArray]:
-        """For each distinct text, its row of `read(model's output, attention mask)`."""
+    def _loaded(self) -> tuple[Any, Any]:
+        return _load(self._auto_class, *self._files, self.device or "cpu")
+
+    @cached_property
+    def _room(self) -> int:
+        """The most tokens that the model reads."""
+        network, tokenizer = self._loaded()
+        positions = max(0, getattr(network.config, "max_position_embeddings", None) or 0)
+        table = getattr(
+            getattr(network.base_model, "embeddings", None), "position_embeddings", None
+        )
+        if (padding := getattr(table, "padding_idx", None)) is not None:
+            positions -= padding + 1  # RoBERTa counts on from its padding id.
+        return min(positions or _TOKENS_IN_BATCH, tokenizer.model_max_length)
+
+    def _encoded(self, text: str, cut: bool = False, **options: bool) -> Inputs:
+        cut = cut or self.version == 1
+        limit = self._room if cut else None
+        return self._loaded()[1](text, truncation=cut, max_length=limit, verbose=False, **options)
+
+    def _fitting(self, inputs: Inputs) -> Inputs:
+        if (length := len(inputs["input_ids"])) > self._room:
+            raise UsageError(
+                f"{self.model} has {self._room} positions, and needs {length} to read an output "
+                "whole. An output is never cut: lower max_length, or use a model that reads more."
+            )
+        return inputs
+
+    def _forward(self, rows: Sequence[Inputs], read: Callable[[Any, Any], Any]) -> list[NDArray]:
+        """For each of them, its row of `read(model's output, attention mask)`."""
         torch, (network, tokenizer) = huggingface.library("torch"), self._loaded()
-        distinct = list(dict.fromkeys(texts))
-        results: dict[str, NDArray] = {}
-        positions = getattr(network.config, "max_position_embeddings", None) or _TOKENS_IN_BATCH
-        encoded = tokenizer(
-            distinct,
-            add_special_tokens=adds_specials,
-            truncation=True,
-            max_length=min(positions, tokenizer.model_max_length),
-        )["input_ids"]
         # Attention needs one token at least, where an empty text would have none.
-        ids = {
-            text: row or [tokenizer.eos_token_id or 0]
-            for text, row in zip(distinct, encoded, strict=True)
-        }
+        ids = [row["input_ids"] or [tokenizer.eos_token_id or 0] for row in rows]
+        segments = [row.get("token_type_ids", []) for row in rows]
         pad_id = getattr(network.config, "pad_token_id", None)
-        waiting = sorted(distinct, key=lambda text: -len(ids[text]))
+        switch = huggingface.rope_switch(network.config) or self._room
+        waiting = sorted(range(len(rows)), key=lambda place: -len(ids[place]))
+        results: dict[int, NDArray] = {}
+
+        def padded(lists: Sequence[list[int]], filler: Any) -> Any:
+            filled = [row + [filler] * (len(lists[0]) - len(row)) for row in lists]
+            return torch.tensor(filled, device=network.device)
+
         while waiting:
             width = len(ids[waiting[0]])
-            count = 1 if pad_id is None else max(1, _TOKENS_IN_BATCH // width)
-            rows = [ids[text] for text in waiting[:count]]
-            tokens = torch.tensor(
-                [row + [pad_id] * (width - len(row)) for row in rows], device=network.device
-            )
-            mask = tokens.new_tensor([[1] * len(row) + [0] * (width - len(row)) for row in rows])
+            count = 1 if pad_id is None or width > switch else max(1, _TOKENS_IN_BATCH // width)
+            places, waiting = waiting[:count], waiting[count:]
+            mask = padded([[1] * len(ids[place]) for place in places], 0)
+            inputs = {"input_ids": padded([ids[place] for place in places], pad_id)}
+            if self.version > 1 and any(any(segments[place]) for place in places):
+                inputs["token_type_ids"] = padded([segments[place] for place in places], 0)
             with torch.no_grad():
-                found = read(network(input_ids=tokens, attention_mask=mask), mask)
-            results |= dict(zip(waiting, found.cpu().numpy(), strict=False))
-            waiting = waiting[count:]
-        return results
+                found = read(network(**inputs, attention_mask=mask), mask)
+            results |= dict(zip(places, found.cpu().numpy(), strict=True))
+        return [results[place] for place in range(len(rows))]
 
 
 @dataclass(frozen=True)
 class Classifier(ModelMetric):
-    """A Hugging Face classifier's probability of a label, or a reward model's one logit."""
+    """A Hugging Face classifier's probability of a label, or a reward model's raw output."""
 
     name = "classifier"
     needs_references = False
@@ -81,26 +111,67 @@ class Classifier(ModelMetric):
     label: str | None = None
     """Its name or its number. A model with one output needs none."""
     with_source: bool = False
-    """Whether it reads the source and then the output, in its chat template if it has one."""
+    """Whether it reads the source too: in its chat template, as a pair, or else joined."""
 
     def prepare(self) -> None:
         self._column()
 
     def score_batch(self, batch: Completions) -> list[float]:
-        column, (network, tokenizer) = self._column(), self._loaded()
-        is_chat = self.with_source and bool(tokenizer.chat_template)
-        texts = batch.texts
-        if self.with_source:
-            pairs = zip((row.example.source for row in batch.rows), texts, strict=True)
-            texts = [_chat(tokenizer, *pair) if is_chat else " ".join(pair) for pair in pairs]
+        column, kind = self._column(), self._loaded()[0].config.problem_type
+        sources = [row.example.source if self.with_source else "" for row in batch.rows]
+        pairs = [*zip(sources, batch.texts, strict=True)]
+        distinct = [*dict.fromkeys(pairs)]
 
         def read(output: Any, _: Any) -> Any:
-            if network.config.problem_type == "multi_label_classification":
+            if kind == "multi_label_classification":
                 return output.logits.sigmoid()
-            return output.logits if output.logits.shape[1] == 1 else output.logits.softmax(dim=1)
+            is_raw = output.logits.shape[1] == 1 or (kind == "regression" and self.version > 1)
+            return output.logits if is_raw else output.logits.softmax(dim=1)
 
-        results = self._forward(texts, read, adds_specials=not is_chat)
-        return [float(results[text][column]) for text in texts]
+        found = self._forward([self._fitting(self._inputs(*pair)) for pair in distinct], read)
+        results = dict(zip(distinct, found, strict=True))
+        return [float(results[pair][column]) for pair in pairs]
+
+    def _inputs(self, source: str, output: str) -> Inputs:
+        """A source that is too long loses its end in a pair, and otherwise its beginning."""
+        tokenizer = self._loaded()[1]
+        if not self.with_source:
+            return self._encoded(output)
+        if self.version > 1 and not tokenizer.chat_template and _reads_pairs(tokenizer):
+            # As batches, since the library takes a single empty output for no pair.
+            shortest = tokenizer([tokenizer.unk_token or "a"], [output], verbose=False)
+            self._fitting({"input_ids": shortest["input_ids"][0]})
+            pair = tokenizer([source], [output], truncation="only_first", max_length=self._room)
+            return {name: rows[0] for name, rows in pair.items()}
+
+        def without(count: int) -> Inputs:
+            if not tokenizer.chat_template:
+                return self._encoded(f"{source[count:]} {output}")
+            text = self._chat(source, output, count)
+            return self._encoded(text, add_special_tokens=False)
+
+        def fits(count: int) -> bool:
+            return len(without(count)["input_ids"]) <= self._room
+
+        if len((whole := without(0))["input_ids"]) <= self._room:
+            return whole
+        return without(bisect_left(range(len(source)), True, key=fits))
+
+    def _chat(self, source: str, output: str, cut: int) -> str:
+        """In the template, less the first `cut` characters that the source's messages hold."""
+        tokenizer, messages = self._loaded()[1], messages_of(source)
+        tools, is_open = (), False
+        if isinstance(source, Conversation) and self.version > 1:
+            tools, is_open = source.tools, source.is_prefilled
+        begun = messages.pop()["content"] if is_open else ""
+        gap = " " * bool(begun[-1:].strip() and output[:1].isalnum())
+        reply = {"role": "assistant", "content": begun + gap + output}
+        if self.version > 1:
+            require_written(tokenizer, messages, tools)
+        for message in messages:
+            content = message["content"]
+            message["content"], cut = content[cut:], max(0, cut - len(content))
+        return rendered(tokenizer, [*messages, reply], tools)
 
     def _column(self) -> int:
         labels = self._loaded()[0].config.id2label
@@ -123,35 +194,50 @@ class Embedding(ModelMetric):
     name = "embedding"
     _auto_class = "AutoModel"
 
-    pooling: Literal["mean", "cls"] = "mean"
+    pooling: Literal["mean", "cls"] | None = None
+    """Of the encoder's states, in place of the pooling and the layers that its files name."""
+
+    def prepare(self) -> None:
+        self._loaded()
+        self._head()
 
     def score_batch(self, batch: Completions) -> list[float]:
-        references = batch.references
-        vectors = self._forward([*batch.texts, *(t for ts in references for t in ts)], self._pooled)
+        references, head = batch.references, self._head()
+        inputs = {text: self._fitting(self._encoded(text)) for text in dict.fromkeys(batch.texts)}
+        others = dict.fromkeys(text for texts in references for text in texts)
+        inputs |= {text: self._encoded(text, cut=True) for text in others}
+        found = self._forward([*inputs.values()], lambda out, m: head(out.last_hidden_state, m))
+        vectors = dict(zip(inputs, found, strict=True))
         return [
             max(float(np.clip(vectors[output] @ vectors[text], -1, 1)) for text in texts)
             for output, texts in zip(batch.texts, references, strict=True)
         ]
 
-    def _pooled(self, output: Any, mask: Any) -> Any:
-        states = output.last_hidden_state.double()
-        sums = states[:, 0] if self.pooling == "cls" else (states * mask[..., None]).sum(dim=1)
-        return sums / sums.norm(dim=1, keepdim=True).clamp(min=1e-12)
+    def _head(self) -> Head:
+        if self.pooling or self.version == 1:
+            return Head([self.pooling or "mean"])
+        return head_of(*self._files)
 
 
 def on_device(metric: Metric, device: object) -> Metric:
     """The metric with its models on that device, but for those that name their own."""
-    parts = [
-        replace(part, device=part.device or str(device)) if isinstance(part, ModelMetric) else part
-        for part in metric.parts
-    ]
+    return _with_models(metric, lambda part: replace(part, device=part.device or str(device)))
+
+
+def in_version(metric: Metric, version: Literal[1, 2] | None) -> Metric:
+    """The metric with its models in that version, if one is given."""
+    return _with_models(metric, lambda part: replace(part, version=version)) if version else metric
+
+
+def _with_models(metric: Metric, change: Callable[[ModelMetric], Metric]) -> Metric:
+    parts = [change(part) if isinstance(part, ModelMetric) else part for part in metric.parts]
     return with_parts(metric, parts)
 
 
-def _chat(tokenizer: Any, source: str, output: str) -> str:
-    before = source.messages if isinstance(source, Conversation) else [user_message(source)]
-    reply = {"role": "assistant", "content": output}
-    return rendered(tokenizer, [*before, reply], opens_reply=False)
+def _reads_pairs(tokenizer: Any) -> bool:
+    """A causal model's tokenizer puts nothing between two texts, or only a second start token."""
+    added = tokenizer.num_special_tokens_to_add
+    return added(pair=True) > added() and bool(tokenizer.sep_token or not tokenizer.bos_token)
 
 
 def unload_models() -> None:
@@ -160,7 +246,7 @@ def unload_models() -> None:
 
 
 @lru_cache(maxsize=4)
-def _load(auto_class: str, name: str, device: str) -> tuple[Any, Any]:
+def _load(auto_class: str, name: str, stamp: tuple, device: str) -> tuple[Any, Any]:
     torch, tokenizer = huggingface.library("torch"), huggingface.load("AutoTokenizer", name)
     with torch.random.fork_rng([]):  # Loading may draw random numbers, which would change a run.
         network, report = huggingface.load(

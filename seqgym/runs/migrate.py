@@ -7,6 +7,7 @@ today's defaults are free to change.
 import csv
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -43,6 +44,12 @@ def config(stored: Mapping[str, Any]) -> Table:
 
 def _implied(name: str, table: Mapping[str, Any]) -> Table:
     """What format 1 meant by the keys that one table of a configuration may lack."""
+    metrics = " ".join(str(value) for key, value in table.items() if "metric" in key)
+    has_model = name == "env" and re.search(r"\b(classifier|embedding)\s*:", metrics)
+    return _defaults(name, table) | ({"reward_model_version": 1} if has_model else {})
+
+
+def _defaults(name: str, table: Mapping[str, Any]) -> Table:
     kind, keys = str(table.get("name", "")), []
     if name == "env":
         chat = {"chat_template": False, "stop_ids": []}

@@ -20,6 +20,7 @@ from seqgym.core.settings import Bounds, Count, Natural, Positive, checked
 from seqgym.core.storage import folder_written_atomically
 from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import SPLITS, Corpus, SplitName, clean
+from seqgym.data.reading.chats import whole_chat
 from seqgym.data.task import CorpusSource
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import search_name
@@ -48,22 +49,29 @@ from seqgym.runs.advantages import Episode, episodes_of
 from seqgym.runs.saved import SavedRun
 
 T = TypeVar("T")
-Source = str | Sequence[Mapping[str, Any]]
-"""A text, or the messages of a chat."""
+Source = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
+"""A text, the messages of a chat, or a row with `messages` and any `tools` and `system`."""
 
 
 def _texts(sources: Iterable[Source]) -> list[str]:
     is_list = isinstance(sources, Iterable) and not isinstance(sources, str | Mapping)
-    given = list(sources) if is_list else []
+    rows: list[Any] = list(sources) if is_list else []
+    given = [each.get("messages") if isinstance(each, Mapping) else each for each in rows]
     if not (is_list and all(isinstance(each, str) or is_chat(each) for each in given)):
         raise UsageError(
             'The sources must be a list of strings, such as ["first", "second"], or a list of '
             "chats, each a list of messages."
         )
     try:
-        return [each if isinstance(each, str) else Conversation.of(each) for each in given]
+        return list(map(_text, rows))
     except UsageError as error:
         raise UsageError(f"A chat {error}.") from None
+
+
+def _text(source: Source) -> str:
+    if isinstance(source, Mapping):
+        return whole_chat(source["messages"], source)
+    return source if isinstance(source, str) else Conversation.of(source)
 
 
 class Run(SavedRun):

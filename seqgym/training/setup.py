@@ -56,7 +56,8 @@ class TrainingSetup:
         with seeded([config.seed, _STREAMS["model"]], config.device):
             model = config.architecture.make(task.source_tokenizer, task.target_tokenizer)
         if isinstance(model, OwnModel):
-            check_model(model, task.source_tokenizer, task.target_tokenizer, task.max_length)
+            tokenizers = task.source_tokenizer, task.target_tokenizer
+            check_model(model, *tokenizers, task.max_length, is_new=not config.env.tokenizers)
         model.require_room(task.longest_source, task.max_length)
         if config.init:
             model.load_state_dict(config.init.run.read_weights())

@@ -1,9 +1,11 @@
 """Records with a list of `messages`, whose last one may be the reference."""
 
+import json
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from seqgym.data.conversations import is_chat, message_role
+from seqgym.core.errors import UsageError
+from seqgym.data.conversations import Conversation, is_chat, message_role
 from seqgym.data.reading.columns import Columns, ignores_column
 from seqgym.data.reading.names import role_of
 
@@ -33,6 +35,34 @@ def _message(turn: Any) -> Any:
         if all(isinstance(text, str) for text in texts):
             return {**turn, "content": "\n".join(map(str, texts))}
     return turn
+
+
+def whole_chat(
+    messages: Sequence[Any], record: Mapping[str, Any], is_whole: bool = False
+) -> Conversation:
+    """With the record's `system` and `tools`. An error is the end of a sentence about the chat."""
+    messages = list(map(_message, messages))
+    system = record.get("system") or record.get("system_prompt")
+    if isinstance(system, str) and system.strip():
+        if message_role(messages[0]) != "system":
+            messages.insert(0, {"role": "system", "content": system})
+        elif str(messages[0].get("content")).strip() != system.strip():
+            raise UsageError("has a system message, and its row has another under 'system'")
+    tools = record.get("tools")
+    try:
+        tools = json.loads(tools.strip() or "[]") if isinstance(tools, str) else tools
+    except ValueError:
+        raise UsageError("has 'tools' in its row that are text, but not JSON") from None
+    tools = [tools] if isinstance(tools, Mapping) and tools else tools
+    return Conversation.of(messages, tools if isinstance(tools, list | tuple) else (), is_whole)
+
+
+def require_text_reply(messages: Sequence[Any]) -> None:
+    if isinstance(messages[-1], Mapping) and messages[-1].get("tool_calls"):
+        raise UsageError(
+            "is a reply with tool_calls, and a reference is text. Write the call into its "
+            "content, as the model's template spells it"
+        )
 
 
 def without_reply(record: Mapping[str, Any], columns: Columns) -> Mapping[str, Any]:

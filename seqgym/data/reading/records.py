@@ -12,7 +12,15 @@ from typing import Any
 from seqgym.core.errors import UsageError
 from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import Reading
-from seqgym.data.reading.chats import MESSAGES, REPLY, chat_columns, with_messages, without_reply
+from seqgym.data.reading.chats import (
+    MESSAGES,
+    REPLY,
+    chat_columns,
+    require_text_reply,
+    whole_chat,
+    with_messages,
+    without_reply,
+)
 from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, describe_columns, joined
 from seqgym.data.reading.lines import LONGEST_LINE
 from seqgym.data.reading.names import fold, role_of, stem_of
@@ -61,6 +69,7 @@ def read_records(
         form,
         has_references=columns.has_targets,
         is_verbatim=not columns.has_targets,
+        keeps_space=columns.rules.white_space,
         splits=splits if SPLIT not in map(fold, columns.wanted) else None,
     )
 
@@ -110,8 +119,10 @@ def _rows(
         parts, references = [], []
         try:
             for key in sources:
-                parts.append(_source(record[key]) if count == 1 else _text(record[key]))
+                parts.append(_source(record, key, columns) if count == 1 else _text(record[key]))
             for key in targets:
+                if columns.rules.whole_chats and is_chat(record[key]):
+                    require_text_reply(record[key])
                 references += _texts(record[key])
         except UsageError as error:
             raise UsageError(f"{unit} {number} of {origin}: {key!r} {error}.") from None
@@ -145,10 +156,14 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
-def _source(value: Any) -> str:
-    if not is_chat(value):
+def _source(record: Record, key: str, columns: Columns) -> str:
+    if not is_chat(value := record[key]):
         return _text(value)
-    _text(conversation := Conversation.of(_plain(value)))
+    if columns.rules.whole_chats:
+        conversation = whole_chat(_plain(value), _plain(dict(record)), is_whole=REPLY in record)
+    else:
+        conversation = Conversation.of(_plain(value))
+    _text(conversation)
     return conversation
 
 

@@ -6,7 +6,7 @@ from collections.abc import Collection, Iterable, Mapping, Sequence
 from typing import Any
 
 from seqgym.core.errors import UsageError
-from seqgym.data.examples import Example, Reading, clean, with_columns
+from seqgym.data.examples import Example, Reading, clean, trimmed, with_columns
 from seqgym.data.reading.doubts import doubts
 
 Row = tuple[int, str, Sequence[str]] | tuple[int, str, Sequence[str], Mapping[str, Any]]
@@ -36,6 +36,7 @@ def to_reading(
     has_references: bool = True,
     is_verbatim: bool = False,
     splits: Mapping[int, str] | None = None,
+    keeps_space: bool = False,
 ) -> Reading:
     """Clean the rows, and warn of each drop. `dropped` has those that the reader made itself.
 
@@ -43,9 +44,10 @@ def to_reading(
     column says in each line, by the time that its row is yielded.
     """
     examples, labels, drops = [], [], defaultdict(list, dropped or {})
+    trim = trimmed if keeps_space else clean
     for row in rows:
         line, source, references = row[:3]
-        example = Example(clean(source), tuple(filter(None, map(clean, references))))
+        example = Example(trim(source), tuple(filter(None, map(trim, references))))
         if example.source and (example.references or not has_references):
             example = example._replace(source=source) if is_verbatim else example
             examples.append(with_columns(example, row[3]) if len(row) == 4 else example)

@@ -28,6 +28,12 @@ class Rules(NamedTuple):
 
     # Since version 3: what becomes of the rows.
 
+    # Since version 3: what a pretrained model reads.
+    whole_chats: bool = True
+    """A chat has its row's `tools` and `system`, and a reply that calls a tool is refused."""
+    white_space: bool = True
+    """A text remembers the white space around it."""
+
     @classmethod
     def of(cls, version: int) -> "Rules":
         return cls(*(version >= (2 if name in _SINCE_2 else 3) for name in cls._fields))

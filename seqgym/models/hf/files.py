@@ -63,6 +63,11 @@ def load_network(name: str, only_safetensors: bool = False) -> Any:
         output_loading_info=True,
         use_kernels=False,  # On CUDA it would fetch layers from the Hub, after our checks.
     )
+    if getattr(network, "_hf_peft_config_loaded", False):
+        raise UsageError(
+            f"{name} holds an adapter beside the model's weights. Merge it with peft's "
+            "merge_and_unload and save that to a new folder, or move the adapter's files away."
+        )
     if missing := sorted(report["missing_keys"]):
         raise UsageError(
             f"{name} lacks {len(missing)} of the weights that writing text needs, such as "

@@ -12,6 +12,7 @@ from typing import Any, NamedTuple
 import torch
 from torch import Tensor, nn
 
+from seqgym import huggingface
 from seqgym.core.errors import UsageError, is_out_of_memory
 from seqgym.data.pretrained import PretrainedTokenizer
 from seqgym.models.base import Model
@@ -80,6 +81,15 @@ class PretrainedModel(Model[Read, Cache]):
                 f"{self._name} has {limit} positions: too few for a source of {source_length} "
                 f"tokens, its prompt included, and a max_length of {output_length}. "
                 "Shorten the sources, or lower max_length."
+            )
+        switch = huggingface.rope_switch(self.network.config)
+        # The last token of an output is never read.
+        if switch and needed - 1 > switch and self.target.encoding.version > 1:
+            raise UsageError(
+                f"Past {switch} positions, the LongRoPE of {self._name} changes for a whole batch, "
+                f"so one output would depend on the others. A source of {source_length} tokens and "
+                f"a max_length of {output_length} pass that. Shorten the sources, or lower "
+                "max_length."
             )
 
     def encode(self, source: Tensor, lengths: Tensor) -> Read:

@@ -1,6 +1,7 @@
 """Logging to Weights & Biases and MLflow. Each is set up by its own environment variables."""
 
 import os
+import re
 import sys
 import uuid
 from collections.abc import Mapping
@@ -91,17 +92,29 @@ class Mlflow(Tracker):
         write_atomically(self._id_file, run.info.run_id)
         # MLflow refuses a new value for a parameter, and the machine's may differ on resuming.
         known = mlflow.get_run(run.info.run_id).data.params
-        mlflow.log_params({k: v for k, v in flatten(config) if v is not None and k not in known})
+        params = _for_mlflow(dict(flatten(config)))
+        mlflow.log_params({k: v for k, v in params.items() if v is not None and k not in known})
 
     def __call__(self, record: Record) -> None:
-        self._mlflow.log_metrics(figures_of(record), step=record["update"])
+        self._mlflow.log_metrics(_for_mlflow(figures_of(record)), step=record["update"])
 
     def on_result(self, result: Mapping[str, Any]) -> None:
-        self._mlflow.log_metrics(self._scores(result))
+        self._mlflow.log_metrics(_for_mlflow(self._scores(result)))
 
     def close(self) -> None:
         if self._is_ours:
             self._mlflow.end_run("FINISHED" if sys.exception() is None else "FAILED")
+
+
+def _for_mlflow(values: Mapping[str, Any]) -> dict[str, Any]:
+    """Under names that it allows: `pass@1` is `pass_at_1`, and other signs go by their codes."""
+
+    def spelt(sign: re.Match[str]) -> str:
+        return "_at_" if sign[0] == "@" else f"_{ord(sign[0]):x}_"
+
+    # A name must also be a normalized path.
+    refused = re.compile(r"[^/\w.\- ]|(?<=/)[/.]|/$")
+    return {refused.sub(spelt, name): value for name, value in values.items()}
 
 
 TRACKERS: dict[str, type[Tracker]] = {"wandb": WeightsAndBiases, "mlflow": Mlflow}

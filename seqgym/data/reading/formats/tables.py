@@ -70,7 +70,10 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
         return number, source, references, rest_of(cells, chosen[:count], chosen[count:], prompt)
 
     picked, splits = (pick(*row) for row in body), None if split in places else splits
-    return to_reading(picked, origin, form, dropped, columns.has_targets, splits=splits)
+    is_code = columns.rules.white_space and any("\n" in row[p] for _, row in body for p in places)
+    return to_reading(
+        picked, origin, form, dropped, columns.has_targets, splits=splits, keeps_space=is_code
+    )
 
 
 def _places(
