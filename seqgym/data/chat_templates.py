@@ -58,14 +58,15 @@ def before_reply(
 
 
 def reply_start(inner: Any, references: Sequence[str]) -> str:
-    """The tag with which the references begin, if the template writes it before a plain reply."""
+    """The tag that the template writes before a plain reply, if the references open it."""
     opening = _turn(inner).partition(_REPLY)[0].rpartition(MARK)[2]
     for tag in re.findall(r"<[^<>\s]+>|\[[^][\s]+\]", opening):
-        if 0 < (count := sum(text.startswith(tag) for text in references)) < len(references):
+        opener = tag.replace("/", "", 1)  # Some templates write only the end of an empty thought.
+        if 0 < (count := sum(text.startswith(opener) for text in references)) < len(references):
             raise UsageError(
-                f"{count:,} of {len(references):,} references begin with {tag}, which the chat "
-                "template writes itself before the others, so no one prompt fits them all. Begin "
-                f"every reference with {tag}, or none."
+                f"{count:,} of {len(references):,} references begin with {opener}, and the chat "
+                f"template writes {tag} before the others, so no one prompt fits them all. Begin "
+                f"every reference with {opener}, or none."
             )
         if count:
             return tag
@@ -93,7 +94,7 @@ def require_written(inner: Any, messages: list[Message], tools: Sequence[Any]) -
     if (key := (str(inner.chat_template), bool(tools), *shape)) in _WRITTEN:
         return
     marked = [
-        message | {"content": f"{MARK}{place}{MARK}" * bool(message["content"])}
+        message | {"content": f"(message {place})" * bool(message["content"])}
         for place, message in enumerate(messages)
     ]
 

@@ -128,6 +128,15 @@ class PretrainedTokenizer(Tokenizer):
             for is_plain, run in runs
         )
 
+    def output(self, ids: Sequence[int]) -> str:
+        """Where references keep their white space, it keeps the indent of its first line."""
+        text = self.decode(ids)
+        if self.encoding.white_space != "all" or not text:
+            return text
+        whole = self._join([*ids]).removeprefix(self._boundary.gap)
+        start = whole[: len(whole) - len(whole.lstrip())]
+        return start * start.endswith(("  ", "\t")) + text
+
     def completion(self, ids: Sequence[int]) -> str:
         """As TRL decodes it: with any space at its start, and no special token but the tags."""
         if any(id_ in self._tags for id_ in ids):
@@ -202,6 +211,11 @@ class PretrainedTokenizer(Tokenizer):
         else:
             whole = before_reply(self.inner, messages, tools, self.encoding.reply_start)[0]
         ids, *others = map(self._ids, whole.split(MARK))
+        if is_checked and len(contents) != len(others):
+            raise UsageError(
+                "The chat template rewrites a message that holds a special token of the model, "
+                f"so that cannot stay text. Take it out of the chat that ends in {text[-80:]!r}."
+            )
         for content, following in zip(contents, others, strict=False):
             ids += content + following
         return ids

@@ -69,8 +69,9 @@ class Pretrained:
             if is_chat:
                 asked = before_reply(inner, [user_message("a")])[0]
                 before, gap = before_reply(inner, [user_message("a")], start=start)
-                is_prefilled = any(getattr(each.source, "is_prefilled", False) for each in pairs)
-                is_trimmed = trims_replies(inner) and not is_prefilled
+                prefilled = sum(getattr(each.source, "is_prefilled", False) for each in pairs)
+                gap = "" if 2 * prefilled > len(pairs) else gap
+                is_trimmed = trims_replies(inner) and not prefilled
                 encoding = replace(encoding, white_space="none" if is_trimmed else "all")
             spaced = is_causal and not asked[-1:].isspace() and _needs_prefix_space(inner)
             target = PretrainedTokenizer(

@@ -108,6 +108,10 @@ class Tokenizer(ABC):
             text = _PLACEHOLDERS.sub(lambda run: f" {' '.join(run[0].split())} ", text)
         return text.strip()
 
+    def output(self, ids: Sequence[int]) -> str:
+        """The text that a user is given."""
+        return self.decode(ids)
+
     def completion(self, ids: Sequence[int]) -> str:
         """The text that a batched reward function is given."""
         return self.decode(ids)

@@ -51,7 +51,7 @@ def decode_ids(
 def decode_texts(
     policy: Policy, source_tokenizer: Tokenizer, texts: Sequence[str], beam: int | None = None
 ) -> list[str]:
-    return [*map(policy.tokenizer.decode, decode_ids(policy, source_tokenizer, texts, beam))]
+    return [*map(policy.tokenizer.output, decode_ids(policy, source_tokenizer, texts, beam))]
 
 
 def sample_texts(
@@ -79,7 +79,7 @@ def _searched(policy: Policy, sources: Sources, count: int) -> Outputs:
 
 def _as_text(policy: Policy, written: list[list[tuple[list[int], float]]]) -> list[list[Output]]:
     return [
-        [Output(policy.tokenizer.decode(ids), total) for ids, total in each] for each in written
+        [Output(policy.tokenizer.output(ids), total) for ids, total in each] for each in written
     ]
 
 

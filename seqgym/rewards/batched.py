@@ -66,7 +66,7 @@ class BatchedMetric(Metric):
     def _unchecked_values(self, batch: Completions) -> Sequence[Any]:
         values = self.score_batch(batch)
         is_ordered = not isinstance(values, str | bytes | Mapping | Set)
-        if not (is_ordered and isinstance(values, Iterable) and getattr(values, "ndim", 1)):
+        if not (is_ordered and isinstance(values, Iterable)) or getattr(values, "ndim", 1) == 0:
             raise UsageError(
                 f"The metric {self.display_name} returned {shortened(repr(values))}. "
                 "It must return a list, with a reward for each completion."

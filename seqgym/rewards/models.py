@@ -119,7 +119,10 @@ class Classifier(ModelMetric):
     def score_batch(self, batch: Completions) -> list[float]:
         column, kind = self._column(), self._loaded()[0].config.problem_type
         sources = [row.example.source if self.with_source else "" for row in batch.rows]
-        pairs = [*zip(sources, batch.texts, strict=True)]
+        pairs = [
+            (source, raw if self._is_prefilled(source) else text)
+            for source, text, raw in zip(sources, batch.texts, batch.raw_texts, strict=True)
+        ]
         distinct = [*dict.fromkeys(pairs)]
 
         def read(output: Any, _: Any) -> Any:
@@ -160,18 +163,20 @@ class Classifier(ModelMetric):
     def _chat(self, source: str, output: str, cut: int) -> str:
         """In the template, less the first `cut` characters that the source's messages hold."""
         tokenizer, messages = self._loaded()[1], messages_of(source)
-        tools, is_open = (), False
-        if isinstance(source, Conversation) and self.version > 1:
-            tools, is_open = source.tools, source.is_prefilled
-        begun = messages.pop()["content"] if is_open else ""
-        gap = " " * bool(begun[-1:].strip() and output[:1].isalnum())
-        reply = {"role": "assistant", "content": begun + gap + output}
+        tools = getattr(source, "tools", ())
+        begun = messages.pop()["content"] if self._is_prefilled(source) else ""
+        reply = {"role": "assistant", "content": begun + output}
         if self.version > 1:
             require_written(tokenizer, messages, tools)
         for message in messages:
             content = message["content"]
             message["content"], cut = content[cut:], max(0, cut - len(content))
         return rendered(tokenizer, [*messages, reply], tools)
+
+    def _is_prefilled(self, source: str) -> bool:
+        """The output then goes on from its last message, with its own white space."""
+        is_chat = isinstance(source, Conversation) and self._loaded()[1].chat_template
+        return bool(is_chat) and self.version > 1 and getattr(source, "is_prefilled", False)
 
     def _column(self) -> int:
         labels = self._loaded()[0].config.id2label

@@ -152,6 +152,7 @@ def earlier_cells(shared: Mapping[str, Any]) -> Iterator[Table]:
     """The same for all else in a cell of a scorecard. These hashes include unset keys."""
     if shared["precision"] == "float32":
         rest = {key: value for key, value in shared.items() if key != "precision"}
+        rest["env"] = {k: v for k, v in rest["env"].items() if k != "reward_model_version"}
         models, starts = _unset(rest["model"], _OF_MODELS), _unset(rest["warm_start"], _OF_PHASES)
         for model, start in itertools.product(models, starts):
             yield rest | {"model": model, "warm_start": start}

@@ -16,7 +16,7 @@ from seqgym.data.examples import SPLITS
 from seqgym.data.pretrained import keywords_of
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import GlobalScores
-from seqgym.rewards.specs import metric_names
+from seqgym.rewards.specs import as_text, metric_names
 from seqgym.runs import folder as files
 from seqgym.runs.checkpoints import read_checkpoint
 from seqgym.runs.tensors import Tensors, read_tensors, serialize
@@ -132,6 +132,9 @@ class SavedRun:
         keywords = self.environment[1]
         require_functions(self.folder, self.config, keywords | dict(given))
         keeps_costs |= "metric" not in given
+        own = [self.config["env"].get(key) for key in ("metric", "metric_function")]
+        if given.get("metric") and as_text(given["metric"]) not in own:
+            keywords.pop("reward_model_version", None)
         return {key: value for key, value in keywords.items() if keeps_costs or key != "costs"}
 
     def require_tokenizers(self, source: Tokenizer, target: Tokenizer) -> None:

@@ -142,16 +142,26 @@ def banned(logits):
 class Lazy(Decoder):
     def __init__(self, source_vocabulary, target_vocabulary):
         super().__init__(source_vocabulary, target_vocabulary)
-        self.output, self.norm = nn.LazyLinear(target_vocabulary), nn.BatchNorm1d(target_vocabulary)
+        self.output = nn.LazyLinear(target_vocabulary)
 
     def forward(self, *given):
-        return banned(self.norm(super().forward(*given).mT).mT)
+        return banned(super().forward(*given))
 
 
-def test_lazy_layers_and_masked_logits_train_and_batch_norm_gets_a_warning(tmp_path):
+class BatchNormed(Decoder):
+    def __init__(self, source_vocabulary, target_vocabulary):
+        super().__init__(source_vocabulary, target_vocabulary)
+        self.norm = nn.BatchNorm1d(target_vocabulary)
+
+    def forward(self, *given):
+        return self.norm(super().forward(*given).mT).mT
+
+
+def test_lazy_layers_and_masked_logits_train_and_batch_norm_is_refused(tmp_path):
     given = {"model": Lazy, "agent": "a2c:entropy=0.1,kl=0.1,evaluations=1"}
-    with pytest.warns(UserWarning, match="later tokens in training mode"):
-        run = seqgym.train(**OPTIONS | given, out=tmp_path)
+    with pytest.raises(UsageError, match="later tokens in training mode"):
+        seqgym.train(**OPTIONS | given | {"model": BatchNormed}, out=tmp_path)
+    run = seqgym.train(**OPTIONS | given, out=tmp_path)
     assert 0 < records(run.folder)[-1]["entropy"] < 2
 
 
@@ -197,10 +207,10 @@ def test_a_faulty_model_is_named_before_anything_is_written(tmp_path, model, mes
     assert not list(tmp_path.iterdir())
 
 
-def test_sb3s_policy_checks_it_too_and_reading_the_padding_gets_a_warning():
+def test_sb3s_policy_checks_it_too_and_reading_the_padding_is_refused():
     venv = sb3.make_vec_env("Tiny-v0")
     with pytest.raises(UsageError, match="looks at later tokens"):
         PPO(sb3.SequencePolicy, venv, policy_kwargs={"model": HidesIt})
     careless = altered(lambda x, source, *_: x * source.float().mean(1)[:, None, None])
-    with pytest.warns(UserWarning, match="reads the padding"):
+    with pytest.raises(UsageError, match="reads the padding"):
         PPO(sb3.SequencePolicy, venv, policy_kwargs={"model": careless})

@@ -241,6 +241,17 @@ def test_a_fault_names_the_example_and_the_output(fault, message):
     assert "example 1 of the all split ('b' -> 'b'), for the output 'b b'" in str(caught.value)
 
 
+@pytest.mark.parametrize(
+    "form", [iter, lambda x: torch.tensor(x)[:, None], lambda x: [torch.tensor([n]) for n in x]]
+)
+def test_rewards_may_come_as_an_iterator_or_with_a_dimension_of_one(form):
+    def length(completions, **_):
+        return form([float(len(text)) for text in completions])
+
+    env = gym.make("seqgym/Text-v0", **DATA, metric=length)
+    assert play(env, [A, B, END]) == [0, 0, 3]
+
+
 def test_a_step_that_fails_can_be_taken_again():
     failures = [None, ValueError("once")]
 

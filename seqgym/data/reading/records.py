@@ -160,7 +160,8 @@ def _source(record: Record, key: str, columns: Columns) -> str:
     if not is_chat(value := record[key]):
         return _text(value)
     if columns.rules.whole_chats:
-        conversation = whole_chat(_plain(value), _plain(dict(record)), is_whole=REPLY in record)
+        row = {**record, "tools": _plain(record.get("tools"))}
+        conversation = whole_chat(_plain(value), row, is_whole=REPLY in record)
     else:
         conversation = Conversation.of(_plain(value))
     _text(conversation)

@@ -85,6 +85,14 @@ class Mlflow(Tracker):
         super().__init__(folder, config)
         self._mlflow = mlflow = self.library()
         self._is_ours = mlflow.active_run() is None
+        # The default store is in the working directory, which may be another on resuming.
+        store_file = folder / "mlflow_store.txt"
+        is_default = self._is_ours and not mlflow.is_tracking_uri_set()
+        self._has_set_store = is_default and store_file.is_file()
+        if self._has_set_store:
+            mlflow.set_tracking_uri(store_file.read_text("utf-8").strip())
+        elif is_default:
+            write_atomically(store_file, mlflow.get_tracking_uri())
         if self._is_ours:
             run_name = None if self._id else folder.absolute().name
             mlflow.start_run(run_id=self._id, run_name=run_name)
@@ -104,6 +112,8 @@ class Mlflow(Tracker):
     def close(self) -> None:
         if self._is_ours:
             self._mlflow.end_run("FINISHED" if sys.exception() is None else "FAILED")
+        if self._has_set_store:
+            self._mlflow.set_tracking_uri(None)
 
 
 def _for_mlflow(values: Mapping[str, Any]) -> dict[str, Any]:

@@ -83,7 +83,7 @@ def test_english_is_not_assumed(tmp_path):
     path = tmp_path / "tokenizer_config.json"
     saved = json.loads(path.read_text("utf-8")) | {"src_lang": None, "tgt_lang": "fra_Latn"}
     path.write_text(json.dumps(saved))
-    with pytest.warns(UserWarning, match="sources are read as eng_Latn"):
+    with pytest.raises(UsageError, match="src_lang=CODE"):
         made(f"hf:{tmp_path}")
 
 

@@ -235,3 +235,22 @@ def test_export_merges_at_the_adapters_scale_and_keeps_our_bans(tmp_path, pretra
     torch.testing.assert_close(change, torch.full_like(change, 6 / 2 * (2 * 0.5 * 0.5)))
     assert after.generation_config.suppress_tokens == [tokenizer.pad_token_id]
     assert tokenizer.decode(tokenizer("a .", add_special_tokens=False)["input_ids"]) == "a ."
+
+
+def test_an_adapter_beside_the_weights_is_refused(pretrained, tmp_path):
+    import peft
+
+    shutil.copytree(pretrained("llama").removeprefix("hf:"), tmp_path, dirs_exist_ok=True)
+    network = from_pretrained(tmp_path)[0]
+    peft.get_peft_model(network, peft.LoraConfig(r=2)).save_pretrained(tmp_path)
+    with pytest.raises(UsageError, match="holds an adapter beside"):
+        made(f"hf:{tmp_path}")
+
+
+def test_lengths_at_which_longrope_would_change_with_the_batch_are_refused(pretrained):
+    model = made(pretrained("llama"))[0].model
+    rope = {"rope_type": "longrope", "original_max_position_embeddings": 16}
+    model.network.config.rope_parameters = rope
+    model.require_room(10, 7)
+    with pytest.raises(UsageError, match="Past 16 positions, the LongRoPE"):
+        model.require_room(10, 8)

@@ -6,6 +6,7 @@ import sys
 import pytest
 
 import seqgym
+from seqgym.training.callbacks.trackers import Mlflow, _for_mlflow
 from tests.runs.folders import records
 from tests.support import QUICK, train_until_interrupted
 
@@ -44,6 +45,27 @@ def test_mlflow_gets_the_log_the_settings_and_the_scores_of_a_resumed_run():
         seqgym.train(**QUICK, callbacks=["mlflow"], out="second")
         assert "agent/loss" in client.get_run(own.info.run_id).data.metrics
         assert mlflow.active_run() is not None
+
+
+def test_a_name_is_spelt_as_mlflow_allows():
+    assert _for_mlflow({"agent/pass@1": 1, "a+b/": 2}) == {"agent/pass_at_1": 1, "a_2b_b_2f_": 2}
+
+
+@pytest.mark.slow
+def test_mlflow_gets_names_that_it_allows_and_finds_its_store_again(tmp_path, monkeypatch):
+    import mlflow
+
+    monkeypatch.delenv("MLFLOW_TRACKING_URI")
+    for update, place in enumerate(["first", "second"]):
+        (tmp_path / place).mkdir()
+        monkeypatch.chdir(tmp_path / place)
+        tracker = Mlflow(tmp_path, {"costs": {"PRP$": 1}})
+        tracker({"phase": "agent", "update": update, "pass@1": 0.5})
+        tracked = mlflow.get_run(mlflow.active_run().info.run_id)
+        history = mlflow.MlflowClient().get_metric_history(tracked.info.run_id, "agent/pass_at_1")
+        tracker.close()
+    assert [each.step for each in history] == [0, 1]
+    assert tracked.data.params == {"costs.PRP_24_": "1"}
 
 
 def wandb_records(path):
