@@ -7,6 +7,7 @@ today's defaults are free to change.
 import csv
 import itertools
 import json
+import re
 from collections.abc import Iterator, Mapping
 from importlib import resources
 from pathlib import Path
@@ -50,6 +51,12 @@ def _implied_at_top(stored: Mapping[str, Any]) -> Table:
 
 def _implied(name: str, table: Mapping[str, Any]) -> Table:
     """What format 1 meant by the keys that one table of a configuration may lack."""
+    metrics = " ".join(str(value) for key, value in table.items() if "metric" in key)
+    has_model = name == "env" and re.search(r"\b(classifier|embedding)\s*:", metrics)
+    return _defaults(name, table) | ({"reward_model_version": 1} if has_model else {})
+
+
+def _defaults(name: str, table: Mapping[str, Any]) -> Table:
     kind, keys = str(table.get("name", "")), []
     if name == "env" and table.get("corpus") == "treebank":
         return _implied(name, {**table, "corpus": None}) | {"reader_version": 2}
@@ -160,6 +167,7 @@ def earlier_cells(shared: Mapping[str, Any]) -> Iterator[Table]:
     """The same for all else in a cell of a scorecard. These hashes include unset keys."""
     if shared["precision"] == "float32":
         rest = {key: value for key, value in shared.items() if key != "precision"}
+        rest["env"] = {k: v for k, v in rest["env"].items() if k != "reward_model_version"}
         models, starts = _unset(rest["model"], _OF_MODELS), _unset(rest["warm_start"], _OF_PHASES)
         for model, start in itertools.product(models, starts):
             yield rest | {"model": model, "warm_start": start}

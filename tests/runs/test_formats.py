@@ -5,7 +5,6 @@ import json
 import shutil
 from unittest import mock
 
-import gymnasium as gym
 import pytest
 import torch
 from stable_baselines3 import A2C, PPO
@@ -19,7 +18,7 @@ from seqgym.runs.tensors import read_tensors
 from seqgym.training.trainer import Trainer
 from tests.runs.folders import records
 from tests.studies.comparing import compare
-from tests.support import ROOT, interrupting
+from tests.support import ROOT, interrupting, sampled
 
 SOURCES, OUTPUTS = ["eins zwei", "fünf drei eins"], ["one two", "five three one"]
 FIXTURES = ROOT / "tests" / "fixtures" / "format-1"
@@ -236,5 +235,5 @@ def test_a_run_that_was_scored_on_its_first_examples_still_is(stored):
     config.write_text("eval_examples = 1\n" + config.read_text("utf-8"), "utf-8")
     run, seen = seqgym.load("finished"), []
     run.evaluate("train", metric=lambda _, references: seen.append(references) or 0)
-    env_id, keywords = run.environment
-    assert seen == [gym.make(env_id, **keywords).unwrapped.task.split("train")[0].references]
+    run.evaluate("train", eval_examples="all", metric=lambda _, texts: seen.append(texts) or 0)
+    assert seen[0] == seen[1] != sampled(seen[1:], 1)[0]

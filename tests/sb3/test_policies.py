@@ -216,9 +216,9 @@ def test_the_callback_carries_a_recurrent_policys_state():
     for weight in model.policy.parameters():
         torch.nn.init.normal_(weight)
     model.policy.action_net.bias.data[2] += 2  # End-of-sequence, so that rows end early.
-    model.learn(0, sb3.BleuCallback(eval_examples=10))
-    texts = outputs_of(model)[1]
-    assert shown[-10:] == texts
+    model.learn(0, sb3.BleuCallback(eval_examples=20))
+    texts = outputs_of(model, count=20)[1]
+    assert shown[-20:] == texts
     assert len({len(text.split()) for text in texts}) > 2
 
 

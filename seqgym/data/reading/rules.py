@@ -41,6 +41,12 @@ class Rules(NamedTuple):
 
     # Since version 3: what becomes of the rows.
 
+    # Since version 3: what a pretrained model reads.
+    whole_chats: bool = True
+    """A chat has its row's `tools` and `system`, and a reply that calls a tool is refused."""
+    white_space: bool = True
+    """A text remembers the white space around it."""
+
     def refuse(self, message: str) -> None:
         """It returns only for a stored run that began with such a file, and must go on."""
         if self.strict:
