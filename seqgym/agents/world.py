@@ -89,7 +89,7 @@ class World:
         outputs = [row[:length].tolist() for row, length in zip(tokens, lengths, strict=True)]
         rewards = np.zeros(tokens.shape)
         seed = torch.initial_seed()  # That of the update. To draw one would change its samples.
-        played = self.wrapped.rewards(indices.tolist(), outputs, seed=seed, is_noisy=is_noisy)
+        played = self.wrapped.rewards(indices.tolist(), outputs, self.mdp.split, seed, is_noisy)
         for row, own in enumerate(played):
             rewards[row, : len(own)] = own
         return rewards

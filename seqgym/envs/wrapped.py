@@ -123,9 +123,8 @@ class WrappedEnv:
     def _episodes(self) -> ObservedEpisodes:
         task = self._mdp.task
         examples = [example for part in self._parts.values() for example in part]
-        return ObservedEpisodes(
-            replace(self._mdp, task=task.training_on(examples, task.max_length)), 1
-        )
+        task = task.training_on(examples, task.max_length)
+        return ObservedEpisodes(replace(self._mdp, task=task, split="train"), 1)
 
     @contextmanager
     def _playing(self) -> Iterator[None]:

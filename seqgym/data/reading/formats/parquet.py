@@ -13,6 +13,7 @@ from seqgym.data.reading.records import Record, read_records
 from seqgym.data.reading.splits import SPLIT
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
+_ALWAYS_READ = (SPLIT, "translation", "tools", "system", fold("system_prompt"))
 _LARGEST_BATCH = 4096
 _BYTES_IN_A_VALUE = 8
 
@@ -53,7 +54,7 @@ def _needed(names: list[str], columns: Columns) -> list[str]:
     if columns.keeps_rest or not (found and all(found)):
         return names
     places = {place for each in found for place in each}
-    return [n for p, n in enumerate(names) if p in places or fold(n) in (SPLIT, "translation")]
+    return [n for p, n in enumerate(names) if p in places or fold(n) in _ALWAYS_READ]
 
 
 def _batches(source: Any, columns: Columns, allowance: Allowance) -> list[Any]:
