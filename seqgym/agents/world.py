@@ -41,6 +41,10 @@ class World:
         self._is_labelled = np.zeros(len(mdp.examples), bool)
         self._is_labelled[labelled] = mdp.task.corpus.has_references
         self._labels = mdp.task.targets(mdp.split)
+        self._rows, self._counts = mdp.task.row_targets(mdp.split), mdp.task.row_counts(mdp.split)
+        self._first_rows = self._counts.cumsum() - self._counts
+        self.labelled_rows = labelled.repeat(self._counts[labelled])
+        """The labelled examples, each as often as it has rows in the data."""
         if cut := np.count_nonzero(self._labels.lengths[labelled] > cap + len(ending)):
             warnings.warn(
                 f"{cut} of {len(labelled)} labelled references have more tokens than max_length "
@@ -109,8 +113,8 @@ class World:
         return self._is_labelled[batch.indices]
 
     def references(self, batch: Batch) -> Rollout:
-        """Each example's first reference as an episode, cut at the length cap, with no rewards."""
-        gold = self._given(self._labels, self._places_of(batch), 1)
+        """Each example's reference as an episode, cut at the length cap, with no rewards."""
+        gold = self._given(self._rows, self._drawn_rows(self._places_of(batch)), 1)
         return Rollout(batch, gold.tokens, gold.mask, gold.log_probs, gold.log_probs)
 
     def known_references(self, batch: Batch) -> Outputs:
@@ -120,16 +124,17 @@ class World:
         if not len(rows):
             tokens = lengths.new_zeros(*lengths.shape, 0)
             return Outputs(tokens, lengths, tokens.float())
-        gold = self._given(self._labels, batch.indices[rows], 1)
+        gold = self._given(self._rows, self._drawn_rows(batch.indices[rows]), 1)
         index = to_device(rows, self.device)
         return Outputs(
             *(x.new_zeros(len(lengths), *x.shape[1:]).index_copy(0, index, x) for x in gold)
         )
 
     def labels(self, batch: Batch) -> list[NDArray[np.int32]]:
-        """The ids of each example's first reference, whole and with no end-of-sequence."""
+        """The ids of each example's reference, whole and with no end-of-sequence."""
         ending = len(self.mdp.task.target_tokenizer.ending)
-        return [self._labels[place][: -ending or None] for place in self._places_of(batch)]
+        rows = self._drawn_rows(self._places_of(batch))
+        return [self._rows[row][: -ending or None] for row in rows]
 
     def outputs(self, sequences: Sequence[NDArray], samples: int = 1) -> Outputs:
         """Ids like those of `labels` as episodes, `samples` for each source in turn."""
@@ -167,6 +172,11 @@ class World:
                 "so that its batches hold no others."
             )
         return batch.indices
+
+    def _drawn_rows(self, places: NDArray) -> NDArray[np.int64]:
+        """One row of each example. The update's seed decides, so each call in it gets the same."""
+        draw = hash((torch.initial_seed(), 0)) >> 32
+        return self._first_rows[places] + (draw + places) % self._counts[places]
 
     def _given(self, sequences: Ragged, places: NDArray, samples: int) -> Outputs:
         task = self.mdp.task

@@ -54,9 +54,6 @@ class Data(ReadingOptions, _WithPath):
 
     def __call__(self) -> None:
         from seqgym.cli.summary import as_jsonl, summary
-        from seqgym.data.task import task_of
-        from seqgym.envs.config import parse_keywords  # Loads the metrics.
-        from seqgym.envs.winnable import warn_unless_winnable
 
         source = build(UserData, {"data": self.path, **self.reading_keys()}, "data")
         corpus = source.read()
@@ -64,10 +61,6 @@ class Data(ReadingOptions, _WithPath):
             _write_utf8(as_jsonl(corpus.splits[self.split]))
             return
         print(*map(visible, summary(corpus, self.split)), sep="\n", flush=True)
-        if corpus.has_references and not source.is_treebank():
-            defaults, _ = parse_keywords(cards.find(DATA_ENV)[1])
-            units = defaults.vocabularies()  # Training will find the tokenizer in the cache.
-            warn_unless_winnable(task_of(corpus, *units, None), defaults.judge(), units)
 
 
 @dataclass(frozen=True)

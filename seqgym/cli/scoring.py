@@ -1,13 +1,15 @@
 """`seqgym score`: lining a file of outputs up with a split, and scoring it."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
 from seqgym.core.settings import Count, checked
-from seqgym.data.examples import Corpus, clean
+from seqgym.data.examples import Corpus, Example, clean, columns_of, with_columns
 from seqgym.data.task import load_corpus, load_task
+from seqgym.data.user_data import UserData
 from seqgym.envs.config import parse_keywords
 from seqgym.rewards.completions import Completion, Completions
 from seqgym.rewards.diagnostic import Return
@@ -23,7 +25,17 @@ def score_lines(
     judge.require_references(corpus.has_references)
     judge.prepare()
     limit = checked("eval_examples", limit, Count | None)
-    split = _split_of(lines, corpus, [split] if split else ["test", "all"], limit)
+    names = [split] if split else ["test", "all"]
+    try:
+        split = _split_of(lines, corpus, names, limit)
+    except UsageError as error:
+        if not (isinstance(source, UserData) and source.group):
+            raise
+        corpus = _by_row(corpus, load_corpus(replace(source, group=False)))
+        try:
+            split = _split_of(lines, corpus, names, limit)
+        except UsageError:
+            raise error from None
     examples = corpus.splits[split][:limit]
     texts = [clean(line) for line in lines[: len(examples)]]
     ids: list[list[int]] = [[] for _ in texts]
@@ -34,6 +46,23 @@ def score_lines(
         ids = [tokenizer.encode(text) + tokenizer.ending for text in texts]
     rows = [Completion(each, n, ids[n], True, texts[n]) for n, each in enumerate(examples)]
     return split, judge(Completions(rows, split, None)).scores
+
+
+def _by_row(grouped: Corpus, rows: Corpus) -> Corpus:
+    """For a system that wrote a line for each row: each has all the references of its source."""
+
+    def of(name: str) -> tuple[Example, ...]:
+        whole = {
+            (e.source, text): e.references for e in grouped.splits[name] for text in e.references
+        }
+        return tuple(
+            with_columns(Example(e.source, whole[e.source, e.references[0]]), columns_of(e))
+            if e.references
+            else e
+            for e in rows.splits[name]
+        )
+
+    return replace(rows, splits={name: of(name) for name in rows.splits})
 
 
 def _split_of(lines: Sequence[str], corpus: Corpus, names: list[str], limit: int | None) -> str:

@@ -27,6 +27,7 @@ def summary(corpus: Corpus, split: str) -> Iterator[str]:
         yield f"  {reading.origin}: {len(reading.examples):,} kept, {dropped:,} dropped"
         yield f"    as {reading.form}"
         yield from (f"    dropped {drop}" for drop in reading.drops())
+    yield from (f"  {note}" for note in corpus.notes)
     yield from ("", "Splits (lengths in words: median / 99th percentile / longest)")
     for name in SPLITS:
         origin = "" if name in corpus.readings else "; cut from the training file"

@@ -11,7 +11,11 @@ from seqgym.data.user_data import ReadingOptions
 
 # Where the data is and how it is read may differ when a run is resumed: the hashes stand for it.
 _PLACES = ("env.data", "init.folder")
-_READING = ("env.reader_version", *(f"env.{each.name}" for each in fields(ReadingOptions)))
+_READING = (
+    "env.reader_version",
+    "env.group_by",
+    *(f"env.{each.name}" for each in fields(ReadingOptions)),
+)
 # They split a gradient and leave it as it is, so a run that ran out of memory may raise them.
 _PIECES = ("warm_start.accumulate", "agent.accumulate")
 _SURROUNDINGS = ("machine.", "versions.")

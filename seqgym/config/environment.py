@@ -33,6 +33,7 @@ from seqgym.runs.saved import SavedRun, environment_in, require_functions
 _FLAGS = ("data", "metric", "eval_metric", "tokenizer", "prompt", "max_length", "labelled")
 _OF_THE_RUN = ("eval_metric", "labelled", "reward")
 """The keywords that a run may change in a user's environment that is made already."""
+_OF_THE_DATA = ("reader_version", "group", "group_by", "keep_overlap", "bleu_tokenize")
 _OF_THE_MODEL = ("chat_template", "stop_ids", "src_lang", "tgt_lang")
 _OF_THE_TOKENIZERS = ("tokenizer", "source_tokenizer", "prompt", *_OF_THE_MODEL)
 
@@ -142,7 +143,8 @@ def _of_card(options: StartOptions, init: SavedRun | None, given: Mapping) -> tu
         is_other_data = cards.absolute_paths(dict(given)).get("data") != values.get("data")
         is_other_data &= "data" in given
         if is_pretrained(values.get("tokenizer")) and is_other_data:
-            values.pop("reader_version", None)  # Learnt tokenizers need the same examples.
+            # They were chosen for that data. Learnt tokenizers need the same examples.
+            values = {key: value for key, value in values.items() if key not in _OF_THE_DATA}
         defaults = cards.find(env_id)[1] if env_id in cards.descriptions else {}
         values |= {key: value for key, value in defaults.items() if key == "reward"}
     elif init:  # A model keeps its template, its stop ids and its languages.
@@ -165,7 +167,7 @@ def make_environment(
 ) -> Environment:
     values = choice.values | _tokenizer_keyword(choice.values, model, options)
     tokenizers = stored.tokenizers if stored else None
-    env = Environment(choice.id, *parse_keywords(values), tokenizers, choice.wrapper)
+    env = Environment(choice.id, *parse_keywords(values), tokenizers, choice.wrapper, bool(stored))
     if choice.wrapper:
         _require_as_made(choice.wrapper, env, options)
     elif init and not tokenizers:

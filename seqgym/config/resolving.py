@@ -26,7 +26,7 @@ from seqgym.config.recipes import (
     shipped_recipes,
     without_key,
 )
-from seqgym.config.references import require_no_references, warn_if_references_are_a_guess
+from seqgym.config.references import require_no_references
 from seqgym.config.run_config import Environment, Init, Machine, Phase, RunConfig
 from seqgym.config.schedule import BUDGETS
 from seqgym.config.sizing import sized_recipe
@@ -96,9 +96,7 @@ def resolve(
     table = _model([layer.model for layer in lowest], users, chosen)
     architecture = Architecture.from_table(table, _original(options, init, stored))
     warm_start = _warm_start(options, lowest, users, bool(init), saved)
-    if has_references:
-        warn_if_references_are_a_guess(env)
-    else:
+    if not has_references:
         require_no_references(agent, warm_start)
     if init:
         init.run.require_tokenizers(env.mdp.task.source_tokenizer, env.mdp.task.target_tokenizer)

@@ -112,6 +112,8 @@ class Environment:
     """Those of a stored run, which take the place of any that would be learnt."""
     wrapper: gym.Env | None = None
     """The user's own environment, if it wraps or subclasses ours."""
+    is_stored: bool = False
+    """Whether a run or a study has begun on it, and so must be able to go on."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "mdp"}
@@ -124,7 +126,7 @@ class Environment:
     @cached_property
     def mdp(self) -> MDP:
         """As a run plays it: without the training examples of a user's that are far too long."""
-        mdp = load_mdp(self.keywords, self.source, self.tokenizers)
+        mdp = load_mdp(self.keywords, self.source, self.tokenizers, self.is_stored)
         for split in ("valid", "test"):
             mdp.task.split(split)
         # A wrapper may know the examples by their numbers.
@@ -138,7 +140,8 @@ class Environment:
 
     def pool_size(self, phase: Phase) -> int:
         """How many examples the phase draws its batches from."""
-        return len(self.mdp.task.labelled(self.keywords.labelled if phase.kind.imitates else "all"))
+        task, count = self.mdp.task, self.keywords.labelled
+        return len(task.labelled_rows(count) if phase.kind.imitates else task.labelled("all"))
 
 
 @dataclass(frozen=True)

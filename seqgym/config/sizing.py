@@ -4,7 +4,7 @@ import math
 import warnings
 from dataclasses import replace
 from itertools import compress
-from typing import Any
+from typing import Any, Literal
 
 import numpy as np
 from numpy.typing import NDArray
@@ -32,7 +32,7 @@ _WORD_LISTS = {  # For at least so many words: an LSTM's width and dropout, the 
 
 def sized_recipe(task: Task, labelled: int | str) -> dict[str, Any]:
     """The table that is laid over the model and the warm start of `mle`'s recipe."""
-    places = task.labelled(labelled)
+    places = task.labelled_rows(labelled)
     lengths = task.targets("train").lengths[places].clip(max=task.max_length)
     tokens = int(lengths.sum())
     # Long sources with short outputs, as in summaries, must fit in memory too.
@@ -78,10 +78,11 @@ def without_outliers(task: Task, max_length: int | None) -> Task:
                 f"{task.split(split)[lengths.argmax()].source[:80]!r}."
             )
     sources, targets = task.sources("train").lengths, task.targets("train").lengths
-    most = max(_bound(targets), max_length or 0)
+    needed = max_length or min(task.max_length, _held_out_cap(task))
+    most = max(_bound(targets), needed)
     cap = task.max_length
     if cap > most:
-        cap = min(most, with_margin(int(targets[targets <= most].max())))
+        cap = min(most, max(needed, with_margin(int(targets[targets <= most].max()))))
     most_read = min(LONGEST_SOURCE, max(_bound(sources), cap))
     is_kept = (targets <= most) & (sources <= most_read)
     if is_kept.all():
@@ -98,5 +99,11 @@ def without_outliers(task: Task, max_length: int | None) -> Task:
     return task.training_on(compress(task.split("train"), is_kept), cap)
 
 
-def _bound(lengths: NDArray[np.int64]) -> int:
-    return max(_NEVER_TOO_LONG, 4 * int(np.percentile(lengths, 99, method="lower")))
+def _held_out_cap(task: Task) -> int:
+    """The cap that valid and test need. One in a hundred of their references may be an outlier."""
+    splits = (task.row_targets(split).lengths for split in ("valid", "test"))
+    return with_margin(max(int(each[each <= _bound(each, "higher")].max()) for each in splits))
+
+
+def _bound(lengths: NDArray[np.int64], method: Literal["lower", "higher"] = "lower") -> int:
+    return max(_NEVER_TOO_LONG, 4 * int(np.percentile(lengths, 99, method=method)))

@@ -10,7 +10,7 @@ from typing import Any, Literal, NamedTuple
 
 from seqgym.core.storage import digest_of_list
 from seqgym.data.conversations import Conversation
-from seqgym.data.holding_out import hold_out
+from seqgym.data.holding_out import hold_out, hold_out_alike
 
 SplitName = Literal["train", "valid", "test", "all"]
 SPLITS = ("train", "valid", "test")
@@ -36,6 +36,8 @@ class _WithColumns(Example):
     """It equals the plain example and unpacks like it, so no hash of a split changes."""
 
     columns: dict[str, Any]
+    rows: tuple[str, ...] = ()
+    """If it was joined from several rows, the first reference of each."""
 
 
 def with_columns(example: Example, columns: Mapping[str, Any]) -> Example:
@@ -49,6 +51,22 @@ def with_columns(example: Example, columns: Mapping[str, Any]) -> Example:
 
 def columns_of(example: Example) -> Mapping[str, Any]:
     return example.columns if isinstance(example, _WithColumns) else {}
+
+
+def rows_of(example: Example) -> tuple[str, ...]:
+    """The texts that an agent imitates for it: one for each of its rows."""
+    return getattr(example, "rows", ()) or ("".join(example.references[:1]),)
+
+
+def joined(rows: Sequence[Example], imitates_all: bool) -> Example:
+    """One example with the references of all the rows, and the other columns of the first."""
+    if len(rows) == 1 and len({*rows[0].references}) == len(rows[0].references):
+        return rows[0]
+    example = _WithColumns(rows[0].source, tuple(dict.fromkeys(references_of(rows))))
+    example.columns = dict(columns_of(rows[0]))
+    if imitates_all:
+        example.rows = tuple(text for row in rows for text in rows_of(row))
+    return example
 
 
 def fill_columns(examples: Sequence[Example]) -> None:
@@ -83,20 +101,6 @@ class Reading(NamedTuple):
             for reason, lines in self.dropped.items()
         ]
 
-    def grouped(self) -> "Reading":
-        """With one example for each source, which has the other columns of its first row."""
-        groups: dict[str, list[Example]] = {}
-        for example in self.examples:
-            groups.setdefault(example.source, []).append(example)
-        examples = tuple(
-            with_columns(
-                Example(source, tuple(dict.fromkeys(references_of(rows)))), columns_of(rows[0])
-            )
-            for source, rows in groups.items()
-        )
-        form = f"{self.form}, {len(self.examples):,} rows grouped by source"
-        return self._replace(form=form, examples=examples)
-
 
 @dataclass(frozen=True, eq=False)
 class Corpus:
@@ -107,14 +111,20 @@ class Corpus:
     """Examples of `valid` and `test` that the vocabularies and the length cap must cover too."""
     readings: Mapping[str, Reading] = field(default_factory=dict)
     """Of a user's data, by split."""
+    notes: tuple[str, ...] = ()
+    """What became of the rows that were read, in sentences."""
 
     @classmethod
     def from_files(
-        cls, files: Mapping[str, Sequence[Example]], join_paraphrases: bool = False
+        cls,
+        files: Mapping[str, Sequence[Example]],
+        join_paraphrases: bool = False,
+        folds: bool = False,
     ) -> "Corpus":
         """A corpus from `train` and any of the other two; those missing are cut from `train`.
 
-        With `join_paraphrases`, sources that share a reference go to the same part.
+        With `join_paraphrases`, sources that share a reference go to the same part. If it
+        `folds`, so do texts that differ only in case and punctuation.
         """
         splits = {name: tuple(files[name]) for name in SPLITS if name in files}
         missing = [name for name in SPLITS if name not in files]
@@ -122,7 +132,11 @@ class Corpus:
         splits["all"] = sum(others, train)
         if missing:
             taken = {example.source for part in others for example in part}
-            moved = hold_out(train, missing, taken, join_paraphrases)
+            moved = (
+                hold_out_alike(train, missing, taken)
+                if folds
+                else hold_out(train, missing, taken, join_paraphrases)
+            )
             for name in ["train", *missing]:
                 splits[name] = tuple(e for e in train if moved.get(e.source, "train") == name)
         return cls(splits, held_out=tuple(e for name in missing for e in splits[name]))
@@ -133,11 +147,9 @@ class Corpus:
         return replace(cls.from_files(files), held_out=(*files["valid"], *files["test"]))
 
     @classmethod
-    def from_readings(
-        cls, readings: Mapping[str, Reading], join_paraphrases: bool = False
-    ) -> "Corpus":
+    def from_readings(cls, readings: Mapping[str, Reading]) -> "Corpus":
         files = {split: reading.examples for split, reading in readings.items()}
-        return replace(cls.from_files(files, join_paraphrases), readings=readings)
+        return replace(cls.from_files(files), readings=readings)
 
     @property
     def has_references(self) -> bool:

@@ -2,10 +2,34 @@
 
 from collections.abc import Collection, Iterable, Mapping, Sequence
 from hashlib import sha256
+from unicodedata import normalize
+
+import regex
 
 MOST_HELD_OUT = 2000
 
 Pairs = Iterable[tuple[str, Sequence[str]]]
+_IGNORED = regex.compile(r"[\p{P}\s]+(?![\p{P}\s]*\d)|(?<!\d)\s+|(?<=\pL)[,:;.!?](?=\s)")
+"""Punctuation and spaces, but for those that tell 1-2 from 1/2, 1 2 and 12."""
+
+
+def folded(text: str) -> str:
+    """What texts share if they differ only in case, punctuation and spacing.
+
+    In a text that is mostly punctuation, such as a row of brackets, that is the content.
+    """
+    text = " ".join(normalize("NFKC", text).casefold().split())
+    letters = _IGNORED.sub("", text)
+    return letters if 4 * len(letters) >= len(text.replace(" ", "")) else text
+
+
+def hold_out_alike(train: Pairs, splits: Sequence[str], taken: Collection[str]) -> dict[str, str]:
+    """As `hold_out`, with texts that are equal when `folded` taken for one."""
+    keys = {source: folded(source) for source, _ in train}
+    least = {keys[source]: source for source in sorted(keys, reverse=True)}
+    pairs = [(least[keys[source]], [*map(folded, references)]) for source, references in train]
+    moved = hold_out(pairs, splits, {least.get(folded(source), "") for source in taken}, True)
+    return {source: moved[least[key]] for source, key in keys.items() if least[key] in moved}
 
 
 def hold_out(

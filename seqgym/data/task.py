@@ -15,7 +15,15 @@ from seqgym.data.corpora.public import Cmudict, Cogs, Multi30k, SciTldr
 from seqgym.data.corpora.reasoning import Reasoning
 from seqgym.data.corpora.spelling import Spelling
 from seqgym.data.corpora.treebank import Treebank
-from seqgym.data.examples import SPLITS, Corpus, CorpusSource, Example, references_of, sources_of
+from seqgym.data.examples import (
+    SPLITS,
+    Corpus,
+    CorpusSource,
+    Example,
+    references_of,
+    rows_of,
+    sources_of,
+)
 from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
@@ -80,6 +88,22 @@ class Task:
             self._ids["target", split] = Ragged(encode(text) + ending for text in firsts)
         return self._ids["target", split]
 
+    def row_counts(self, split: str) -> NDArray[np.int64]:
+        """How many rows of the data each example stands for."""
+        return np.array([len(rows_of(example)) for example in self._examples(split)], np.int64)
+
+    def row_targets(self, split: str) -> Ragged:
+        """As `targets`, for each row of each example in turn."""
+        if ("rows", split) not in self._ids:
+            texts = [text for example in self._examples(split) for text in rows_of(example)]
+            encode, ending = self.target_tokenizer.encode, self.target_tokenizer.ending
+            self._ids["rows", split] = (
+                self.targets(split)
+                if len(texts) == len(self._examples(split))
+                else Ragged(encode(text) + ending for text in texts)
+            )
+        return self._ids["rows", split]
+
     def training_on(self, examples: Iterable[Example], max_length: int) -> "Task":
         """The task with these as its training split. Its corpus stays as it is."""
         ids = {key: ids for key, ids in self._ids.items() if key[1] != "train"}
@@ -116,6 +140,11 @@ class Task:
         if isinstance(count, str) or count >= size:
             return np.arange(size)
         return np.sort(np.random.RandomState(0).permutation(size)[:count])
+
+    def labelled_rows(self, count: int | str) -> NDArray[np.int64]:
+        """The same, each as often as it has rows."""
+        places = self.labelled(count)
+        return places.repeat(self.row_counts("train")[places])
 
 
 def load_task(

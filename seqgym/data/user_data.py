@@ -1,14 +1,15 @@
 """A user's own corpus, in files or in memory."""
 
 import os
-from collections.abc import Iterable
-from dataclasses import dataclass, fields
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, replace
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Bounds, Natural
-from seqgym.data.examples import Corpus, CorpusSource, fill_columns
+from seqgym.data.examples import Corpus, CorpusSource, Example, Reading, fill_columns
+from seqgym.data.grouping import grouped, without_overlap
 from seqgym.data.reading.chats import MESSAGES, REPLY
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.files import FileReader
@@ -38,7 +39,9 @@ class ReadingOptions:
     quotes: Quotes | None = None
     """Whether a table's quotes are text, or wrap its cells as in CSV."""
     group: bool | None = None
-    """Join the rows of one source into one example with several references."""
+    """Join the rows of one source into one example with several references. On by default."""
+    keep_overlap: bool | None = None
+    """Keep the training rows whose source is also in the valid or test split."""
 
     def reading_keys(self) -> dict[str, Any]:
         """These options alone, without the fields that a subclass adds."""
@@ -51,10 +54,18 @@ class UserData(ReadingOptions, CorpusSource):
     """A file, a folder of `train`, `valid` and `test` files, or rows in memory."""
     reader_version: Annotated[int, Bounds(1, READER_VERSION)] = READER_VERSION
     """A run stores it, so that its files always give the same examples."""
+    group_by: tuple[str, ...] | None = None
+    """The columns in which rows must agree to be joined. By default those that a reward reads."""
     keeps_columns: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
-        object.__setattr__(self, "group", bool(self.group))
+        rules = Rules.of(self.reader_version)
+        for key, usual in {
+            "group": rules.joins_rows,
+            "keep_overlap": not rules.parts_splits,
+        }.items():
+            if getattr(self, key) is None:
+                object.__setattr__(self, key, usual)
         if isinstance(self.data, str | os.PathLike):
             object.__setattr__(self, "data", str(Path(self.data).expanduser().absolute()))
         elif self.data is not None:
@@ -80,11 +91,27 @@ class UserData(ReadingOptions, CorpusSource):
                 "Some splits of the data have references, and some have none. Add them, or give "
                 "target=none to read the sources alone."
             )
-        if self.keeps_columns:
+        if self.keeps_columns or self.group_by:
             fill_columns([example for each in readings.values() for example in each.examples])
+        return self._corpus(readings, columns.rules)
+
+    def _corpus(self, readings: Mapping[str, Reading], rules: Rules) -> Corpus:
+        files: dict[str, Sequence[Example]] = {k: each.examples for k, each in readings.items()}
+        notes = []
+        if not self.keep_overlap:
+            kept = without_overlap(files)
+            if dropped := len(files["train"]) - len(kept):
+                notes.append(f"Training rows left out as their source is held out: {dropped:,}.")
+            files["train"] = kept
         if self.group:
-            readings = {split: reading.grouped() for split, reading in readings.items()}
-        return Corpus.from_readings(readings, join_paraphrases=True)
+            rows = sum(map(len, files.values()))
+            files = {k: grouped(each, self.group_by or (), rules) for k, each in files.items()}
+            if (examples := sum(map(len, files.values()))) < rows:
+                notes.append(f"{rows:,} rows are grouped by source into {examples:,} examples.")
+        corpus = Corpus.from_files(files, join_paraphrases=True, folds=rules.parts_splits)
+        if rules.covers_splits:
+            corpus = replace(corpus, held_out=corpus.splits["valid"] + corpus.splits["test"])
+        return replace(corpus, readings=readings, notes=tuple(notes))
 
     def is_treebank(self) -> bool:
         """Whether the training file is CoNLL-U."""
@@ -104,7 +131,7 @@ class UserData(ReadingOptions, CorpusSource):
         return Columns(
             _names(None if self.source == "" else self.source),
             None if [*map(str.lower, names)] == ["none"] else names,
-            self.keeps_columns,
+            self.keeps_columns or bool(self.group_by),
             Rules.of(self.reader_version),
         )
 

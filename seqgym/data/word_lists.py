@@ -50,6 +50,29 @@ def _are_symbols(parts: Sequence[str]) -> bool:
     return len(kinds) <= _MOST_LABELS or statistics.median(map(len, kinds)) <= _LONGEST_SYMBOL
 
 
+def is_unspaced(texts: Sequence[str]) -> bool:
+    """Whether over a tenth of them are in a script without spaces, and not cut into words."""
+
+    def is_uncut(text: str) -> bool:
+        counts = [len(UNSPACED.findall(part)) for part in text.split()]
+        longest_word = 1 if len(counts) == 1 else 3 if HAN.search(text) else 9  # On average.
+        return sum(counts) > longest_word * sum(map(bool, counts))
+
+    sample = [text[:200] for text in evenly_spaced(texts, _SAMPLE)]
+    return sum(map(is_uncut, filter(UNSPACED.search, sample))) > len(sample) / 10
+
+
+def is_chinese(texts: Sequence[str]) -> bool:
+    """Whether their characters of scripts without spaces are nearly all Han."""
+    whole = "".join(text[:200] for text in evenly_spaced(texts, _SAMPLE))
+    return len(HAN.findall(whole)) > 0.95 * len(UNSPACED.findall(whole))
+
+
+def are_single_words(texts: Sequence[str]) -> bool:
+    sample = evenly_spaced(texts, _SAMPLE)
+    return side_of(texts) == "words" and len(" ".join(sample).split()) < 1.5 * len(sample)
+
+
 def _letters(text: str) -> int:
     """Without spaces only its length marks a sentence, so such characters weigh more."""
     return len(text) + len(UNSPACED.findall(text)) + 2 * len(HAN.findall(text))

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
+from functools import partial
 from pathlib import Path
 from typing import Annotated, Any, Literal, cast
 
@@ -15,7 +16,7 @@ from seqgym.data.examples import SplitName
 from seqgym.data.pretrained import SLOT
 from seqgym.data.reading.lines import read_text
 from seqgym.data.tagging import Tags, WordShapes
-from seqgym.data.task import CORPORA, CorpusSource
+from seqgym.data.task import CORPORA, CorpusSource, load_corpus
 from seqgym.data.user_data import UserData, UserDataWithColumns
 from seqgym.data.vocabularies import Vocabulary, Words, parse_vocabulary, writes_tags
 from seqgym.envs.cards import built_in
@@ -27,8 +28,11 @@ from seqgym.envs.diagnostics.registry import (
     find_diagnostic,
     is_diagnostic,
 )
+from seqgym.envs.units import suited_metric
 from seqgym.huggingface import is_pretrained
+from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.costs import Costs, checked_costs, parse_costs
+from seqgym.rewards.columns import columns_read
 from seqgym.rewards.reports import Judge
 from seqgym.rewards.specs import Spec, make_metric, metric_names
 
@@ -42,21 +46,23 @@ class EnvConfig:
     corpus: str = "files"
     split: SplitName = "train"
     metric: str | Callable | Sequence | None = None
-    """The metric that gives the reward. By default `bleu`, and for tags `hamming`."""
+    """The metric that gives the reward. By default `bleu`; `edit` for words, `hamming` for tags."""
     eval_metric: str | Callable | Sequence | None = None
     """What a run reports and selects its checkpoints by, if not `metric`."""
     unit: Literal["word", "char"] = "word"
     """What the metrics `edit` and `hamming` count, unless they say."""
+    bleu_tokenize: str | None = None
+    """The same for BLEU. In a user's data, the defaults of both follow from the references."""
     costs: Mapping | str | os.PathLike | None = None
     """Of each wrong tag, for `hamming`. A file is read at once, so that a run keeps its content."""
     reward: RewardTiming = "terminal"
     max_length: Annotated[int, Bounds(1, 1_000_000)] | None = None
     """The most steps in an episode. By default, the longest training reference and some more."""
-    tokenizer: str = "sentencepiece"
+    tokenizer: str = "auto"
     source_tokenizer: str | None = None
     """By default the same kind as `tokenizer`, but for `tag`. A Hugging Face one serves both."""
     prompt: str = SLOT
-    """What a Hugging Face tokenizer makes of a source. The other tokenizers do not read it."""
+    """What a Hugging Face tokenizer makes of a source. The other tokenizers take none."""
     chat_template: bool | None = None
     """Whether that is put in the model's chat template. By default it is, unless it is a user's."""
     stop_ids: tuple[Natural, ...] | None = None
@@ -87,10 +93,12 @@ class EnvConfig:
         in_reward = "hamming" in metric_names(self.metric)
         in_eval = "hamming" in metric_names(self.eval_metric)
         reward_costs = costs if in_reward or not in_eval else None
-        metric = make_metric(cast(Spec, self.metric), self.unit, reward_costs)
+        bleu = Bleu(self.bleu_tokenize) if self.bleu_tokenize else Bleu()
+        make = partial(make_metric, unit=self.unit, tokenize=bleu.tokenize)
+        metric = make(cast(Spec, self.metric), costs=reward_costs)
         if self.eval_metric is None:
-            return Judge(metric)
-        return Judge(metric, make_metric(self.eval_metric, self.unit, costs if in_eval else None))
+            return Judge(metric, bleu=bleu)
+        return Judge(metric, make(self.eval_metric, costs=costs if in_eval else None), bleu=bleu)
 
     def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
         """Those of the sources and of the outputs."""
@@ -119,19 +127,33 @@ class EnvConfig:
 
 
 def parse_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
+    """An environment's keywords, with the defaults that follow from a user's references."""
+    keywords, source = check_keywords(values)
+    if not isinstance(source, UserData) or source.data is None:
+        return keywords, source
+    chosen: dict[str, Any] = {"bleu_tokenize": "13a"}
+    lacking = [key for key in ("metric", "unit", "bleu_tokenize") if values.get(key) is None]
+    if lacking and not writes_tags(keywords.tokenizer):
+        chosen |= suited_metric(load_corpus(source))
+    return replace(keywords, **{key: chosen[key] for key in lacking if key in chosen}), source
+
+
+def check_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
     """Check an environment's keywords, without reading any data."""
     name, corpus = _corpus(values.get("corpus", EnvConfig.corpus))
     values = {**(KEYWORDS if is_diagnostic(name) else {}), **values, "corpus": name}
     if "data" in values and corpus not in (CORPORA["files"], CORPORA["treebank"]):
         raise UsageError("This environment has its own data. For your files use seqgym/Text-v1.")
     keywords, source = build_each([EnvConfig, corpus], values, "environment")
-    if keywords.chat_template is None and _has_own_prompt(values):
+    if keywords.chat_template is None and has_own_prompt(values):
         keywords = replace(keywords, chat_template=False)
     if isinstance(source, Diagnostic):
         _require_as_defined(keywords, source)
     keywords.vocabularies()
     if any(part.reads_columns for part in keywords.judge().parts) and corpus is UserData:
         source = UserDataWithColumns(**all_keywords(source))
+    if isinstance(source, UserData) and source.group_by is None:
+        source = replace(source, group_by=columns_read(keywords.judge().parts))
     return keywords, source
 
 
@@ -157,7 +179,7 @@ def _require_as_defined(keywords: EnvConfig, diagnostic: Diagnostic) -> None:
         )
 
 
-def _has_own_prompt(values: Mapping[str, Any]) -> bool:
+def has_own_prompt(values: Mapping[str, Any]) -> bool:
     """That of a built-in card says what the task is, which a chat model must be told too."""
     cards = (gym.spec(env_id).kwargs for env_id in built_in)
     ours = [card.get("prompt") for card in cards if card["corpus"] == values.get("corpus")]

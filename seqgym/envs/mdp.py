@@ -9,13 +9,16 @@ from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError, unknown
 from seqgym.data.examples import Example
-from seqgym.data.task import CorpusSource, Task, load_corpus, load_task
+from seqgym.data.task import CAP_WITHOUT_REFERENCES, CorpusSource, Task, load_corpus, load_task
 from seqgym.data.tokenizers import Tokenizer
+from seqgym.data.user_data import UserData
 from seqgym.envs.config import EnvConfig, RewardTiming
 from seqgym.envs.diagnostics.base import Diagnostic
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
-from seqgym.envs.winnable import warn_unless_winnable
+from seqgym.envs.winnable import require_winnable
+from seqgym.huggingface import is_pretrained
 from seqgym.metrics.base import Metric, PrefixScorer
+from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.costs import Costs
 from seqgym.rewards.batched import BatchedMetric
 from seqgym.rewards.diagnostic import Return
@@ -40,6 +43,8 @@ class MDP:
     ledger: Ledger = field(default_factory=Ledger, compare=False)
     diagnostic: Diagnostic | None = None
     """The corpus, if it is one."""
+    bleu: Bleu = field(default_factory=Bleu)
+    """What is reported beside the metrics."""
 
     @cached_property
     def noise(self) -> NDArray[np.float64] | None:
@@ -69,7 +74,7 @@ class MDP:
 
     @property
     def judge(self) -> Judge:
-        return Judge(self.metric, self.eval_metric)
+        return Judge(self.metric, self.eval_metric, bleu=self.bleu)
 
     def _scorer_of(self, metric: Metric) -> PrefixScorer:
         if isinstance(metric, Function):
@@ -78,9 +83,15 @@ class MDP:
 
 
 def load_mdp(
-    keywords: EnvConfig, source: CorpusSource, saved: tuple[Tokenizer, Tokenizer] | None = None
+    keywords: EnvConfig,
+    source: CorpusSource,
+    saved: tuple[Tokenizer, Tokenizer] | None = None,
+    is_stored: bool = False,
 ) -> MDP:
-    """A run's `saved` tokenizers take the place of those that would be learnt."""
+    """A run's `saved` tokenizers take the place of those that would be learnt.
+
+    A task that `is_stored`, or has such tokenizers, has begun and is not refused.
+    """
     if saved and keywords.max_length:
         task = Task(load_corpus(source), *saved, keywords.max_length)
     else:
@@ -88,9 +99,22 @@ def load_mdp(
     costs = None if keywords.costs is None else _cost_matrix(cast(Costs, keywords.costs), task)
     judge = keywords.judge()
     judge.require_references(task.corpus.has_references)
-    warn_unless_winnable(task, judge, keywords.vocabularies())
+    if isinstance(source, UserData) and not keywords.max_length:
+        task = _with_room(task, judge.metric, is_pretrained(keywords.tokenizer))
+    if not (saved or is_stored):
+        require_winnable(task, keywords)
     mdp = MDP(task, keywords.split, judge.metric, keywords.reward, costs, judge.eval_metric)
-    return replace(mdp, diagnostic=source) if isinstance(source, Diagnostic) else mdp
+    diagnostic = source if isinstance(source, Diagnostic) else None
+    return replace(mdp, diagnostic=diagnostic, bleu=judge.bleu)
+
+
+def _with_room(task: Task, metric: Metric, is_pretrained: bool) -> Task:
+    """References that no metric compares an output with, such as short answers, do not cap it."""
+    is_free = is_pretrained or any(part.reads_columns for part in metric.parts)
+    is_free &= not any(part.needs_references for part in metric.parts)
+    if is_free and task.max_length < CAP_WITHOUT_REFERENCES and not task.stopping.has_fixed_length:
+        return replace(task, max_length=CAP_WITHOUT_REFERENCES)
+    return task
 
 
 def _cost_matrix(costs: Costs, task: Task) -> NDArray[np.float32]:

@@ -23,7 +23,7 @@ def register(id_or_card: str | os.PathLike, /, **keywords: Any) -> str:
     `register("mine/Legal-v0", data="legal/", source="de", target="en")`,
     or the path of a card; keywords then replace the card's.
     """
-    from seqgym.envs.config import parse_keywords  # Loads the metrics, so not at import.
+    from seqgym.envs.config import check_keywords  # Loads the metrics, so not at import.
 
     card: dict[str, Any] = {"id": id_or_card}
     if is_card(id_or_card):
@@ -37,7 +37,7 @@ def register(id_or_card: str | os.PathLike, /, **keywords: Any) -> str:
         parse_env_id(env_id)
     except (gym.error.Error, TypeError):
         raise UsageError(f"{env_id!r} is not an id: write it like mine/Legal-v0.") from None
-    parse_keywords(card)
+    check_keywords(card)
     if env_id not in gym.registry:
         _register(env_id, description, card)
     elif env_id not in descriptions or gym.spec(env_id).kwargs != card:

@@ -1,44 +1,64 @@
 """Whether a task can be won: the reference earns the full reward, and a near miss earns some."""
 
 import warnings
-from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 
 import regex
 
+from seqgym.core.errors import UsageError
 from seqgym.core.printing import shortened
 from seqgym.data.examples import SPLITS, Example
+from seqgym.data.pretrained import SLOT
 from seqgym.data.task import Task
-from seqgym.data.vocabularies import Pieces, Vocabulary, Words
-from seqgym.data.word_lists import HAN, UNSPACED, evenly_spaced, side_of, word_list_sides
+from seqgym.data.vocabularies import Vocabulary, Words
+from seqgym.data.word_lists import are_single_words, evenly_spaced, is_unspaced, word_list_sides
+from seqgym.envs.config import EnvConfig, has_own_prompt
+from seqgym.huggingface import is_pretrained
 from seqgym.metrics.base import Metric
-from seqgym.metrics.distances import Exact
+from seqgym.metrics.bleu import Bleu
+from seqgym.metrics.distances import Distance, Exact
 from seqgym.metrics.registry import METRICS
-from seqgym.rewards.reports import Judge
 
 _SAMPLE, _SCORED, _SCORED_LETTERS = 200, 50, 200
 """Examples of each split; how many of them a metric is tried on, and on how much of each."""
 _NOTABLE = 0.02
 """The share of a split that a fault must pass. Any real corpus has a few odd rows."""
+_NOT_ASCII = regex.compile(r"[^\x00-\x7f]")
 
 
-def warn_unless_winnable(task: Task, judge: Judge, units: tuple[Vocabulary, Vocabulary]) -> None:
-    """A user's function or model is never called. `units` are the vocabularies as asked for."""
-    if task.corpus.has_references and any(part.needs_references for part in judge.parts):
-        metrics = tuple(part for part in judge.parts if isinstance(part, tuple(METRICS.values())))
-        for fault in _faults(task, metrics, units):
-            warnings.warn(fault, stacklevel=2)
+def require_winnable(task: Task, keywords: EnvConfig) -> None:
+    """Refuse settings that cannot work. A user's function or model is never called."""
+    is_own = has_own_prompt({"prompt": keywords.prompt, "corpus": keywords.corpus})
+    if is_own and keywords.prompt != SLOT and not is_pretrained(keywords.tokenizer):
+        raise UsageError("A prompt would have no effect: it needs a Hugging Face tokenizer.")
+    parts = keywords.judge().parts
+    if task.corpus.has_references and any(part.needs_references for part in parts):
+        metrics = tuple(part for part in parts if isinstance(part, tuple(METRICS.values())))
+        has_units = keywords.bleu_tokenize is not None
+        for limit in _limits(task, metrics, keywords.vocabularies(), has_units):
+            warnings.warn(limit, stacklevel=2)
 
 
 @lru_cache(maxsize=8)
-def _faults(
-    task: Task, metrics: tuple[Metric, ...], units: tuple[Vocabulary, Vocabulary]
+def _limits(
+    task: Task, metrics: tuple[Metric, ...], units: tuple[Vocabulary, Vocabulary], has_units: bool
 ) -> tuple[str, ...]:
-    found = [_coarse_tokenizer(task, units), _repeated_sources(task)]
-    found += [_over_max_length(task), _unencodable(task, metrics)]
-    found += [_zero_reward(task, metric) for metric in dict.fromkeys(metrics)]
-    return tuple(filter(None, found))
+    """Where the user's own choice keeps outputs from the full reward. Raises for anything worse.
+
+    If the environment `has_units`, BLEU and the distances count what suits it or was asked for.
+    """
+    faults = [_whole_words(task, units), _unencodable(task, metrics, least=0.5)]
+    limits = [_over_max_length(task), _unencodable(task, metrics, _NOTABLE)]
+    for metric in dict.fromkeys(metrics):
+        faults.append(_zero_reward(task, metric))
+        takes_units = isinstance(metric, Bleu | Distance)
+        if not (isinstance(metric, Exact) or (has_units and takes_units)):
+            uncut = (_uncut(metric, sample) for _, sample in _samples(task))
+            (limits if takes_units else faults).append(next(filter(None, uncut), None))
+    if fault := next(filter(None, faults), None):
+        raise UsageError(fault)
+    return tuple(filter(None, limits))
 
 
 def _samples(task: Task, count: int = _SAMPLE) -> Iterator[tuple[str, Sequence[Example]]]:
@@ -75,7 +95,7 @@ def _over_max_length(task: Task) -> str | None:
     )
 
 
-def _unencodable(task: Task, metrics: Sequence[Metric]) -> str | None:
+def _unencodable(task: Task, metrics: Sequence[Metric], least: float) -> str | None:
     tokenizer = task.target_tokenizer
 
     def decoded(text: str) -> str:
@@ -89,7 +109,9 @@ def _unencodable(task: Task, metrics: Sequence[Metric]) -> str | None:
             return "".join(written.split()) != "".join(text.split())
         return any(each.score(written, [text]) < each.score(text, [text]) for each in metrics)
 
-    if not (found := _worst(task, lambda example: all(map(is_lost, example.references)))):
+    if not (
+        found := _worst(task, lambda example: all(map(is_lost, example.references)), least=least)
+    ):
         return None
     text = min((example.references[0] for example in found[1]), key=len)
     return (
@@ -99,64 +121,44 @@ def _unencodable(task: Task, metrics: Sequence[Metric]) -> str | None:
     )
 
 
-def _repeated_sources(task: Task) -> str | None:
-    answers: dict[str, set[tuple[str, ...]]] = defaultdict(set)
-    for name, sample in _samples(task):
-        sources = {example.source for example in sample}
-        for example in task.split(name):
-            if example.source in sources:
-                answers[example.source].add(example.references)
-    if not (found := _worst(task, lambda example: len(answers[example.source]) > 1, least=0.5)):
-        return None
-    return (
-        f"In {found[0]} a row has the same source as a row with another reference. Each is scored "
-        "against its own alone, so right outputs lose points. Join them with group=true (--group)."
-    )
-
-
 def _zero_reward(task: Task, metric: Metric) -> str | None:
     def scores_zero(example: Example) -> bool:
         texts = [text[:_SCORED_LETTERS] for text in example.references[:4]]
-        return not any(metric.score(text, texts) for text in texts)
+        return not any(metric.score(text, texts) and _is_read(metric, text) for text in texts)
 
     if found := _worst(task, scores_zero, _SCORED, least=0.1):
         return (
-            f"In {found[0]} the metric {metric.name} pays 0 even for the reference, such as "
+            f"In {found[0]} the metric {metric.name} cannot score even the reference, such as "
             f"{shortened(found[1][0].references[0])!r}: it is too short, or in letters that the "
             "metric does not read. Use another metric (--metric), such as chrf or exact."
         )
-    uncut = (
-        uncut_references(metric, [example.references[0] for example in sample])
-        for _, sample in _samples(task)
-    )
-    return next(filter(None, uncut), None)
+    return None
 
 
-def uncut_references(metric: Metric, texts: Sequence[str], or_words: bool = True) -> str | None:
-    """The warning for a metric that counts words, on texts that have no spaces between them."""
-    if isinstance(metric, Exact):
+def _is_read(metric: Metric, text: str) -> bool:
+    """Not if most of its letters can be left out at no cost."""
+    rest = _NOT_ASCII.sub("", text)
+    if 2 * sum(map(str.isalpha, rest)) >= sum(map(str.isalpha, text)):
+        return True
+    return metric.score(rest, [text]) < metric.score(text, [text])
+
+
+def _uncut(metric: Metric, examples: Sequence[Example]) -> str | None:
+    """For a metric that counts words, on texts that have no spaces between them."""
+    texts = [example.references[0] for example in examples]
+    if are_single_words(texts):
+        cause = "are single words"
+    elif is_unspaced(texts):
+        cause = "have no spaces between words"
+    else:
         return None
     sample = [text[:_SCORED_LETTERS] for text in evenly_spaced(texts, _SCORED)]
-    whole = " ".join(sample)
-    longest_word = 3 if HAN.search(whole) else 9  # On average, in text that is cut into words.
-    least = max(len(whole) / 3, longest_word * len(whole.split()))
-    is_unspaced = len(UNSPACED.findall(whole)) > least
-    is_words = or_words and side_of(texts) == "words" and len(whole.split()) < 1.5 * len(sample)
-    if not (is_unspaced or is_words):
-        return None
     near = sum(metric.score(_with_typos(text), [text]) for text in sample)
     if near >= 0.25 * sum(metric.score(text, [text]) for text in sample):
         return None
-    if is_unspaced:
-        return (
-            f"The references have no spaces between words, and {metric.name} does not cut them, so "
-            "a nearly right output scores near 0. Use the metric bleu:tokenize=zh for Chinese, "
-            "bleu:tokenize=ja-mecab for Japanese, and for any script bleu:tokenize=char, chrf or "
-            "edit:unit=char."
-        )
     return (
-        f"The references are single words, and {metric.name} counts whole words, so an output with "
-        "one wrong letter scores 0. Use the metric chrf or edit:unit=char, or say so with exact."
+        f"The references {cause}, and {metric.name} counts whole words, so a nearly right output "
+        "scores near 0. Use the metric chrf or edit:unit=char, or exact if that is what you want."
     )
 
 
@@ -165,14 +167,13 @@ def _with_typos(text: str) -> str:
     return regex.sub(r"([\p{L}\p{M}\p{N}])(?![\p{L}\p{M}\p{N}])", r"\1\1", text)
 
 
-def _coarse_tokenizer(task: Task, units: tuple[Vocabulary, Vocabulary]) -> str | None:
+def _whole_words(task: Task, units: tuple[Vocabulary, Vocabulary]) -> str | None:
     sides = word_list_sides(task.corpus) or ()
     if not any(
-        side == "words" and (each == Pieces() or type(each) is Words)
-        for side, each in zip(sides, units, strict=False)
+        side == "words" and type(each) is Words for side, each in zip(sides, units, strict=False)
     ):
         return None
     return (
-        "The data is a list of words, and this tokenizer takes them whole or in large pieces, so a "
-        "model cannot learn their spelling. Use tokenizer=auto, as seqgym/Text-v1 does."
+        "The data is a list of words, and this tokenizer takes them whole, so a model "
+        "cannot learn their spelling. Use tokenizer=auto."
     )

@@ -49,7 +49,7 @@ class Report:
 
     def __init__(self, judge: "Judge", outputs: Completions) -> None:
         self.outputs, self.hypotheses = outputs, outputs.texts
-        self._metrics: dict[str, Metric] = {"bleu": Bleu()} if outputs.references[0] else {}
+        self._metrics: dict[str, Metric] = {"bleu": judge.bleu} if outputs.references[0] else {}
         self._values: dict[str, NDArray] = {}
         terms = self._score(judge.metric, PAID)
         if judge.environment:
@@ -99,6 +99,8 @@ class Judge:
     eval_metric: Metric | None = None
     environment: Callable[[Completions], NDArray] | None = None
     """The returns of a user's environment, whose rewards replace those of `metric`."""
+    bleu: Bleu = field(default_factory=Bleu)
+    """It is reported beside any other metric."""
 
     @property
     def reported(self) -> Metric:
@@ -111,7 +113,7 @@ class Judge:
     def on(self, device: object) -> "Judge":
         """With its models on that device."""
         other = self.eval_metric and on_device(self.eval_metric, device)
-        return Judge(on_device(self.metric, device), other, self.environment)
+        return Judge(on_device(self.metric, device), other, self.environment, self.bleu)
 
     def require_references(self, has_references: bool) -> None:
         for part in () if has_references else self.parts:

@@ -8,6 +8,7 @@ from seqgym.core.errors import UsageError
 from seqgym.core.plugins import find, is_path
 from seqgym.core.settings import build, checked, parse_spec
 from seqgym.metrics.base import Metric
+from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.costs import Costs
 from seqgym.metrics.distances import CostedHamming, Distance, Hamming
 from seqgym.metrics.registry import METRICS
@@ -20,19 +21,25 @@ from seqgym.rewards.sums import summed
 BUILT_IN: dict[str, type[Metric]] = METRICS | {
     each.name: each for each in (Classifier, Embedding, Checker, Return)
 }
+_Defaults = dict[type, dict[str, str]]
 Spec = str | Callable | Sequence
 """In a list, each item is a string or a function, or a pair of a weight and one of those."""
 
 
-def make_metric(spec: Spec, unit: str = "word", costs: Costs | None = None) -> Metric:
+def make_metric(
+    spec: Spec, unit: str = "word", costs: Costs | None = None, tokenize: str = "13a"
+) -> Metric:
     """From `bleu:tokenize=zh`, `0.7*bleu+0.3*chrf`, a function, its dotted path, or a list to sum.
 
-    `unit` is the default of the distances, and `costs` are for `hamming`.
+    `unit` is the default of the distances, `tokenize` that of BLEU, and `costs` are for `hamming`.
     """
+    defaults: _Defaults = {Distance: {"unit": unit}, Bleu: {"tokenize": tokenize}}
     terms = [
         (outer * weight, metric)
         for outer, item in _items(spec)
-        for weight, metric in ([(1.0, as_metric(item))] if callable(item) else _terms(item, unit))
+        for weight, metric in (
+            [(1.0, as_metric(item))] if callable(item) else _terms(item, defaults)
+        )
     ]
     if costs is not None:
         if not any(isinstance(metric, Hamming) for _, metric in terms):
@@ -100,19 +107,20 @@ def _parsed(spec: str) -> list[tuple[str, str, dict[str, str]]]:
     return terms
 
 
-def _terms(spec: str, unit: str) -> list[tuple[float, Metric]]:
+def _terms(spec: str, defaults: _Defaults) -> list[tuple[float, Metric]]:
     return [
-        (checked(f"The weight of {name}", weight, float), _term(name, options, unit))
+        (checked(f"The weight of {name}", weight, float), _term(name, options, defaults))
         for weight, name, options in _parsed(spec)
     ]
 
 
-def _term(name: str, options: dict[str, str], unit: str) -> Metric:
+def _term(name: str, options: dict[str, str], defaults: _Defaults) -> Metric:
     if re.fullmatch(r"[\w.-]+/[\w.-]+", name):
         raise UsageError(f"For a reward model, write the metric classifier:model={name}.")
     name, code = find("metric", name, BUILT_IN)
     if not is_path(name):
-        return build(code, ({"unit": unit} if issubclass(code, Distance) else {}) | options, name)
+        usual = next((keys for kind, keys in defaults.items() if issubclass(code, kind)), {})
+        return build(code, usual | options, name)
     if options:
         raise UsageError(f"The metric {name} is a function, and takes no keys.")
     return as_metric(code)

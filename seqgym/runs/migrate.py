@@ -46,7 +46,10 @@ def _implied(name: str, table: Mapping[str, Any]) -> Table:
     kind, keys = str(table.get("name", "")), []
     if name == "env":
         chat = {"chat_template": False, "stop_ids": []}
-        files = {"reader_version": 1, "group": False}
+        files = {"reader_version": 1, "group": False, "keep_overlap": True}
+        files |= {"group_by": [], "bleu_tokenize": "13a"}
+        if table.get("corpus") == "reasoning":
+            return (chat if is_pretrained(table.get("tokenizer")) else {}) | {"unguarded": True}
         is_files = table.get("corpus", "files") == "files"
         return (chat if is_pretrained(table.get("tokenizer")) else {}) | (files if is_files else {})
     if name == "model":
@@ -145,6 +148,7 @@ def earlier_cells(shared: Mapping[str, Any]) -> Iterator[Table]:
     """The same for all else in a cell of a scorecard. These hashes include unset keys."""
     if shared["precision"] == "float32":
         rest = {key: value for key, value in shared.items() if key != "precision"}
+        rest["env"] = {key: value for key, value in rest["env"].items() if key != "bleu_tokenize"}
         models, starts = _unset(rest["model"], _OF_MODELS), _unset(rest["warm_start"], _OF_PHASES)
         for model, start in itertools.product(models, starts):
             yield rest | {"model": model, "warm_start": start}

@@ -187,11 +187,12 @@ class Run(SavedRun):
             )
 
         keywords = self.environment[1]
-        unit = keywords.get("unit", "word")
+        unit, tokenize = keywords.get("unit", "word"), keywords.get("bleu_tokenize", "13a")
+        make = partial(make_metric, unit=unit, tokenize=tokenize)
         if given is None:
             own = (keywords[key] for key in ("eval_metric", "metric") if key in keywords)
-            return next(filter(serves, (make_metric(spec, unit) for spec in own)), Chrf())
-        if not serves(metric := make_metric(given, unit)):
+            return next(filter(serves, map(make, own)), Chrf())
+        if not serves(metric := make(given)):
             raise UsageError(
                 "utility compares two samples, so it must be a metric of references, such as chrf, "
                 "or a function of (hypothesis, references)."

@@ -59,6 +59,8 @@ class Display:
             f"{config.env.id}: {train:,} training examples ({labels}), "
             f"{valid:,} valid, {test:,} test"
         )
+        for note in task.corpus.notes:
+            self.say(note)
         self.say(f"The first: {' -> '.join(map(shortened, (first.source, *first.references[:1])))}")
         processes = config.machine.ranks.world_size
         where = config.device if processes == 1 else f"{config.device.type} x {processes} processes"

@@ -1,6 +1,5 @@
 """Validation during training, which selects a phase's best weights."""
 
-import warnings
 from collections.abc import Sequence
 from functools import partial
 
@@ -9,7 +8,6 @@ from seqgym.data.examples import Example
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import evaluate
-from seqgym.envs.winnable import uncut_references
 from seqgym.metrics.bleu import Bleu
 from seqgym.rewards.reports import EVAL_MEAN, PAID, Judge
 
@@ -34,10 +32,6 @@ class Validator:
             ranks=ranks,
         )
         references = [example.references for example in examples]
-        if references[0] and not any(isinstance(part, Bleu) for part in judge.parts):
-            firsts = [texts[0] for texts in references]
-            if fault := uncut_references(Bleu(), firsts, or_words=False):  # It is reported anyway.
-                warnings.warn(fault, stacklevel=2)
         # With no reference of four words, right answers get a corpus BLEU of 0 and wordy ones more.
         self.is_metric_flat = any(
             not part.corpus_score([texts[0] for texts in references], references).value

@@ -3,12 +3,14 @@ from itertools import combinations
 
 import pytest
 
+from seqgym import UsageError
 from seqgym.data.examples import SPLITS
+from seqgym.data.holding_out import folded
 from seqgym.data.user_data import UserData
 
 
 def parts(data):
-    splits = UserData(data=data).read().splits
+    splits = UserData(data=data, group=False).read().splits
     return [set(splits[name]) for name in SPLITS]
 
 
@@ -47,5 +49,31 @@ def test_a_corpus_that_is_one_chain_is_still_split():
 def test_a_source_of_the_test_file_is_not_cut_for_validation():
     train = [(f"s{number}", f"t{number}") for number in range(50)]
     _, valid, test = parts({"train": train, "test": train[:45]})
-    assert len(valid) == 5
+    assert len(valid) == 1
     assert valid.isdisjoint(test)
+
+
+def test_case_punctuation_and_spacing_hide_no_duplicate():
+    forms = [
+        "the cat number {}",
+        "The cat, number {}.",
+        "THE  CAT NUMBER {} !",
+        "«the cat number {}»",
+    ]
+    pairs = [(form.format(n), f"t{n}/{form}") for n in range(50) for form in forms]
+    numbers = [{e.references[0].partition("/")[0] for e in part} for part in parts(pairs)]
+    assert [*map(len, numbers)] == [40, 5, 5]
+
+
+def test_the_signs_of_a_formula_are_not_punctuation():
+    texts = ["1-2", "1/2", "1 2", "12", "1.2", "-12", "(())", "()()"]
+    assert len({*map(folded, texts)}) == len(texts)
+
+
+def test_training_rows_that_are_held_out_are_dropped_unless_kept():
+    train = [(f"s{number}", f"t{number}") for number in range(10)]
+    data = {"train": train, "valid": train[:2], "test": [("S2.", "other")]}
+    assert {e.source for e in parts(data)[0]} == {source for source, _ in train[3:]}
+    assert len(UserData(data=data, keep_overlap=True).read().splits["train"]) == 10
+    with pytest.raises(UsageError, match="keep_overlap=true"):
+        parts(data | {"test": train})

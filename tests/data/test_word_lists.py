@@ -1,4 +1,4 @@
-"""Text-v1 cuts a word list into letters, and sentences as Text-v0 does."""
+"""Text-v1 cuts a word list into letters, and sentences into pieces."""
 
 import pickle
 import random
@@ -11,7 +11,6 @@ from seqgym.config.resolving import resolve
 from tests.envs.test_winnable import BRIEF, PHONES, SPELLINGS, words
 from tests.support import mdp_of, write_jsonl
 
-pytestmark = pytest.mark.filterwarnings("ignore:The data is a list", "ignore:The references are")
 DRAW = random.Random(0)
 PROSE = [" ".join(DRAW.choices(words(3000), k=6)) for _ in range(400)]
 HAN = ["".join(map(chr, DRAW.choices(range(0x4E00, 0x5200), k=9))) + "。" for _ in range(200)]
@@ -38,7 +37,7 @@ def tokenizers(env, data, **keywords):
 )
 def test_each_side_of_a_word_list_gets_its_own_unit(data, kinds):
     assert [each.kind for each in tokenizers("Text-v1", data)] == kinds
-    assert [each.kind for each in tokenizers("Text-v0", data)] == ["sentencepiece"] * 2
+    assert [each.kind for each in tokenizers("Text-v0", data)] == kinds
 
 
 @pytest.mark.parametrize(
@@ -53,10 +52,11 @@ def test_each_side_of_a_word_list_gets_its_own_unit(data, kinds):
         ([f"{word}!" for word in words()], [f"{word.upper()}!" for word in words()]),
     ],
 )
-def test_on_sentences_the_two_versions_have_the_same_tokenizers(sides):
+def test_sentences_are_cut_into_pieces(sides):
     data = [*zip(*sides, strict=False)]
     for keywords in ({}, {"source_tokenizer": "char"}):
-        assert tokenizers("Text-v1", data, **keywords) == tokenizers("Text-v0", data, **keywords)
+        pieces = tokenizers("Text-v1", data, tokenizer="sentencepiece", **keywords)
+        assert tokenizers("Text-v1", data, **keywords) == pieces
 
 
 def test_a_syllable_that_was_never_seen_is_read_by_its_letters():

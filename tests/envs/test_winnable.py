@@ -1,13 +1,18 @@
-"""A task that cannot be won says why, and the option that it names mends it."""
+"""A task that cannot be won is refused, and the defaults give one that can."""
 
 import random
 import warnings
 
+import numpy as np
 import pytest
+import torch
 
 import seqgym
+from seqgym import UsageError
 from seqgym.cli.main import main
-from tests.support import QUICK, mdp_of, play, shared_data, text_env, write_jsonl
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
+from tests.support import QUICK, mdp_of, play, shared_data, text_env, world_of, write_jsonl
 
 BRIEF = QUICK | {"env": None, "env_options": None}
 SENTENCES = [(f"Satz Nummer {n}.", f"This is sentence number {n}.") for n in range(30)]
@@ -42,27 +47,82 @@ PHONES = [(word, " ".join(word)) for word in words()]
 RUSSIAN = [(source, f"Это предложение {'ещё ' * n}раз.") for n, (source, _) in enumerate(SENTENCES)]
 
 
+NUMBERED = [(source, f"Это предложение {n}.") for n, (source, _) in enumerate(SENTENCES)]
+
+
 @pytest.mark.parametrize(
     ("data", "keywords", "says", "mend"),
     [
-        (LONG, {"tokenizer": "word"}, "test split the reference has more", {"max_length": 61}),
-        (SENTENCES, {"max_length": 3}, "more than max_length (3)", {"max_length": None}),
         (SENTENCES, {"tokenizer": "word:size=8"}, "cannot write", {"tokenizer": "char"}),
-        (UNSEEN, {}, "valid split the tokenizer cannot write", {"metric": "rouge"}),
-        (REPEATED, {}, "group=true", {"group": True}),
-        (SPELLINGS, {"metric": "nist"}, "nist pays 0 even for", {"metric": "exact"}),
-        (SPELLINGS, {"metric": "rouge:variant=2"}, "rouge pays 0", {"metric": "chrf"}),
-        (RUSSIAN, {"eval_metric": "rouge"}, "rouge pays 0", {"eval_metric": "chrf"}),
-        (SPELLINGS, {}, "single words", {"metric": "edit:unit=char"}),
-        (SPELLINGS, {"metric": "0.5*chrf+0.5*edit"}, "single words", {"unit": "char"}),
-        (PHONES, {"env": "Text-v0"}, "list of words", {"tokenizer": "auto"}),
+        (SPELLINGS, {"metric": "nist"}, "nist cannot score", {"metric": "exact"}),
+        (SPELLINGS, {"metric": "rouge:variant=2"}, "rouge cannot score", {"metric": "chrf"}),
+        (RUSSIAN, {"eval_metric": "rouge"}, "rouge cannot score", {"eval_metric": "chrf"}),
+        (NUMBERED, {"metric": "rouge"}, "rouge cannot score", {"metric": "chrf"}),
+        (SPELLINGS, {"metric": "ter"}, "single words", {"metric": "0.5*bleu+0.5*edit"}),
         (PHONES, {"tokenizer": "word"}, "list of words", {"source_tokenizer": "char"}),
+        (SENTENCES, {"prompt": "Say {source}"}, "prompt", {"prompt": "{source}"}),
     ],
 )
-def test_a_fault_is_named_and_its_remedy_silences_it(data, keywords, says, mend):
-    (fault,) = faults(data, **keywords)
-    assert says in fault
+def test_a_fault_is_refused_and_its_remedy_mends_it(data, keywords, says, mend):
+    with pytest.raises(UsageError, match=says):
+        faults(data, **keywords)
     assert faults(data, **keywords | mend) == []
+
+
+def test_a_run_that_has_begun_is_not_refused(tmp_path, monkeypatch):
+    options = BRIEF | {"data": RUSSIAN, "metric": "rouge", "max_length": None, "out": tmp_path}
+    with monkeypatch.context() as before:
+        before.setattr("seqgym.envs.mdp.require_winnable", lambda *given: None)
+        result = seqgym.train(**options).result
+    assert seqgym.train(**options, resume=True).result == result
+
+
+@pytest.mark.parametrize("data", [LONG, UNSEEN])
+def test_the_cap_and_the_vocabulary_cover_every_split(data):
+    assert faults(data) == []
+
+
+def test_a_run_keeps_the_cap_that_a_long_test_reference_needs():
+    data = LONG | {"test": [("Satz.", "is " * 400)]}
+    task = resolve(TrainOptions(data=data, tokenizer="word")).mdp.task
+    assert task.max_length == 500
+
+
+def test_a_column_that_only_the_reward_reads_sets_no_cap():
+    rows = [{"prompt": f"What is {n} plus 1?", "answer": str(n + 1)} for n in range(30)]
+    mdp = mdp_of("Text-v1", data=rows, metric=lambda completions, answer, **_: 1 / 0)
+    assert mdp.task.max_length == 64
+
+
+def test_a_word_list_is_paid_by_its_letters():
+    mdp = mdp_of("Text-v1", data=SPELLINGS)
+    assert mdp.metric.score("BADEGOK", ["BADEGOKA"]) == 7 / 8
+    assert mdp_of("Text-v1", data=PHONES).metric.tokenize == "13a"
+
+
+def test_the_rows_of_a_source_are_one_example_and_each_is_imitated():
+    world = world_of("Text-v1", data=REPEATED, tokenizer="word", split="train")
+    decode, seen = world.mdp.task.target_tokenizer.decode, set()
+    assert (len(world.mdp.examples), len(world.labelled_rows)) == (8, 24)
+    for seed in range(30):
+        torch.manual_seed(seed)
+        seen |= {*map(decode, world.references(world.batch(np.arange(8))).tokens[:, 0].tolist())}
+    assert seen == {text for example in world.mdp.examples for text in example.references}
+    assert len(seen) == 24
+
+
+@pytest.mark.parametrize(
+    ("metric", "count"),
+    [
+        (lambda completions, **_: 0, 10),
+        (lambda completions, level, **_: 0, 15),
+        (lambda completions, **columns: columns["level"], 15),
+        (lambda completions, target, **_: 0, 30),
+    ],
+)
+def test_rows_stay_apart_if_a_column_in_use_differs(metric, count):
+    rows = [{"source": s, "target": t, "level": n < 5} for n, (s, t) in enumerate(REPEATED)]
+    assert len(mdp_of("Text-v1", data=rows, metric=metric, split="all").examples) == count
 
 
 def test_the_cap_is_at_fault_just_when_the_reference_cannot_earn_everything(tmp_path):
@@ -78,12 +138,16 @@ def test_the_cap_is_at_fault_just_when_the_reference_cannot_earn_everything(tmp_
 @pytest.mark.parametrize("script", UNSPACED)
 def test_a_script_without_spaces_needs_a_metric_that_cuts_it(script):
     data = [(f"Sentence {n}.", UNSPACED[script][n:]) for n in range(5)]
-    for metric in ("bleu", "ter", *["bleu:tokenize=zh"] * (script != "Chinese")):
-        (fault,) = faults(data, metric=metric)
-        assert "no spaces between words" in fault
+    with pytest.raises(UsageError, match="no spaces between words"):
+        faults(data, metric="ter")
+    tokenize = "zh" if script == "Chinese" else "char"
+    assert mdp_of("Text-v1", data=data).metric.tokenize == tokenize
+    assert mdp_of("Text-v1", data=data, metric="chrf").judge.bleu.tokenize == tokenize
+    assert mdp_of("Text-v1", data=data, metric="bleu:tokenize=13a").metric.tokenize == "13a"
     for metric in ("bleu:tokenize=char", "chrf", "exact"):
         assert faults(data, metric=metric) == []
-    assert faults([(source, " ".join(text)) for source, text in data]) == []
+    cut = [(source, " ".join(text)) for source, text in data]
+    assert mdp_of("Text-v1", data=cut).metric.tokenize == "13a"
 
 
 def test_thai_that_is_cut_into_words_is_fine():
@@ -95,12 +159,14 @@ def test_a_users_reward_is_not_called_and_labels_are_no_word_list():
     assert faults([(f"Word {word}.", "yes" if "a" in word else "no") for word in words()]) == []
 
 
-def test_training_and_the_data_command_warn_too(tmp_path, capsys):
-    path = write_jsonl(tmp_path / "rows.jsonl", REPEATED)
-    main(["data", str(path)])
-    assert "--group" in capsys.readouterr().err
-    with pytest.warns(UserWarning, match="--group"):
-        seqgym.train(**BRIEF, data=path, out=tmp_path / "run")
+def test_score_chooses_the_tokenizer_and_takes_a_line_for_each_row(tmp_path, capsys):
+    rows = [("Tea.", "他喜欢水。"), ("Tea.", "他喜欢茶。"), ("Go.", "他去市场。")]
+    (tmp_path / "lines.txt").write_text("他喜欢茶。\n他喜欢茶。\n他去市场。\n", "utf-8")
+    path = write_jsonl(tmp_path / "rows.jsonl", rows)
+    main(["score", str(tmp_path / "lines.txt"), "--data", str(path)])
+    printed = capsys.readouterr().out
+    assert "bleu 100.00" in printed
+    assert "tok:zh" in printed
 
 
 @pytest.mark.slow

@@ -43,8 +43,8 @@ class SupervisedBatch:
 
 def labelled_batch(world: World, count: int) -> SupervisedBatch:
     """The references of `count` labelled examples, drawn at random."""
-    places = torch.randint(len(world.labelled), (count,), device="cpu").numpy()
-    batch = world.batch(world.labelled[places])
+    places = torch.randint(len(world.labelled_rows), (count,), device="cpu").numpy()
+    batch = world.batch(world.labelled_rows[places])
     return SupervisedBatch.of(batch.sources, world.references(batch))
 
 
@@ -59,7 +59,7 @@ def with_mle(loss: Loss, agent: Agent, count: int, batch: Batch | None = None) -
 
 
 class Mle(Agent):
-    """Teacher forcing on the first reference, with label smoothing (Szegedy et al. 2016)."""
+    """Teacher forcing on each row's first reference, with label smoothing (Szegedy et al. 2016)."""
 
     @dataclass(frozen=True)
     class Settings:

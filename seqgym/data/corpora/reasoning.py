@@ -2,13 +2,14 @@
 
 import io
 import json
-import os
+import math
 import random
 import re
-import warnings
+import sys
 from collections.abc import Iterator
 from contextlib import contextmanager, redirect_stdout, suppress
 from dataclasses import dataclass
+from decimal import Decimal
 from functools import partial
 from typing import Annotated, Any
 
@@ -16,6 +17,8 @@ from seqgym.core.errors import UsageError, import_extra, unknown
 from seqgym.core.settings import Bounds, choose, key_names, parse_spec
 from seqgym.data.examples import Corpus, CorpusSource, Example, clean, with_columns
 
+_FULL = 1 - 1e-6
+"""A checker that adds up shares may fall short of 1 by rounding."""
 # These iterate over sets of strings, as of reasoning-gym 0.1.25.
 _ORDERED_BY_HASH = (
     *("isomorphic_strings", "knight_swap", "polynomial_multiplication"),
@@ -29,6 +32,8 @@ class Reasoning(CorpusSource):
     """A generator's name, then any of its keys, as in `chain_sum:max_terms=3 max_digits=2`."""
     size: Annotated[int, Bounds(3)] = 2500
     """How many questions are generated, for all three splits. Repeats are left out."""
+    unguarded: bool = False
+    """Take the package as it is, with checkers that pay for junk and questions that may vary."""
 
     def read(self) -> Corpus:
         with redirect_stdout(io.StringIO()), _global_generator_seeded():  # Some print progress.
@@ -42,7 +47,7 @@ class Reasoning(CorpusSource):
                 {
                     "answer": entry["answer"],
                     "metadata": entry["metadata"],
-                    "checker": partial(_score, dataset, entry),
+                    "checker": partial(_score if self.unguarded else _strict_score, dataset, entry),
                 },
             )
             for question, entry in entries.items()
@@ -55,11 +60,10 @@ class Reasoning(CorpusSource):
         )
         name, texts = parse_spec(re.sub(r"\s+(?=\w+=)", ",", self.task))
         _, config = choose("task", name, factory.DATASETS)
-        if name in _ORDERED_BY_HASH and os.environ.get("PYTHONHASHSEED", "random") == "random":
-            warnings.warn(
-                f"reasoning-gym's {name} gives other questions in each process. To resume, "
-                "evaluate or compare runs on it, set the variable PYTHONHASHSEED=0 first.",
-                stacklevel=2,
+        if name in _ORDERED_BY_HASH and sys.flags.hash_randomization and not self.unguarded:
+            raise UsageError(
+                f"reasoning-gym's {name} gives other questions in each process. Set the variable "
+                "PYTHONHASHSEED=0 before Python starts."
             )
         known = [key for key in key_names(config) if key != "size"]
         keys: dict[str, Any] = {"seed": 0, "size": self.size}
@@ -76,11 +80,38 @@ class Reasoning(CorpusSource):
 
 
 def _score(dataset: Any, entry: dict[str, Any], answer: str) -> float:
-    """A few checkers raise on an answer that they cannot parse, which is a wrong one."""
+    """A checker may raise anything on an answer that it cannot parse, which is a wrong one."""
     try:
-        return dataset.score_answer(answer, entry)
-    except (AttributeError, LookupError, TypeError, ValueError):
+        score = float(dataset.score_answer(answer, entry))
+    except Exception:
         return 0.0
+    return score if math.isfinite(score) else 0.0
+
+
+def _strict_score(dataset: Any, entry: dict[str, Any], answer: str) -> float:
+    """A right answer with junk after it earns its share of the text, as in the default checker."""
+
+    def is_right(text: str) -> bool:
+        return _score(dataset, entry, text) >= _FULL
+
+    score, reference = _score(dataset, entry, answer), clean(str(entry["answer"]))
+    if score < _FULL or _same_number(answer, reference):
+        return score
+    answer, end = answer.rstrip(), len(reference)
+    if not (end and answer.lower().startswith(reference.lower())):  # It is another right answer.
+        if not (is_right(f"{answer}q") or is_right(f"{answer} q")):
+            return score
+        end = next((n for n in range(1, len(answer)) if is_right(answer[:n])), len(answer))
+        if not any(map(str.isalnum, answer[end:])):
+            return score
+    return score * end / len(answer)
+
+
+def _same_number(first: str, second: str) -> bool:
+    try:
+        return Decimal(first) == Decimal(second)
+    except ArithmeticError:
+        return False
 
 
 @contextmanager

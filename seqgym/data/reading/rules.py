@@ -27,6 +27,12 @@ class Rules(NamedTuple):
     # Since version 3: the forms of files.
 
     # Since version 3: what becomes of the rows.
+    joins_rows: bool = True
+    """The rows of one source are by default one example, and each of them is imitated."""
+    parts_splits: bool = True
+    """No source is in two splits, whatever its case and punctuation."""
+    covers_splits: bool = True
+    """The vocabularies and the length cap cover the splits that are given apart too."""
 
     @classmethod
     def of(cls, version: int) -> "Rules":

@@ -1,5 +1,7 @@
 """Cogs, SciTldr, G2p and Reasoning: each can be won."""
 
+from types import SimpleNamespace
+
 import gymnasium as gym
 import numpy as np
 import pytest
@@ -9,8 +11,9 @@ import seqgym
 from seqgym import UsageError
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
-from seqgym.data.corpora import g2p
+from seqgym.data.corpora import g2p, reasoning
 from seqgym.data.corpora.reasoning import Reasoning
+from seqgym.data.examples import columns_of
 from seqgym.envs.episodes import compute_rewards
 from tests.support import QUICK, mdp_of, play, shared_data
 
@@ -91,11 +94,22 @@ def test_an_answer_that_the_checker_cannot_parse_earns_nothing():
     assert sum(play(env, "2 2")) == 0
 
 
-def test_questions_are_the_same_each_time_or_there_is_a_warning(monkeypatch):
+@pytest.mark.parametrize("task", ["spell_backward", "gsm_symbolic", "number_format"])
+def test_junk_after_an_answer_costs_and_no_answer_raises(task):
+    for example in Reasoning(task, 20).read().splits["all"]:
+        check, right = columns_of(example)["checker"], example.references[0]
+        assert check(right) == 1
+        assert max(check(right + junk) for junk in ("e", " and so on", "e" * 8)) < 0.95
+        assert check("1e999") < 0.5
+
+
+def test_questions_are_the_same_each_time_or_are_refused(monkeypatch):
     first, second = (Reasoning("list_functions", 20).read().hashes for _ in range(2))
     assert first == second
-    monkeypatch.delenv("PYTHONHASHSEED", raising=False)
-    with pytest.warns(UserWarning, match="PYTHONHASHSEED=0"):
+    monkeypatch.setattr(
+        reasoning, "sys", SimpleNamespace(flags=SimpleNamespace(hash_randomization=1))
+    )
+    with pytest.raises(UsageError, match="PYTHONHASHSEED=0"):
         Reasoning("ransom_note", 5).read()
 
 

@@ -1,0 +1,25 @@
+"""What the metrics count in a user's references, where words would score a near miss as 0."""
+
+from functools import lru_cache
+
+from seqgym.data.examples import Corpus, references_of
+from seqgym.data.word_lists import are_single_words, is_chinese, is_unspaced, word_list_sides
+
+
+@lru_cache(maxsize=8)
+def suited_metric(corpus: Corpus) -> dict[str, str]:
+    """The defaults of the keywords `metric`, `unit` and `bleu_tokenize`, where they change."""
+    if not corpus.has_references:
+        return {}
+    texts, sides = references_of(corpus.splits["all"]), word_list_sides(corpus)
+    is_word_list = bool(sides and sides[1] == "words")
+    if is_unspaced(texts):
+        tokenize = "zh" if is_chinese(texts) else "char"
+        return {
+            "metric": "edit" if is_word_list else "bleu",
+            "unit": "char",
+            "bleu_tokenize": tokenize,
+        }
+    if is_word_list or are_single_words(texts):
+        return {"metric": "edit", "unit": "char", "bleu_tokenize": "char"}
+    return {}
