@@ -51,11 +51,14 @@ class Data(ReadingOptions, _WithPath):
     """Whose examples to print."""
     jsonl: bool = False
     """Print only the examples, one {"source": ..., "references": [...]} to a line."""
+    no_group: bool = False
+    """Keep an example for each row, as the keyword group=false does."""
 
     def __call__(self) -> None:
         from seqgym.cli.summary import as_jsonl, summary
 
-        source = build(UserData, {"data": self.path, **self.reading_keys()}, "data")
+        keys = self.reading_keys() | ({"group": False} if self.no_group else {})
+        source = build(UserData, {"data": self.path, **keys}, "data")
         corpus = source.read()
         if self.jsonl:
             _write_utf8(as_jsonl(corpus.splits[self.split]))

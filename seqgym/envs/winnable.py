@@ -8,7 +8,7 @@ import regex
 
 from seqgym.core.errors import UsageError
 from seqgym.core.printing import shortened
-from seqgym.data.examples import SPLITS, Example
+from seqgym.data.examples import SPLITS, Example, references_of, sources_of
 from seqgym.data.pretrained import SLOT
 from seqgym.data.task import Task
 from seqgym.data.vocabularies import Vocabulary, Words
@@ -168,10 +168,10 @@ def _with_typos(text: str) -> str:
 
 
 def _whole_words(task: Task, units: tuple[Vocabulary, Vocabulary]) -> str | None:
-    sides = word_list_sides(task.corpus) or ()
-    if not any(
-        side == "words" and type(each) is Words for side, each in zip(sides, units, strict=False)
-    ):
+    train = evenly_spaced(task.split("train"), 10 * _SAMPLE)
+    sides = zip((sources_of(train), references_of(train)), units, strict=True)
+    is_whole = any(type(each) is Words and are_single_words(texts) for texts, each in sides)
+    if not (is_whole and word_list_sides(task.corpus)):
         return None
     return (
         "The data is a list of words, and this tokenizer takes them whole, so a model "

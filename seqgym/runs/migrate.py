@@ -46,7 +46,7 @@ def _implied(name: str, table: Mapping[str, Any]) -> Table:
     kind, keys = str(table.get("name", "")), []
     if name == "env":
         chat = {"chat_template": False, "stop_ids": []}
-        files = {"reader_version": 1, "group": False, "keep_overlap": True}
+        files: Table = {"reader_version": 1, "group": False, "keep_overlap": True}
         files |= {"group_by": [], "bleu_tokenize": "13a"}
         if table.get("corpus") == "reasoning":
             return (chat if is_pretrained(table.get("tokenizer")) else {}) | {"unguarded": True}

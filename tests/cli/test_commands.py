@@ -27,7 +27,7 @@ def test_train_takes_a_users_files_and_closes_with_the_table(command, tmp_path):
     shown = command(
         *["train", "--data", tmp_path, "--source", "de", "--target", "en", *SHORT],
         *["--metric", "chrf:beta=1", "--reward", "delta", "--labelled", "1", "--seed", "4"],
-        *["--out", tmp_path / "run"],
+        *["--keep-overlap", "--out", tmp_path / "run"],
     )
     result = json.loads((tmp_path / "run" / "result.json").read_text())
     for name in ("warm_start", "final"):

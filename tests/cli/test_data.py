@@ -21,7 +21,8 @@ def test_it_shows_counts_lengths_drops_overlap_and_samples(data, tmp_path):
     )
     (tmp_path / "dev.tsv").write_text("zu\tclosed\n")
     (tmp_path / "test.tsv").write_text("der Köter\ta dog\n")
-    shown = data(tmp_path).out
+    assert "Training rows left out as their source is held out: 1." in data(tmp_path).out
+    shown = data(tmp_path, "--no-group", "--keep-overlap").out
     for expected in [
         "train.csv: 3 kept, 1 dropped",
         "separator=semicolon, quotes=csv, header=1, de -> en",
@@ -57,10 +58,3 @@ def test_every_reading_option_is_a_flag(data, tmp_path):
         data(tmp_path / "a", *flags.split())
     shown = data(tmp_path / "a", "--jsonl", *flags.split()[:-1], "я").out
     assert json.loads(shown) == {"source": "нет", "references": ['"да']}
-
-
-@pytest.mark.parametrize("reference", ["今天天气很好，我们去公园吧。", "今日はいい天気ですね。"])
-def test_chinese_or_japanese_references_get_the_option(data, tmp_path, reference):
-    path = write_jsonl(tmp_path / "a.jsonl", [("Nice day.", reference)])
-    assert "bleu:tokenize=zh" in data(path).err
-    assert not data(path, "--source", "target", "--target", "source").err

@@ -62,10 +62,11 @@ def test_a_missing_second_reference_is_not_an_empty_one(tmp_path):
 
 
 def test_an_unknown_never_matches_the_word_it_stands_for(tmp_path):
+    fine = [("x", "a"), ("y", "b")]
     write_jsonl(tmp_path / "train.jsonl", [("s", "a b"), ("t", "b a")])
-    write_jsonl(tmp_path / "test.jsonl", [("u", "a b zebra"), ("v", "<unk>")])
+    write_jsonl(tmp_path / "test.jsonl", [("u", "a b zebra"), ("v", "<unk>"), *fine])
     write_jsonl(tmp_path / "valid.jsonl", [("w", "a")])
-    env = gym.make("seqgym/Text-v0", data=tmp_path, split="test", tokenizer="word")
+    env = gym.make("seqgym/Text-v0", data=tmp_path, split="test", tokenizer="word:size=6")
     expected = sacrebleu.sentence_bleu("a b wrong", ["a b zebra"]).score / 100
     assert write(env, "a b zebra")[-1][1] == pytest.approx(expected)
     assert write(env, "<unk>", index=1)[-1][1] == 0
@@ -80,7 +81,8 @@ def test_the_cap_pays_and_terminates(tmp_path):
 
 
 def test_observations_hold_the_source_and_prefix_and_no_reference(tmp_path):
-    env = text_env(tmp_path, [("x y", "a b"), ("x y", "b b b"), ("x y z", "a")], tokenizer="word")
+    pairs = [("x y", "a b"), ("x y", "b b b"), ("x y z", "a")]
+    env = text_env(tmp_path, pairs, tokenizer="word", group=False)
     for index in (2, 1, 0):
         observation = write(env, "b a", index)[1][0]
         assert observation["source"].tolist() == [4, 5, 6 if index == 2 else 0]

@@ -94,8 +94,8 @@ def test_a_causal_model_continues_a_prompt_as_it_is_and_may_then_learn_pairs(pre
     pairs = [{"prompt": text, "answer": "a"} for text in PROMPTS[:5]]
     options |= {"data": pairs, "init": run, "model": None, "max_length": None}
     assert seqgym.train(**ALONE | options, out=tmp_path / "second").tokenizers == run.tokenizers
-    with pytest.warns(UserWarning, match="limit outputs to 17 tokens.*target=none"):
-        resolve(TrainOptions(data=pairs, model=pretrained("gpt2"), metric=own_parts.lengths))
+    plan = resolve(TrainOptions(data=pairs, model=pretrained("gpt2"), metric=own_parts.lengths))
+    assert plan.mdp.task.max_length == 64
 
 
 @pytest.mark.filterwarnings("error")

@@ -202,7 +202,7 @@ def test_switchout_changes_each_side_apart(keys, changes):
 def test_switchout_corrupts_a_source_within_its_own_vocabulary(tmp_path):
     pairs = [(f"{a} {b} c d e f g h", "x") for a in "abcdefgh" for b in "abcdefgh"]
     data = write_jsonl(tmp_path / "a.jsonl", pairs * 20)
-    world = world_of("Text-v0", data=data, tokenizer="word")
+    world = world_of("Text-v0", data=data, tokenizer="word", group=False)
     supervised, gold = supervised_of("switchout:source_temperature=1", world, 1000)
     changed = supervised.sources.tokens != gold.batch.sources.tokens
     assert set(supervised.sources.tokens[changed].tolist()) == set(range(4, 12))

@@ -119,7 +119,7 @@ def test_the_last_reply_is_the_reference_and_what_precedes_it_the_source(row, op
 
 
 def test_a_chat_that_goes_on_after_the_reply_does_not_decide_for_the_rest():
-    assert rows([[USER, REPLY, USER], [USER, REPLY]]) == [("Hi?", ("Yes.",))] * 2
+    assert rows([[USER, REPLY, USER], [USER, REPLY]], group=False) == [("Hi?", ("Yes.",))] * 2
 
 
 def test_the_text_of_a_chat_is_normalized_and_its_messages_are_not():
@@ -145,7 +145,9 @@ def test_the_data_command_prints_chats_that_read_back_the_same(command, read, tm
 def test_group_joins_the_rows_of_a_source(command, read, tmp_path):
     files = {"a.tsv": "source\ttarget\nx\tone\ny\ttwo\nx\tthree\nx\tone\n"}
     assert read(files, group=True) == [("x", ("one", "three")), ("y", ("two",))]
-    printed = [command("data", tmp_path / "a.tsv", "--jsonl", *flag) for flag in ([], ["--group"])]
+    printed = [
+        command("data", tmp_path / "a.tsv", "--jsonl", *flag) for flag in (["--no-group"], [])
+    ]
     assert [text.count("\n") for text in printed] == [4, 2]
 
 

@@ -22,7 +22,7 @@ def lines(records):
 
 
 def held(data, split="all", **options):
-    return list(UserData(data=data, **options).read().splits[split])
+    return list(UserData(data=data, group=False, **options).read().splits[split])
 
 
 @pytest.mark.parametrize("options", [{}, DE_EN])
