@@ -111,6 +111,8 @@ class Corpus:
     """Examples of `valid` and `test` that the vocabularies and the length cap must cover too."""
     readings: Mapping[str, Reading] = field(default_factory=dict)
     """Of a user's data, by split."""
+    given: tuple[Example, ...] = ()
+    """Those that a user gave apart. The cap and the outputs' alphabet cover their references."""
     notes: tuple[str, ...] = ()
     """What became of the rows that were read, in sentences."""
 

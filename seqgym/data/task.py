@@ -30,7 +30,7 @@ from seqgym.data.stopping import StoppingRule
 from seqgym.data.tagging import Tags, require_one_tag_per_word
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.user_data import UserData
-from seqgym.data.vocabularies import Learnable, Pieces, Vocabulary, suited
+from seqgym.data.vocabularies import Learnable, Pieces, Vocabulary, Words, suited
 
 CAP_WITHOUT_REFERENCES = 64
 
@@ -157,7 +157,9 @@ def load_task(
 def task_of(
     corpus: Corpus, source_units: Vocabulary, target_units: Vocabulary, max_length: int | None
 ) -> Task:
-    return _task(corpus, *suited(corpus, source_units, target_units), max_length)
+    # A word that is never trained on cannot be learnt, and its id would change the weights.
+    covers = type(target_units) is not Words
+    return _task(corpus, *suited(corpus, source_units, target_units), max_length, covers)
 
 
 def load_corpus(source: CorpusSource) -> Corpus:
@@ -171,13 +173,20 @@ def _corpus(source: CorpusSource, stamp: tuple[str, ...]) -> Corpus:
 
 @lru_cache(maxsize=8)
 def _task(
-    corpus: Corpus, source_units: Learnable, target_units: Learnable, max_length: int | None
+    corpus: Corpus,
+    source_units: Learnable,
+    target_units: Learnable,
+    max_length: int | None,
+    covers: bool,
 ) -> Task:
+    """If it `covers`, the references of the splits that were given apart get ids too."""
     if not corpus.has_references:
         return _without_references(corpus, source_units, target_units, max_length)
     train, held_out = corpus.splits["train"], corpus.held_out
     sources, targets = sources_of(train), references_of(train)
     other_sources, other_targets = sources_of(held_out), references_of(held_out)
+    given = references_of(corpus.given)
+    other_targets += given * covers
     if source_units == target_units and isinstance(target_units, Pieces):
         source = target = target_units.learn(sources + targets, other_sources + other_targets)
     else:
@@ -190,6 +199,7 @@ def _task(
     if max_length is not None:
         return task
     others = [text for example in train for text in example.references[1:]] + other_targets
+    others += given * (not covers)
     longest = int(task.targets("train").lengths.max()) - len(target.ending)
     longest = max([longest, *(len(target.encode(text)) for text in others)])
     return replace(task, max_length=with_margin(longest))

@@ -110,7 +110,7 @@ class UserData(ReadingOptions, CorpusSource):
                 notes.append(f"{rows:,} rows are grouped by source into {examples:,} examples.")
         corpus = Corpus.from_files(files, join_paraphrases=True, folds=rules.parts_splits)
         if rules.covers_splits:
-            corpus = replace(corpus, held_out=corpus.splits["valid"] + corpus.splits["test"])
+            corpus = replace(corpus, given=(*files.get("valid", ()), *files.get("test", ())))
         return replace(corpus, readings=readings, notes=tuple(notes))
 
     def is_treebank(self) -> bool:

@@ -48,7 +48,7 @@ def _limits(
 
     If the environment `has_units`, BLEU and the distances count what suits it or was asked for.
     """
-    faults = [_whole_words(task, units), _unencodable(task, metrics, least=0.5)]
+    faults = [_whole_words(task, units), _unencodable(task, metrics, 0.5, ["train"])]
     limits = [_over_max_length(task), _unencodable(task, metrics, _NOTABLE)]
     for metric in dict.fromkeys(metrics):
         faults.append(_zero_reward(task, metric))
@@ -70,10 +70,15 @@ def _samples(task: Task, count: int = _SAMPLE) -> Iterator[tuple[str, Sequence[E
 
 
 def _worst(
-    task: Task, is_faulty: Callable[[Example], bool], count: int = _SAMPLE, least: float = _NOTABLE
+    task: Task,
+    is_faulty: Callable[[Example], bool],
+    count: int = _SAMPLE,
+    least: float = _NOTABLE,
+    names: Sequence[str] = SPLITS,
 ) -> tuple[str, list[Example]] | None:
     """How much of the split with the most faults has them, in words, and those examples."""
-    splits = [(name, [*filter(is_faulty, rows)], len(rows)) for name, rows in _samples(task, count)]
+    samples = ((name, rows) for name, rows in _samples(task, count) if name in names)
+    splits = [(name, [*filter(is_faulty, rows)], len(rows)) for name, rows in samples]
     name, faulty, size = max(splits, key=lambda split: len(split[1]) / split[2])
     share = len(faulty) / size
     about = "about " * (len(faulty) < size < len(task.split(name)))
@@ -95,7 +100,9 @@ def _over_max_length(task: Task) -> str | None:
     )
 
 
-def _unencodable(task: Task, metrics: Sequence[Metric], least: float) -> str | None:
+def _unencodable(
+    task: Task, metrics: Sequence[Metric], least: float, names: Sequence[str] = SPLITS
+) -> str | None:
     tokenizer = task.target_tokenizer
 
     def decoded(text: str) -> str:
@@ -110,7 +117,9 @@ def _unencodable(task: Task, metrics: Sequence[Metric], least: float) -> str | N
         return any(each.score(written, [text]) < each.score(text, [text]) for each in metrics)
 
     if not (
-        found := _worst(task, lambda example: all(map(is_lost, example.references)), least=least)
+        found := _worst(
+            task, lambda example: all(map(is_lost, example.references)), least=least, names=names
+        )
     ):
         return None
     text = min((example.references[0] for example in found[1]), key=len)

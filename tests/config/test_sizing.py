@@ -39,7 +39,7 @@ def test_a_users_keys_and_recipe_overrule_them(tmp_path):
 
 
 def test_outliers_are_left_out_of_training_unless_max_length_admits_them():
-    train = [*pairs(300), ("long " * 400, "b"), ("a", "long " * 500)]
+    train = [*pairs(300), ("long " * 400, "b"), ("c", "long " * 500)]
     with pytest.warns(UserWarning, match="leaves out 2 of 302 .* 256 .*--max-length"):
         plan = plan_of(train)
     assert [len(plan.mdp.examples), plan.mdp.task.max_length] == [300, 21]

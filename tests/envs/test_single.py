@@ -62,11 +62,10 @@ def test_a_missing_second_reference_is_not_an_empty_one(tmp_path):
 
 
 def test_an_unknown_never_matches_the_word_it_stands_for(tmp_path):
-    fine = [("x", "a"), ("y", "b")]
     write_jsonl(tmp_path / "train.jsonl", [("s", "a b"), ("t", "b a")])
-    write_jsonl(tmp_path / "test.jsonl", [("u", "a b zebra"), ("v", "<unk>"), *fine])
+    write_jsonl(tmp_path / "test.jsonl", [("u", "a b zebra"), ("v", "<unk>")])
     write_jsonl(tmp_path / "valid.jsonl", [("w", "a")])
-    env = gym.make("seqgym/Text-v0", data=tmp_path, split="test", tokenizer="word:size=6")
+    env = gym.make("seqgym/Text-v0", data=tmp_path, split="test", tokenizer="word")
     expected = sacrebleu.sentence_bleu("a b wrong", ["a b zebra"]).score / 100
     assert write(env, "a b zebra")[-1][1] == pytest.approx(expected)
     assert write(env, "<unk>", index=1)[-1][1] == 0

@@ -292,7 +292,7 @@ def test_export_refuses_an_init_of_another_model_with_the_same_keys(pretrained, 
 
 
 def test_export_takes_the_models_environment_and_not_that_of_init(finished_run, tmp_path):
-    venv = sb3.make_vec_env("Copy-v0", 4, vocabulary=4, prompt="unread {source}")
+    venv = sb3.make_vec_env("Copy-v0", 4, vocabulary=4)
     callback = sb3.BleuCallback(split="test", eval_examples=30)
     run = sb3.export(built(A2C, finished_run.folder, venv).learn(20, callback), tmp_path, 30)
     assert run.config["env"]["length"] == 8

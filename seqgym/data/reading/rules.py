@@ -32,7 +32,7 @@ class Rules(NamedTuple):
     parts_splits: bool = True
     """No source is in two splits, whatever its case and punctuation."""
     covers_splits: bool = True
-    """The vocabularies and the length cap cover the splits that are given apart too."""
+    """The outputs' alphabet and the length cap cover the splits that are given apart too."""
 
     @classmethod
     def of(cls, version: int) -> "Rules":
