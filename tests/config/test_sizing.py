@@ -66,7 +66,7 @@ def test_evaluation_keeps_what_training_leaves_out(tmp_path):
         seen.update(references)
         return 0
 
-    options = QUICK | {"env": None, "env_options": None, "tokenizer": "word"}
+    options = QUICK | {"env": None, "env_options": None, "tokenizer": "word", "keep_overlap": True}
     train_until_interrupted(4, **options, data=data, metric=metric, out=tmp_path)
     assert long[1] not in seen
     run = seqgym.train(data=data, metric=metric, out=tmp_path, resume=True, quiet=True)
@@ -81,8 +81,10 @@ def test_conllu_is_trained_as_tagging(tmp_path, name):
 
 
 @pytest.mark.slow
-def test_chinese_references_get_the_warning_under_any_metric(tmp_path):
+def test_chinese_references_get_their_bleu_under_any_metric(tmp_path):
     data = [(f"Day {n}", f"今天天气很好，我们去公园吧{n}。") for n in range(20)]
     options = QUICK | {"env": None, "env_options": None, "agent": "mle", "metric": "chrf"}
-    with pytest.warns(UserWarning, match="tokenize=zh"):
-        seqgym.train(**options, data=data, out=tmp_path)
+    run = seqgym.train(**options | {"max_length": None}, data=data, out=tmp_path)
+    assert run.config["env"]["bleu_tokenize"] == "zh"
+    for scores in (run.result["final"]["test"], run.evaluate(data=data)):
+        assert "tok:zh" in scores["bleu_signature"]
