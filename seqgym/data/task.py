@@ -15,14 +15,22 @@ from seqgym.data.corpora.public import Cmudict, Cogs, Multi30k, SciTldr
 from seqgym.data.corpora.reasoning import Reasoning
 from seqgym.data.corpora.spelling import Spelling
 from seqgym.data.corpora.treebank import Treebank
-from seqgym.data.examples import SPLITS, Corpus, CorpusSource, Example, references_of, sources_of
+from seqgym.data.examples import (
+    SPLITS,
+    Corpus,
+    CorpusSource,
+    Example,
+    references_of,
+    rows_of,
+    sources_of,
+)
 from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
 from seqgym.data.tagging import Tags, require_one_tag_per_word
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.user_data import UserData
-from seqgym.data.vocabularies import Learnable, Pieces, Vocabulary, suited
+from seqgym.data.vocabularies import Learnable, Pieces, Vocabulary, Words, suited
 
 CAP_WITHOUT_REFERENCES = 64
 
@@ -80,6 +88,22 @@ class Task:
             self._ids["target", split] = Ragged(encode(text) + ending for text in firsts)
         return self._ids["target", split]
 
+    def row_counts(self, split: str) -> NDArray[np.int64]:
+        """How many rows of the data each example stands for."""
+        return np.array([len(rows_of(example)) for example in self._examples(split)], np.int64)
+
+    def row_targets(self, split: str) -> Ragged:
+        """As `targets`, for each row of each example in turn."""
+        if ("rows", split) not in self._ids:
+            texts = [text for example in self._examples(split) for text in rows_of(example)]
+            encode, ending = self.target_tokenizer.encode, self.target_tokenizer.ending
+            self._ids["rows", split] = (
+                self.targets(split)
+                if len(texts) == len(self._examples(split))
+                else Ragged(encode(text) + ending for text in texts)
+            )
+        return self._ids["rows", split]
+
     def training_on(self, examples: Iterable[Example], max_length: int) -> "Task":
         """The task with these as its training split. Its corpus stays as it is."""
         ids = {key: ids for key, ids in self._ids.items() if key[1] != "train"}
@@ -117,6 +141,11 @@ class Task:
             return np.arange(size)
         return np.sort(np.random.RandomState(0).permutation(size)[:count])
 
+    def labelled_rows(self, count: int | str) -> NDArray[np.int64]:
+        """The same, each as often as it has rows."""
+        places = self.labelled(count)
+        return places.repeat(self.row_counts("train")[places])
+
 
 def load_task(
     source: CorpusSource, source_units: Vocabulary, target_units: Vocabulary, max_length: int | None
@@ -128,7 +157,9 @@ def load_task(
 def task_of(
     corpus: Corpus, source_units: Vocabulary, target_units: Vocabulary, max_length: int | None
 ) -> Task:
-    return _task(corpus, *suited(corpus, source_units, target_units), max_length)
+    # A word that is never trained on cannot be learnt, and its id would change the weights.
+    covers = type(target_units) is not Words
+    return _task(corpus, *suited(corpus, source_units, target_units), max_length, covers)
 
 
 def load_corpus(source: CorpusSource) -> Corpus:
@@ -142,13 +173,20 @@ def _corpus(source: CorpusSource, stamp: tuple[str, ...]) -> Corpus:
 
 @lru_cache(maxsize=8)
 def _task(
-    corpus: Corpus, source_units: Learnable, target_units: Learnable, max_length: int | None
+    corpus: Corpus,
+    source_units: Learnable,
+    target_units: Learnable,
+    max_length: int | None,
+    covers: bool,
 ) -> Task:
+    """If it `covers`, the references of the splits that were given apart get ids too."""
     if not corpus.has_references:
         return _without_references(corpus, source_units, target_units, max_length)
     train, held_out = corpus.splits["train"], corpus.held_out
     sources, targets = sources_of(train), references_of(train)
     other_sources, other_targets = sources_of(held_out), references_of(held_out)
+    given = references_of(corpus.given)
+    other_targets += given * covers
     if source_units == target_units and isinstance(target_units, Pieces):
         source = target = target_units.learn(sources + targets, other_sources + other_targets)
     elif isinstance(source_units, Pretrained) and isinstance(target_units, Pretrained):
@@ -164,6 +202,7 @@ def _task(
     if max_length is not None:
         return task
     others = [text for example in train for text in example.references[1:]] + other_targets
+    others += given * (not covers)
     longest = int(task.targets("train").lengths.max()) - len(target.ending)
     longest = max([longest, *(len(target.encode(text)) for text in others)])
     return replace(task, max_length=with_margin(longest))

@@ -49,7 +49,7 @@ class Report:
 
     def __init__(self, judge: "Judge", outputs: Completions) -> None:
         self.outputs, self.hypotheses = outputs, outputs.texts
-        self._metrics: dict[str, Metric] = {"bleu": Bleu()} if outputs.references[0] else {}
+        self._metrics: dict[str, Metric] = {"bleu": judge.bleu} if outputs.references[0] else {}
         self._values: dict[str, NDArray] = {}
         terms = self._score(judge.metric, PAID)
         if judge.environment:
@@ -103,6 +103,8 @@ class Judge:
     """The returns of a user's environment, whose rewards replace those of `metric`."""
     knows_reward: bool = True
     """False where such an environment pays, and cannot be asked. No reward is then reported."""
+    bleu: Bleu = field(default_factory=Bleu)
+    """It is reported beside any other metric."""
 
     @property
     def reported(self) -> Metric:

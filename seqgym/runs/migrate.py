@@ -28,6 +28,15 @@ _GLOBAL_AGENTS = ("sequence-nll", "crf", "perceptron", "hinge", "cost-hinge", "b
 _OF_EVERY_SCHEME = {"gamma": 1.0, "gae_lambda": 0.95, "branches": 4, "momentum": 0.9}
 """Format 1 stored these keys whichever credit scheme and baseline were in use."""
 _OF_PHASES = {"optimizer": "adamw", "gae_alpha": 0.05, "scores": "sum", "cost": "zero-one"}
+_OF_CORPORA: dict[str, Table] = {
+    "files": {
+        **{"reader_version": 1, "group": False, "group_by": []},
+        **{"keep_overlap": True, "bleu_tokenize": "13a"},
+    },
+    "treebank": {"reader_version": 2},
+    "reasoning": {"unguarded": True},
+}
+_NEW_KEYWORDS = ("reward_model_version", "bleu_tokenize")
 _OF_MODELS = {"positions": "sinusoidal"}
 
 
@@ -51,20 +60,14 @@ def _implied_at_top(stored: Mapping[str, Any]) -> Table:
 
 def _implied(name: str, table: Mapping[str, Any]) -> Table:
     """What format 1 meant by the keys that one table of a configuration may lack."""
-    metrics = " ".join(str(value) for key, value in table.items() if "metric" in key)
-    has_model = name == "env" and re.search(r"\b(classifier|embedding)\s*:", metrics)
-    return _defaults(name, table) | ({"reward_model_version": 1} if has_model else {})
-
-
-def _defaults(name: str, table: Mapping[str, Any]) -> Table:
     kind, keys = str(table.get("name", "")), []
-    if name == "env" and table.get("corpus") == "treebank":
-        return _implied(name, {**table, "corpus": None}) | {"reader_version": 2}
     if name == "env":
-        chat = {"chat_template": False, "stop_ids": []}
-        files = {"reader_version": 1, "group": False}
-        is_files = table.get("corpus", "files") == "files"
-        return (chat if is_pretrained(table.get("tokenizer")) else {}) | (files if is_files else {})
+        implied = dict(_OF_CORPORA.get(table.get("corpus", "files"), {}))
+        if is_pretrained(table.get("tokenizer")):
+            implied |= {"chat_template": False, "stop_ids": []}
+        metrics = " ".join(str(value) for key, value in table.items() if "metric" in key)
+        has_model = re.search(r"\b(classifier|embedding)\s*:", metrics)
+        return implied | ({"reward_model_version": 1} if has_model else {})
     if name == "model":
         return dict(_OF_MODELS) if kind == "transformer" else {}
     if name in ("warm_start", "agent") and kind and not (is_path(kind) or kind.startswith("sb3-")):
@@ -167,7 +170,7 @@ def earlier_cells(shared: Mapping[str, Any]) -> Iterator[Table]:
     """The same for all else in a cell of a scorecard. These hashes include unset keys."""
     if shared["precision"] == "float32":
         rest = {key: value for key, value in shared.items() if key != "precision"}
-        rest["env"] = {k: v for k, v in rest["env"].items() if k != "reward_model_version"}
+        rest["env"] = {k: v for k, v in rest["env"].items() if k not in _NEW_KEYWORDS}
         models, starts = _unset(rest["model"], _OF_MODELS), _unset(rest["warm_start"], _OF_PHASES)
         for model, start in itertools.product(models, starts):
             yield rest | {"model": model, "warm_start": start}

@@ -56,7 +56,7 @@ class TrainingSetup:
             model = config.architecture.make(task.source_tokenizer, task.target_tokenizer)
         if isinstance(model, OwnModel):
             tokenizers = task.source_tokenizer, task.target_tokenizer
-            check_model(model, *tokenizers, task.max_length, is_new=not config.env.tokenizers)
+            check_model(model, *tokenizers, task.max_length, is_new=not config.env.is_stored)
         model.require_room(task.longest_source, task.max_length)
         if config.init:
             model.load_state_dict(config.init.run.read_weights())
@@ -77,7 +77,7 @@ class TrainingSetup:
             task.source_tokenizer, valid, judge, ranks
         )
         if self.world.wrapped:
-            judge = self.world.wrapped.judging(judge, has_begun=config.has_begun)
+            judge = self.world.wrapped.judging(judge, has_begun=config.env.is_stored)
             self.validate = Validator(task.source_tokenizer, valid, judge, ranks)
         self.record = describe(config, model, learner_of(config.agent).library)
         """What `config.toml` holds."""

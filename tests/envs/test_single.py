@@ -80,7 +80,8 @@ def test_the_cap_pays_and_terminates(tmp_path):
 
 
 def test_observations_hold_the_source_and_prefix_and_no_reference(tmp_path):
-    env = text_env(tmp_path, [("x y", "a b"), ("x y", "b b b"), ("x y z", "a")], tokenizer="word")
+    pairs = [("x y", "a b"), ("x y", "b b b"), ("x y z", "a")]
+    env = text_env(tmp_path, pairs, tokenizer="word", group=False)
     for index in (2, 1, 0):
         observation = write(env, "b a", index)[1][0]
         assert observation["source"].tolist() == [4, 5, 6 if index == 2 else 0]

@@ -38,8 +38,12 @@ class Rules(NamedTuple):
     """A merged cell fills its rows, and a line break in TMX separates words."""
     strict: bool = True
     """What is ambiguous or incomplete is refused. Otherwise it gets a warning."""
-
-    # Since version 3: what becomes of the rows.
+    joins_rows: bool = True
+    """The rows of one source are by default one example, and each of them is imitated."""
+    parts_splits: bool = True
+    """No source is in two splits, whatever its case and punctuation."""
+    covers_splits: bool = True
+    """The outputs' alphabet and the length cap cover the splits that are given apart too."""
 
     # Since version 3: what a pretrained model reads.
     whole_chats: bool = True
