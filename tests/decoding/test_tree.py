@@ -67,8 +67,7 @@ def test_both_paths_write_the_same_outputs(setting):
 
 def test_both_paths_give_the_same_scores_and_gradients(setting, monkeypatch):
     policy, sources = setting
-    monkeypatch.setattr(packing, "pays", lambda *_: is_sharing[-1])
-    is_sharing = [False]
+    monkeypatch.setattr(packing, "_COPY_COST", 0)
     torch.manual_seed(0)
     outputs, start = sample(policy, sources, 7), replace(policy, temperature=1.0)
     mask, weights = outputs.mask.clone(), torch.randn(outputs.tokens.shape)
@@ -76,7 +75,6 @@ def test_both_paths_give_the_same_scores_and_gradients(setting, monkeypatch):
     assert PrefixTree.of(outputs.tokens, mask).is_own.sum() < mask.sum()
 
     def scores(policy):
-        is_sharing.append(policy.shares_prefixes)
         scored = policy.score(sources, outputs.tokens, mask, reads="logits")
         other = replace(start, shares_prefixes=policy.shares_prefixes).score(
             sources, outputs.tokens, mask, reads="logits"

@@ -165,7 +165,7 @@ def test_bad_reset_options(options, message):
         ("Copy", {"split": "validation"}, "Did you mean 'valid'"),
         ("Copy", {"tokenizer": "words"}, "Did you mean 'word'"),
         ("Copy", {"lenght": 3}, "Did you mean 'length'"),
-        ("Copy", {"max_length": 0}, "whole number from 1"),
+        ("Copy", {"max_length": 0}, "whole number of at least 1"),
         ("Copy", {"metric": 3}, "text or a function"),
         ("Copy", {"min_length": 9}, "exceeds length"),
         ("Text", {}, "needs data="),
