@@ -68,6 +68,7 @@ def test_both_paths_write_the_same_outputs(setting):
 def test_both_paths_give_the_same_scores_and_gradients(setting, monkeypatch):
     policy, sources = setting
     monkeypatch.setattr(packing, "_COPY_COST", 0)
+    packs = getattr(policy.model, "_packs", False)
     torch.manual_seed(0)
     outputs, start = sample(policy, sources, 7), replace(policy, temperature=1.0)
     mask, weights = outputs.mask.clone(), torch.randn(outputs.tokens.shape)
@@ -75,6 +76,8 @@ def test_both_paths_give_the_same_scores_and_gradients(setting, monkeypatch):
     assert PrefixTree.of(outputs.tokens, mask).is_own.sum() < mask.sum()
 
     def scores(policy):
+        if hasattr(policy.model, "_packs"):  # The plain path is the reference, so it packs nothing.
+            monkeypatch.setattr(policy.model, "_packs", packs and policy.shares_prefixes)
         scored = policy.score(sources, outputs.tokens, mask, reads="logits")
         other = replace(start, shares_prefixes=policy.shares_prefixes).score(
             sources, outputs.tokens, mask, reads="logits"

@@ -162,11 +162,11 @@ def test_reweighted_raml_follows_the_payoff_of_the_metric():
     world = world_of("Copy-v0", **TAGS, costs={"a": {"b": 0.2}})
     index = [example.source for example in world.mdp.examples].index("a c")
     agent = agent_of("raml:temperature=1.5,samples=4000,reweight=true", world)
-    supervised, taught = agent.collect(world.batch(np.array([index]))), Counter()
+    supervised, taught = agent.collect(world.batch(np.array([index] * 3))), Counter()
     for tokens, weight in zip(
-        supervised.labels[0].tolist(), supervised.weights[0, :, 0], strict=True
+        supervised.labels.flatten(0, 1).tolist(), supervised.weights[..., 0].flatten(), strict=True
     ):
-        taught[agent.policy.tokenizer.decode(tokens)] += weight.item() / 4000
+        taught[agent.policy.tokenizer.decode(tokens)] += weight.item() / 12_000
     payoffs = {
         f"{x} {y}": math.exp(
             -({"a": 0, "b": 0.2, "c": 1}[x] + (y != "c")) * (1 + math.log(3)) / 1.5
