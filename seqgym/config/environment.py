@@ -141,7 +141,6 @@ def _of_card(options: StartOptions, init: SavedRun | None, given: Mapping) -> tu
         values = init.keywords_under(given, keeps_costs="hamming" in metric_names(metric))
         # That run's agent chose the timing of rewards, and a new run gets today's rewards.
         values = {key: value for key, value in values.items() if key not in _NOT_INHERITED}
-        values.pop("reward_model_version", None)
         is_other_data = cards.absolute_paths(dict(given)).get("data") != values.get("data")
         is_other_data &= "data" in given
         if is_pretrained(values.get("tokenizer")) and is_other_data:

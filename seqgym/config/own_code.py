@@ -1,6 +1,8 @@
 """The fingerprints of a user's code in a run, and the file in which a folder keeps them."""
 
 import json
+import re
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -26,17 +28,20 @@ def shared_code(config: RunConfig) -> Code:
         layers.append(layers[-1].env)
     model = config.architecture.code
     parts: dict[str, Any] = {
-        "reward": [part.function for part in mdp.judge.parts if isinstance(part, Function)],
         "environment": layers * bool(config.env.wrapper),
         "task": [type(mdp.diagnostic)] * is_path(config.env.keywords.corpus),
         # The weights of a module that is given made are not code.
         "model": [type(model) if hasattr(model, "training") else model] * (model is not None),
     }
-    return {
-        f"{kind} {_short(name_of(each[0]))}": "".join(map(fingerprint, each))
-        for kind, each in parts.items()
-        if each
-    }
+    rewards = [
+        ("reward", [part.function]) for part in mdp.judge.parts if isinstance(part, Function)
+    ]
+    code: Code = {}
+    for kind, group in [*rewards, *parts.items()]:
+        for each in group:
+            name = f"{kind} {_short(name_of(group[0]))}"
+            code[name] = code.get(name, "") + fingerprint(each)
+    return code
 
 
 def agent_code(config: RunConfig) -> Code:
@@ -71,3 +76,12 @@ def write_code(folder: Path, code: Code) -> None:
 def edits(first: Code, now: Code) -> Code:
     """The parts that are not as they were at `first`, to which any new ones are added."""
     return {name: mark for name, mark in now.items() if first.setdefault(name, mark) != mark}
+
+
+def release_code(folder: Path, code: Code, error: Exception) -> None:
+    """So that a crash may be mended, forget the parts that the error names, or else all."""
+    words = {*re.findall(r"\w+", " ".join([str(error), *getattr(error, "__notes__", ())]))}
+    kept = {k: mark for k, mark in code.items() if re.findall(r"\w+", k)[-1] not in words}
+    with suppress(OSError):
+        (folder / CODE).unlink(missing_ok=True)
+        write_code(folder, kept if kept != code else {})

@@ -226,6 +226,12 @@ def _agent(
     phase = Phase.of(files.AGENT, name, kind, keys, name)
     if unused := [key for key in getattr(phase.settings, "ignored_keys", ()) if key in given]:
         raise UsageError(f"The algorithm takes no {' or '.join(unused)}: leave that out.")
+    keys = phase.to_table()
+    if keys.get("baseline") == "batch-mean" and keys.get("samples") == keys["batch_size"] == 1:
+        raise UsageError(
+            "A batch of one episode is its own batch-mean, and teaches nothing. "
+            "Raise batch_size or samples, or use baseline=running-mean."
+        )
     return phase, given
 
 

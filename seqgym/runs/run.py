@@ -48,7 +48,7 @@ from seqgym.decoding.text import (
 )
 from seqgym.envs.config import EnvConfig, parse_keywords
 from seqgym.envs.mdp import MDP, load_mdp
-from seqgym.envs.wrapped import WrappedEnv, inner_of
+from seqgym.envs.wrapped import WrappedEnv, inner_of, wrapper_name
 from seqgym.metrics.base import Metric
 from seqgym.metrics.sacre import Chrf
 from seqgym.models.hf.files import export
@@ -63,6 +63,7 @@ from seqgym.runs.advantages import Episode, episodes_of
 from seqgym.runs.saved import SavedRun
 
 _MOST_CHARACTERS = 64 * LONGEST_SOURCE  # More are refused without being tokenized.
+_AllRollouts = Annotated[int, Bounds(1, 10**8)]
 T = TypeVar("T")
 Source = str | Sequence[Mapping[str, Any]] | Mapping[str, Any]
 """A text, the messages of a chat, or a row with `messages` and any `tools` and `system`."""
@@ -111,7 +112,12 @@ class Run(SavedRun):
     ) -> None:
         """`model` and `env` are the user's own again, since a folder imports no code."""
         super().__init__(folder, weights)
-        self._env = checked("env", env, gym.Env | None)
+        self._env, paid_by = checked("env", env, gym.Env | None), self.config["env"].get("wrapper")
+        if env is not None and wrapper_name(env) != paid_by:
+            raise UsageError(
+                f"The run was paid by {paid_by or 'its metric alone'}, and env has the wrappers "
+                f"{wrapper_name(env) or 'of seqgym alone'}. Give the one that it was trained on."
+            )
         target, original = choose_device(device), self.folder / files.PRETRAINED
         self.architecture = Architecture.stored(self.model_table, original, model, self.folder)
         state = self.read_weights()
@@ -287,6 +293,7 @@ class Run(SavedRun):
         """
         examples, samples = checked("examples", examples, Many), checked("samples", samples, Few)
         rollouts = checked("rollouts", rollouts, Annotated[int, Bounds(2, 1_000_000)])
+        checked("examples * samples * rollouts", examples * samples * rollouts, _AllRollouts)
         keywords, source = self._environment_with(
             files.without_none({"metric": metric, "data": data})
         )

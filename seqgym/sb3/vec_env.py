@@ -24,7 +24,7 @@ from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.oracles import Distance, best_actions
 from seqgym.envs.registering import ENTRY_POINT
 from seqgym.envs.views import ObservedEpisodes, require_known_options
-from seqgym.envs.wrapped import wrapper_name
+from seqgym.envs.wrapped import inner_of, wrapper_name
 
 
 def make_vec_env(
@@ -68,12 +68,17 @@ def wrapped_in(venv: VecEnv) -> gym.Env | None:
 
 
 def _without_monitor(env: gym.Env) -> gym.Env:
+    """Its wrappers have a state of their own, so that playing it leaves training as it was."""
+    if not isinstance(env, gym.Wrapper):
+        return copy.copy(env)
+    below, task = _without_monitor(env.env), inner_of(env).task
     if isinstance(env, Monitor):
-        return _without_monitor(env.env)
-    made = copy.copy(env)
-    if isinstance(made, gym.Wrapper):
-        made.env = _without_monitor(made.env)
-    return made
+        return below
+    try:
+        shared = {id(env.env): below, id(env.unwrapped): below.unwrapped, id(task): task}
+        return copy.deepcopy(env, shared)
+    except TypeError as error:
+        raise UsageError(f"The wrapper {type(env).__name__} cannot be copied: {error}") from error
 
 
 def _unreachable(name: str) -> UsageError:

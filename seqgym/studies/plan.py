@@ -75,8 +75,9 @@ class Variant:
     """The agent's, but for its budget."""
     start: str
     """For the folder of its warm starts, which others share."""
+    code: Code
     edited: tuple[str, ...]
-    """The user's parts whose code has changed since the study began."""
+    """Those of its parts that have changed since the study began."""
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker opens the configuration within its job, where it can import the user's code."""
@@ -135,7 +136,8 @@ def entries_for(
         raise UsageError("Give at least one rate, as in --learning-rates 1e-4 3e-4.")
     entries: dict[str, Entry] = {}
     parts: dict[str, Any] = {}
-    shared = edits(first_code, shared_code(setup.config))
+    of_all = shared_code(setup.config)
+    shared = edits(first_code, of_all)
     start = f"warm-starts-{digest(shared)[:8]}" if shared else "warm-starts"
     for spec, config in configs:
         keys, label, phase = parse_agent(spec).keys, label_of(spec), config.agent
@@ -155,9 +157,9 @@ def entries_for(
         usual = phase.schedule.learning_rate
         around = [float(f"{usual * each:.3g}") for each in factors if "learning_rate" not in keys]
         rates = options.learning_rates or around or [usual]
-        edited = shared | edits(first_code, agent_code(config))
+        code = of_all | agent_code(config)
         variants = [
-            _variant(options, config, budget, rate, runs, start, edited)
+            _variant(options, config, budget, rate, runs, start, code, edits(first_code, code))
             for rate in sorted({*rates})
         ]
         entries[label] = Entry(label, phase.agent, variants, issubclass(phase.kind, Agent))
@@ -171,6 +173,7 @@ def _variant(
     rate: float,
     runs: Path | None,
     start: str,
+    code: Code,
     edited: Code,
 ) -> Variant:
     length = {"episodes": None, "seconds": None, budget.unit: budget.amount}
@@ -192,6 +195,7 @@ def _variant(
         has_graphs,
         keys,
         start,
+        code,
         (*edited,),
     )
 

@@ -21,6 +21,7 @@ import torch
 from filelock import FileLock, Timeout
 from joblib.parallel import LokyBackend, get_active_backend
 
+from seqgym.config.own_code import Code, edits
 from seqgym.core.devices import choose_device
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained, import_from_here
@@ -32,6 +33,9 @@ from seqgym.training.checks.memory import release
 
 _ONE_AT_A_TIME = threading.Lock()  # A process's threads share torch's random numbers.
 _VARIABLES = ("SEQGYM_DATA", "SEQGYM_CACHE")
+_CODE: Code = {}
+_EDITS: list[str] = []
+"""The user's parts as this process last sent them, and the name of each that has changed."""
 _DIED = "Its process died: it may have run out of memory, or been unable to import its agent."
 
 
@@ -63,6 +67,12 @@ def carry_out(jobs: Sequence[Job], count: int | None) -> Iterator[Ending]:
     caller = _Caller(count)
     backend, configured = get_active_backend()
     count = count or configured or _most_at_a_time(jobs[0].variant.device, backend)
+    for job in jobs:
+        _EDITS.extend(edits(_CODE, job.variant.code))
+        _CODE.update(job.variant.code)
+    # loky keeps its workers, with the modules that they have imported, until its arguments change.
+    is_stale = _EDITS and isinstance(backend, LokyBackend)
+    renewal = {"initializer": int, "initargs": (len(_EDITS),)} if is_stale else {}
     waiting, suspects = dict(enumerate(jobs)), 0
     while waiting:
         # A process that dies takes the pool with it. Then each job that was running goes alone.
@@ -71,6 +81,7 @@ def carry_out(jobs: Sequence[Job], count: int | None) -> Iterator[Ending]:
             count,
             batch_size=1,
             return_as="generator_unordered" if backend.supports_return_generator else "list",
+            **renewal,
         )
         calls = (joblib.delayed(_attempt)(*each, caller) for each in group.items())
         try:

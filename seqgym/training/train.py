@@ -10,7 +10,16 @@ from typing import Any
 
 from seqgym.config.config_diff import check_alike, check_unchanged
 from seqgym.config.options import TrainOptions
-from seqgym.config.own_code import CODE, Code, agent_code, edits, read_code, shared_code, write_code
+from seqgym.config.own_code import (
+    CODE,
+    Code,
+    agent_code,
+    edits,
+    read_code,
+    release_code,
+    shared_code,
+    write_code,
+)
 from seqgym.config.resolving import resolve
 from seqgym.config.run_config import Phase
 from seqgym.config.schedule import Schedule
@@ -49,7 +58,10 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
     stored = ranks.broadcast(_stored(out, options) if out and ranks.is_writer else None)
     is_finished = ranks.broadcast(bool(out and (out / files.RESULT).is_file()))
     first_code = ranks.broadcast(read_code(out if ranks.is_writer else None))
-    gives_code = first_code and (options.agent or options.metric or options.eval_metric)
+    is_only_model = options.model and len(first_code) == 1
+    gives_code = first_code and (
+        options.agent or options.metric or options.eval_metric or is_only_model
+    )
     if (
         stored
         and is_finished
@@ -154,7 +166,7 @@ def _carry_out(
         interrupt.add_note(advice)
         raise
     except Exception as error:
-        (folder / CODE).unlink(missing_ok=True)  # So that code which crashed may be mended.
+        release_code(folder, code, error)
         flags = f"--resume --out {shlex.quote(str(folder))}"
         advise(error, f"What was saved is whole: mend it, and repeat the command with {flags}")
         raise

@@ -104,6 +104,11 @@ def test_a_value_past_its_limit_is_refused(options):
         plan(env="Tiny-v0", **options)
 
 
+def test_a_batch_that_would_be_its_own_baseline_is_refused():
+    with pytest.raises(UsageError, match="teaches nothing"):
+        plan(env="Tiny-v0", agent="reinforce:baseline=batch-mean,samples=1,batch_size=1")
+
+
 def test_init_keeps_the_settings_of_the_same_environment(finished_run):
     assert plan(env="Copy-v0", init=finished_run.folder).env.source.length == 5
 

@@ -91,6 +91,8 @@ def test_a_registered_subclass_takes_keywords_of_its_own(tmp_path, registered):
     assert loaded.evaluate(metric="bleu")["reward"] == pytest.approx(-scores["reward"]) != 0
     with pytest.raises(UsageError, match="wrapped environment Doubled"):
         loaded.evaluate()
+    with pytest.raises(UsageError, match="paid by Doubled"):
+        seqgym.load(tmp_path, env=copy_env())
     env = gym.make("mine/Sub-v0", factor=-1, length=2)
     assert seqgym.load(tmp_path, weights="final", env=env).evaluate() == scores
     assert max(sum(episode.rewards) for episode in run.advantages(4, rollouts=2)) <= 0
@@ -108,6 +110,13 @@ def test_sb3s_export_and_callback_score_what_the_wrapper_pays(tmp_path):
     paid = pytest.approx(statistics.fmean(len(example.source.split()) for example in valid))
     assert run.result["final"]["valid"]["reward"] == callback.history[-1]["reward"] == paid
     model.learn(8, reset_num_timesteps=False)
+
+
+def test_the_callback_leaves_the_state_of_a_wrapper_to_training():
+    env = wrappers.NormalizeReward(copy_env())
+    keys = {"n_steps": 4, "policy_kwargs": {"model": SMALL_SPEC}, "device": "cpu"}
+    A2C(sb3.SequencePolicy, env, **keys).learn(4, sb3.BleuCallback(eval_examples=5))
+    assert env.return_rms.count == pytest.approx(4, abs=0.01)
 
 
 def test_held_out_examples_are_paid_as_themselves(tmp_path):

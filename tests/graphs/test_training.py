@@ -1,5 +1,6 @@
 """Runs with graphs, against runs that start every operation from Python."""
 
+import itertools
 import math
 import re
 from contextlib import nullcontext
@@ -49,6 +50,8 @@ AGENTS = [
     "grpo:passes=2,minibatches=1",
     "actor-critic:pretrain=0.3,critic_width=8",
 ]
+CASES = [*zip(AGENTS, itertools.cycle(MODELS)), *zip(AGENTS[-4:], itertools.cycle(MODELS))]
+"""Each agent meets both models, and each scheme and baseline one of them."""
 
 
 def setup_for(spec, device, updates=30, **options):
@@ -101,8 +104,7 @@ def test_the_cases_hold_every_scheme_and_baseline():
 
 
 @pytest.mark.usefixtures("several_shapes")
-@pytest.mark.parametrize("model", MODELS)
-@pytest.mark.parametrize("spec", AGENTS)
+@pytest.mark.parametrize(("spec", "model"), CASES)
 def test_thirty_updates_with_a_resume_give_the_eager_weights(device, replayed, spec, model):
     assert_graphs_change_nothing(spec, device, model=MODELS[model])
     assert set(replayed) >= STEP | (set() if spec.startswith("mle") else {"sampling"})

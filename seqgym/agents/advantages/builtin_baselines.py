@@ -1,6 +1,5 @@
 """The built-in baselines. `seqgym.agents.baselines` has their equations as pure functions."""
 
-import warnings
 from dataclasses import dataclass
 from typing import Annotated, Any
 
@@ -42,12 +41,6 @@ class BatchMean(Baseline):
 
     def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
         everyones = _whole_batch(self, credit, rollout)
-        if everyones[..., 0].numel() == 1:
-            warnings.warn(
-                "A batch of one episode is its own batch-mean, and teaches nothing. "
-                "Raise batch_size or samples, or use baseline=running-mean.",
-                stacklevel=1,
-            )
         return equations.batch_mean(everyones)[: len(credit), :, : credit.shape[-1]]
 
     def expected(self, credit: Tensor, episodes: Enumerated) -> Tensor:

@@ -93,8 +93,12 @@ def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
         ]
         _add_tests(rows[1:], chosen[1:], yardstick, search, sign)
         beam = {"beam": lineup.options.beam if search else None}
+        scored = {"examples": len(lineup.setup.config.scored("test").places)}
         tables.append(
-            [row | beam | {"keys": own} for row, own in zip(rows, [{}, *keys], strict=True)]
+            [
+                row | beam | scored | {"keys": own}
+                for row, own in zip(rows, [{}, *keys], strict=True)
+            ]
         )
         pairs += [row | beam for row in _pairs(chosen[1:], search, sign)]
     runs = [_run(each, seed, lineup) for rates in tried for each in rates for seed in lineup.seeds]

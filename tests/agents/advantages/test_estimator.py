@@ -111,14 +111,6 @@ def test_the_explained_variance_is_of_the_targets():
     assert logs["explained_variance"].value == 0.75
 
 
-def test_a_batch_of_one_episode_is_pointed_out():
-    world = world_of("Tiny-v0")
-    with pytest.warns(UserWarning, match="teaches nothing"):
-        agent_of("reinforce:baseline=batch-mean,samples=1", world).collect(
-            world.batch(np.arange(1))
-        )
-
-
 @pytest.mark.filterwarnings("ignore:A batch of one")
 @pytest.mark.parametrize(
     ("baseline", "samples"), [("batch-mean", 1), ("batch-mean", 2), ("leave-one-out", 2)]
