@@ -240,10 +240,13 @@ def _scheme_traits(chosen: Any, kind: Any, env: Environment) -> list[str]:
     if chosen == "counterfactual":
         return ["counterfactual"]
     credit = chosen or kind.Settings.credit if "credit" in slots_of(kind.Settings) else None
-    if not (is_path(credit) or callable(credit) or credit == "immediate"):
-        return []
-    unsafe = (BatchedMetric,) if credit == "immediate" else (BatchedMetric, Function)
-    return [] if any(isinstance(p, unsafe) for p in env.mdp.metric.parts) else ["step_rewards"]
+    if credit == "immediate":  # A reward that may pay each token by itself needs no prefixes.
+        is_wanted = all(getattr(p, "is_per_token", False) is False for p in env.mdp.metric.parts)
+    else:
+        is_wanted = (is_path(credit) or callable(credit)) and not any(
+            isinstance(part, BatchedMetric | Function) for part in env.mdp.metric.parts
+        )
+    return ["step_rewards"] * is_wanted
 
 
 def _parts_given_again(kind: Any, below: Table, given: Table, flags: str) -> dict[str, Part]:

@@ -3,7 +3,6 @@
 import csv
 import json
 import shutil
-from unittest import mock
 
 import pytest
 import torch
@@ -17,7 +16,7 @@ from seqgym.runs import migrate
 from seqgym.runs.tensors import read_tensors
 from seqgym.training.trainer import Trainer
 from tests.runs.folders import records
-from tests.studies.comparing import compare
+from tests.studies.comparing import compare, training_nothing
 from tests.support import ROOT, interrupting, sampled
 
 SOURCES, OUTPUTS = ["eins zwei", "fünf drei eins"], ["one two", "five three one"]
@@ -60,7 +59,7 @@ def test_a_study_is_reused_whole_and_takes_another_seed(stored, tune_again, name
     table, runs = stored / name / "runs.csv", sorted((stored / name).glob("runs/*"))
     before = table.read_text()
     for command in ({}, COMMANDS[name]):
-        with mock.patch.object(Trainer, "run", side_effect=AssertionError):
+        with training_nothing(name):
             study(**command, **HERE, out=name, jobs=1)
         assert table.read_text() == before
     study(**HERE, out=name, jobs=1, seeds=2)
@@ -157,7 +156,7 @@ def test_a_comparison_is_reused_with_no_run_trained_again(stored, tune_again, co
     if lost:
         (folder / lost).unlink()
     for given in (command, {}):
-        with mock.patch.object(Trainer, "run", side_effect=AssertionError):
+        with training_nothing(folder):
             compare(folder, **given, **HERE, jobs=1)
         assert (folder / "runs.csv").read_text() == before
 

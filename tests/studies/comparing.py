@@ -3,6 +3,7 @@
 import os
 import signal
 import time
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import ClassVar
@@ -80,3 +81,15 @@ class Hoarder(Reinforce):
 
 
 FAULTY, HOARDER = f"{__name__}.Faulty", f"{__name__}.Hoarder"
+
+
+@contextmanager
+def training_nothing(folder):
+    """In the block, no file of the study's runs or warm starts is added or written."""
+
+    def stamps():
+        return {path: path.stat().st_mtime_ns for path in Path(folder).glob("[rw]*/**/*.*")}
+
+    before = stamps()
+    yield
+    assert stamps() == before != {}

@@ -16,9 +16,15 @@ from seqgym.studies.comparison.lineup import line_up
 from seqgym.studies.comparison.study import ComparisonStudy
 from seqgym.studies.experiment_file import with_experiment
 from seqgym.studies.options import CompareOptions
-from seqgym.training.trainer import Trainer
 from tests import own_parts
-from tests.studies.comparing import ALONE, FAULTY, SMALL, assert_same_runs, compare
+from tests.studies.comparing import (
+    ALONE,
+    FAULTY,
+    SMALL,
+    assert_same_runs,
+    compare,
+    training_nothing,
+)
 from tests.support import QUICK, mdp_of, sampled, write_jsonl
 
 AGENT = "reinforce:batch_size=4,samples=4"
@@ -278,7 +284,7 @@ def test_what_the_command_leaves_out_comes_from_the_folder(tmp_path, tune_again)
     }
     first = compare(tmp_path / "out", **options)
     tune_again()
-    with mock.patch.object(Trainer, "run", side_effect=AssertionError):
+    with training_nothing(tmp_path / "out"):
         for command in (options, {"jobs": 1, "device": "cpu"}):
             assert compare(tmp_path / "out", **command).runs == first.runs
 
