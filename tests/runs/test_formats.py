@@ -1,6 +1,5 @@
 """What users stored with each format still opens."""
 
-import csv
 import json
 import shutil
 
@@ -13,7 +12,10 @@ from seqgym import UsageError, sb3
 from seqgym.config.options import TrainOptions
 from seqgym.config.resolving import resolve
 from seqgym.runs import migrate
+from seqgym.runs.folder import read_config
 from seqgym.runs.tensors import read_tensors
+from seqgym.studies.comparison.study import ComparisonStudy
+from seqgym.studies.options import CompareOptions
 from seqgym.training.trainer import Trainer
 from tests.runs.folders import records
 from tests.studies.comparing import compare, training_nothing
@@ -179,13 +181,12 @@ def test_a_comparisons_label_names_no_recipe_file(stored):
 def test_a_comparisons_missing_runs_get_the_recipes_that_it_began_with(stored, tune_again):
     tune_again()
     folder, command = stored / "comparison", COMMANDS["comparison"]
-    before = (folder / "runs.csv").read_text()
+    stored_keys = [read_config(run)["agent"] for run in sorted(folder.glob("runs/*/seed-0"))]
     shutil.rmtree(folder / "runs")
-    (folder / "runs.csv").unlink()
-    found = compare(folder, **command, **HERE, jobs=1).runs
-    wanted = [*csv.DictReader(before.splitlines())]
-    for key in ("learning_rate", "updates", "episodes"):
-        assert [run[key] for run in found[1:]] == [float(row[key]) for row in wanted[1:]]
+    options = CompareOptions(**command | {"agents": tuple(command["agents"])}, **HERE)
+    planned = [entry.variants[0].keys for entry in ComparisonStudy(options, folder).lineup.entries]
+    for key in ("learning_rate", "batch_size", "samples", "decay", "patience"):
+        assert {keys.get(key) for keys in planned} == {keys.get(key) for keys in stored_keys}
 
 
 def test_the_whole_command_of_a_users_card_and_recipe_resumes(stored, tune_again):
