@@ -8,6 +8,8 @@ import warnings
 from pathlib import Path
 from typing import IO, NamedTuple
 
+import regex
+
 from seqgym.core.errors import UsageError
 from seqgym.data.reading.packing import decompressed, decompressing, head_of, reading
 from seqgym.data.reading.rules import LATEST, Rules
@@ -26,7 +28,18 @@ _NOT_TEXT = {
 _MARKS = (codecs.BOM_UTF8, codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE, codecs.BOM_UTF32_BE)
 _LEAST_CONFIDENCE = 0.04
 """On small tables, chardet's wrong answers were mostly below this, and its right ones above."""
-_UNLIKELY_BY_CHANCE = re.compile(r"[a-zA-Z][À-ÿ‐-›]|[À-ÿ‐-›][a-zA-Z]|[^\0-\x7f]{6}")
+_EXCLUDED = (
+    "shift_jis_2004 mac-iceland mac-latin2 mac-turkish "
+    "cp437 cp775 cp852 cp857 cp858 cp860 cp861 cp863 cp865"
+)
+"""The first reads a backslash as a yen sign. The others are rare, and can displace cp1252."""
+_UTF8_LINE = re.compile(r"[a-zA-Z][À-ÿ]|[À-ÿ][a-zA-Z]|[‐-™🌀-🫿]|[^\0-\x7f]{6}")
+"""What a whole line in a code page does not decode to by chance."""
+_UTF8_AMID_LATIN = re.compile(
+    r"(?<!\ufffd)([\xa0-ÿ‐-™🌀-🫿]|[a-z][Ā-ſ]|[Ā-ſ][a-z]|[^\0-\x7f\ufffd]{2}"
+    r"|(?<![a-zA-Z])[℀-\ufffc])(?!\ufffd)"
+)
+"""The same for any part of a line, if the code page is one for the Latin script."""
 _NAME_IT = "Save it as UTF-8, or name its encoding, as in encoding=cp1251 (--encoding)."
 
 
@@ -98,18 +111,19 @@ def lines_of(text: str, name: str) -> list[str]:
 def _detected(content: bytes, name: str) -> str:
     import chardet
 
+    era = chardet.EncodingEra
     found = chardet.detect(
         content,
         max_bytes=len(content) + 1,
-        encoding_era=chardet.EncodingEra.MODERN_WEB,
-        exclude_encodings=["shift_jis_2004"],  # Unlike cp932, it reads a backslash as a yen sign.
+        encoding_era=era.MODERN_WEB | era.LEGACY_ISO | era.LEGACY_MAC | era.DOS,
+        exclude_encodings=_EXCLUDED.split(),
         compat_names=False,
     )
     encoding = found["encoding"]
     if encoding in (None, "ascii"):  # It names none for text with control characters.
         return "utf-8"
     if not encoding.startswith("utf"):
-        _refuse_damaged_utf8(content, name)
+        _refuse_damaged_utf8(content, name, encoding)
     if found["confidence"] < _LEAST_CONFIDENCE:
         raise UsageError(f"{name} is not UTF-8, and its encoding cannot be told. {_NAME_IT}")
     return encoding
@@ -137,13 +151,15 @@ def _strictly(content: bytes, name: str, encoding: str) -> str:
         ) from None
 
 
-def _refuse_damaged_utf8(content: bytes, name: str) -> None:
+def _refuse_damaged_utf8(content: bytes, name: str, encoding: str) -> None:
     """One bad byte makes chardet choose a code page, which would garble all the other lines."""
     text = content.decode(errors="replace")
     bad = text.count("\ufffd")
     good = len(text) - len(text.encode("ascii", "ignore")) - bad
     whole = (line for line in text.split("\n") if not (line.isascii() or "\ufffd" in line))
-    if bad and (good > bad or any(map(_UNLIKELY_BY_CHANCE.search, whole))):
+    is_latin = not regex.search(r"[^\p{Latin}\p{Common}]{2}", content.decode(encoding, "replace"))
+    is_mixed = (is_latin and _UTF8_AMID_LATIN.search(text)) or any(map(_UTF8_LINE.search, whole))
+    if bad and (good > bad or is_mixed):
         line = text.count("\n", 0, text.index("\ufffd")) + 1
         raise UsageError(
             f"Line {line} of {name} is not UTF-8, though other text in the file is. Mend or remove "

@@ -27,6 +27,12 @@ def test_encodings_line_ends_and_gzip_under_any_name(read, encoding, end, packed
         ("Er ist groß…\nSchöne Grüße für dich", "cp1252"),  # ß… happens to be valid UTF-8.
         ("Dziękuję za książkę", "cp1250"),
         ("Привет, мир!", "cp1251"),
+        ("Jestem zmęczony i śpiący. Proszę usiąść.", "iso8859-2"),
+        ("Le cœur a ses raisons. Où est la sœur ?", "iso8859-15"),
+        ("J’ai déjà mangé à l’école, c’était très bon.", "mac-roman"),  # So does ’é.
+        ("Il a dit «\xa0j'ai déjà mangé\xa0» à côté de moi.", "cp1252"),
+        ("Где находится вокзал? Я тебя люблю.", "mac-cyrillic"),
+        ("Schöne Grüße aus Köln, wir müssen gehen.", "cp850"),
         ("Καλημέρα σου!", "cp1253"),
         ("今日は晴れです。C:\\~", "cp932"),
         ("你好，世界，没有什么问题", "gbk"),
@@ -36,8 +42,16 @@ def test_a_code_page_is_detected(text, encoding):
     assert "\n".join(decode(io.BytesIO(text.encode(encoding)), "a").lines) == text
 
 
-@pytest.mark.parametrize(("text", "encoding"), [("ñ.", "cp1252"), ("Schöne Grüße!", "cp850")])
-def test_an_unclear_encoding_is_refused_until_it_is_named(read, text, encoding):
+@pytest.mark.parametrize("text", ["5 €", "東京", "水", "café", "łazienka"])
+@pytest.mark.parametrize("end", ["\n", " "])
+def test_a_little_utf8_amid_a_code_page_is_refused(text, end):
+    rest = "Schöne Grüße aus Köln, wir müssen gehen.\n" * 4
+    with pytest.raises(UsageError, match="not UTF-8, though other"):
+        decode(io.BytesIO(f"It is {text}{end}".encode() + rest.encode("cp1252")), "a")
+
+
+def test_an_unclear_encoding_is_refused_until_it_is_named(read):
+    text, encoding = "ñ.", "cp1252"
     files = {"a.tsv": f"Hello!\t{text}\n".encode(encoding)}
     with pytest.raises(UsageError, match=r"cannot be told.*--encoding"):
         read(files)
