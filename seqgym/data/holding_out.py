@@ -9,13 +9,13 @@ import regex
 MOST_HELD_OUT = 2000
 
 Pairs = Iterable[tuple[str, Sequence[str]]]
-_IGNORED = regex.compile(r"[\p{P}\s]+(?![\p{P}\s]*\d)|(?<!\d)\s+|(?<=\pL)[,:;.!?](?=\s)")
-"""Punctuation and spaces, but for those that tell 1-2 from 1/2, 1 2 and 12."""
+_IGNORED = regex.compile(r"[\p{P}\s]+")
 
 
 def folded(text: str) -> str:
     """What texts share if they differ only in case, punctuation and spacing.
 
+    It is generous, so it may decide where a row goes, but not whether it is kept.
     In a text that is mostly punctuation, such as a row of brackets, that is the content.
     """
     text = " ".join(normalize("NFKC", text).casefold().split())

@@ -21,6 +21,7 @@ _Item = TypeVar("_Item")
 _FEWEST, _SAMPLE = 50, 2000
 _MOST_LABELS, _MOST_SYMBOLS, _LONGEST_SYMBOL, _LONGEST_ROW = 50, 400, 4, 40
 _MOST_PARTS, _MOST_LETTERS = 2, 24
+_NUMBER = regex.compile(r"[^\pL\s\d]*\d[^\pL\s]*")
 _SENTENCE_END = regex.compile(r"\p{Sentence_Terminal}\p{P}*$")
 
 
@@ -68,9 +69,25 @@ def is_chinese(texts: Sequence[str]) -> bool:
     return len(HAN.findall(whole)) > 0.95 * len(UNSPACED.findall(whole))
 
 
-def are_single_words(texts: Sequence[str]) -> bool:
+def are_labels(texts: Sequence[str]) -> bool:
+    """Whether a few of them recur."""
     sample = evenly_spaced(texts, _SAMPLE)
-    return side_of(texts) == "words" and len(" ".join(sample).split()) < 1.5 * len(sample)
+    return len({*sample}) <= min(_MOST_SYMBOLS, len(sample) / 2)
+
+
+def are_numbers(texts: Sequence[str]) -> bool:
+    """Whether most of them are, such as `-3`, `1/2` or `$1,000`."""
+    sample = evenly_spaced(texts, _SAMPLE)
+    return sum(bool(_NUMBER.fullmatch(text)) for text in sample) > len(sample) / 2
+
+
+def are_single_words(texts: Sequence[str]) -> bool:
+    """Whether most are one word to BLEU's usual tokenizer, however long, and are no labels."""
+    from sacrebleu.tokenizers.tokenizer_13a import Tokenizer13a
+
+    tokenized = [*map(Tokenizer13a(), (text[:1000] for text in evenly_spaced(texts, _SAMPLE)))]
+    counts = (sum(any(map(str.isalnum, word)) for word in text.split()) for text in tokenized)
+    return sum(count == 1 for count in counts) > len(tokenized) / 2 and not are_labels(texts)
 
 
 def _letters(text: str) -> int:

@@ -2,8 +2,14 @@
 
 from functools import lru_cache
 
-from seqgym.data.examples import Corpus, references_of
-from seqgym.data.word_lists import are_single_words, is_chinese, is_unspaced, word_list_sides
+from seqgym.data.examples import SPLITS, Corpus, references_of
+from seqgym.data.word_lists import (
+    are_numbers,
+    are_single_words,
+    is_chinese,
+    is_unspaced,
+    word_list_sides,
+)
 
 
 @lru_cache(maxsize=8)
@@ -13,8 +19,11 @@ def suited_metric(corpus: Corpus) -> dict[str, str]:
         return {}
     texts, sides = references_of(corpus.splits["all"]), word_list_sides(corpus)
     is_word_list = bool(sides and sides[1] == "words")
-    if is_unspaced(texts):
-        tokenize = "zh" if is_chinese(texts) else "char"
+    if are_numbers(texts):
+        return {"metric": "exact", "unit": "char", "bleu_tokenize": "char"}
+    splits = (references_of(corpus.splits[name]) for name in SPLITS)
+    if unspaced := next(filter(is_unspaced, splits), None):
+        tokenize = "zh" if is_chinese(unspaced) else "char"
         return {
             "metric": "edit" if is_word_list else "bleu",
             "unit": "char",

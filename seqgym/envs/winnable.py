@@ -12,7 +12,13 @@ from seqgym.data.examples import SPLITS, Example, references_of, sources_of
 from seqgym.data.pretrained import SLOT
 from seqgym.data.task import Task
 from seqgym.data.vocabularies import Vocabulary, Words
-from seqgym.data.word_lists import are_single_words, evenly_spaced, is_unspaced, word_list_sides
+from seqgym.data.word_lists import (
+    are_labels,
+    are_single_words,
+    evenly_spaced,
+    is_unspaced,
+    word_list_sides,
+)
 from seqgym.envs.config import EnvConfig, has_own_prompt
 from seqgym.huggingface import is_pretrained
 from seqgym.metrics.base import Metric
@@ -155,10 +161,10 @@ def _is_read(metric: Metric, text: str) -> bool:
 def _uncut(metric: Metric, examples: Sequence[Example]) -> str | None:
     """For a metric that counts words, on texts that have no spaces between them."""
     texts = [example.references[0] for example in examples]
-    if are_single_words(texts):
-        cause = "are single words"
-    elif is_unspaced(texts):
+    if is_unspaced(texts):
         cause = "have no spaces between words"
+    elif are_single_words(texts):
+        cause = "are single words"
     else:
         return None
     sample = [text[:_SCORED_LETTERS] for text in evenly_spaced(texts, _SCORED)]
@@ -178,7 +184,13 @@ def _with_typos(text: str) -> str:
 
 def _whole_words(task: Task, units: tuple[Vocabulary, Vocabulary]) -> str | None:
     train = evenly_spaced(task.split("train"), 10 * _SAMPLE)
-    sides = zip((sources_of(train), references_of(train)), units, strict=True)
+    references = references_of(train)
+    if type(units[1]) is Words and is_unspaced(references) and not are_labels(references):
+        return (
+            "The references have no spaces between words, so this tokenizer takes each whole, and "
+            "no output can be nearly right. Use tokenizer=auto."
+        )
+    sides = zip((sources_of(train), references), units, strict=True)
     is_whole = any(type(each) is Words and are_single_words(texts) for texts, each in sides)
     if not (is_whole and word_list_sides(task.corpus)):
         return None

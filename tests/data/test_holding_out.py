@@ -5,7 +5,6 @@ import pytest
 
 from seqgym import UsageError
 from seqgym.data.examples import SPLITS
-from seqgym.data.holding_out import folded
 from seqgym.data.user_data import UserData
 
 
@@ -65,9 +64,43 @@ def test_case_punctuation_and_spacing_hide_no_duplicate():
     assert [*map(len, numbers)] == [40, 5, 5]
 
 
-def test_the_signs_of_a_formula_are_not_punctuation():
-    texts = ["1-2", "1/2", "1 2", "12", "1.2", "-12", "(())", "()()"]
-    assert len({*map(folded, texts)}) == len(texts)
+def is_kept(source, held_out):
+    data = {"train": [(source, "x"), ("other", "y")], "valid": [(held_out, "z")]}
+    return len(parts(data | {"test": data["valid"]})[0]) == 2
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        "1-2|1/2|1 2|12|1.2|-12|.12|(())|()()|.-|.-.|...|?",
+        "a-b|a/b|a*b|a.b|a b|ab|(a - b) * c|a - (b * c)",
+        "5%|5!|5|n!|n|x²|x2|C#|C|f'(x)|f(x)|we'll|well",
+        'print("hi")|print(hi)|x = "hi"|x = hi',
+    ],
+)
+def test_a_row_that_differs_in_a_sign_is_no_overlap(texts):
+    assert [pair for pair in combinations(texts.split("|"), 2) if not is_kept(*pair)] == []
+
+
+@pytest.mark.parametrize(
+    "texts",
+    [
+        '"5 cats"|5 cats',
+        "¿5 gatos?|5 gatos",
+        "他有，5个。|他有5个",
+        "Hi, Tom !|hi tom",
+        "1+2|1 + 2",
+    ],
+)
+def test_the_punctuation_of_prose_hides_no_overlap(texts):
+    assert not is_kept(*texts.split("|"))
+    pairs = [
+        (text.replace("5", str(n)), f"{n} {text}") for n in range(50) for text in texts.split("|")
+    ]
+    for first, second in combinations(parts(pairs), 2):
+        assert {e.references[0].split()[0] for e in first}.isdisjoint(
+            e.references[0].split()[0] for e in second
+        )
 
 
 def test_training_rows_that_are_held_out_are_dropped_unless_kept():

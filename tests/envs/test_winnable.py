@@ -3,6 +3,7 @@
 import random
 import warnings
 
+import gymnasium as gym
 import numpy as np
 import pytest
 import torch
@@ -45,8 +46,7 @@ def faults(data, env="Text-v1", **keywords):
 SPELLINGS = [(word, word.upper()) for word in words()]
 PHONES = [(word, " ".join(word)) for word in words()]
 RUSSIAN = [(source, f"Это предложение {'ещё ' * n}раз.") for n, (source, _) in enumerate(SENTENCES)]
-
-
+CHINESE = [(f"Sentence {n}.", UNSPACED["Chinese"][n:]) for n in range(10)]
 NUMBERED = [(source, f"Это предложение {n}.") for n, (source, _) in enumerate(SENTENCES)]
 
 
@@ -60,6 +60,7 @@ NUMBERED = [(source, f"Это предложение {n}.") for n, (source, _) i
         (NUMBERED, {"metric": "rouge"}, "rouge cannot score", {"metric": "chrf"}),
         (SPELLINGS, {"metric": "ter"}, "single words", {"metric": "0.5*bleu+0.5*edit"}),
         (PHONES, {"tokenizer": "word"}, "list of words", {"source_tokenizer": "char"}),
+        (CHINESE, {"tokenizer": "word"}, "no spaces between", {"tokenizer": "auto"}),
         (SENTENCES, {"prompt": "Say {source}"}, "prompt", {"prompt": "{source}"}),
     ],
 )
@@ -100,6 +101,41 @@ def test_a_word_list_is_paid_by_its_letters():
     assert mdp_of("Text-v1", data=PHONES).metric.tokenize == "13a"
 
 
+@pytest.mark.parametrize(
+    ("references", "name"),
+    [
+        (words(10), "edit"),
+        ([word * 5 for word in words()], "edit"),
+        ([f"ሰላም፡{'ለ' * n}፡ዓለም።" for n in range(1, 30)], "edit"),
+        ([str(8 * n) for n in range(100, 400)], "exact"),
+        (["positive", "negative"] * 5, "bleu"),
+    ],
+)
+def test_references_of_one_token_choose_the_metric(references, name):
+    data = [(f"Question {n}?", text) for n, text in enumerate(references)]
+    assert mdp_of("Text-v1", data=data).metric.name == name
+
+
+def test_a_small_split_in_chinese_chooses_the_tokenizer():
+    data = {"train": SENTENCES, "test": CHINESE[:2]}
+    assert mdp_of("Text-v1", data=data).metric.tokenize == "zh"
+
+
+def test_each_row_keeps_its_answer_for_kwargs_and_has_all_the_references():
+    rows = [{"prompt": f"q {n}", "answer": answer} for n in range(5) for answer in "ab"]
+
+    def reward(completions, **columns):
+        return [float(c == a) for c, a in zip(completions, columns["answer"], strict=True)]
+
+    env = gym.make("seqgym/Text-v1", data=rows, metric=reward, split="all")
+    task = env.unwrapped.task
+    assert [e.references for e in task.split("all")[:2]] == [("a", "b"), ("b", "a")]
+    for index, answer in enumerate("ab"):
+        env.reset(options={"index": index})
+        ids = [*task.target_tokenizer.encode(answer), task.target_tokenizer.eos_id]
+        assert sum(env.step(id_)[1] for id_ in ids) == 1
+
+
 def test_the_rows_of_a_source_are_one_example_and_each_is_imitated():
     world = world_of("Text-v1", data=REPEATED, tokenizer="word", split="train")
     decode, seen = world.mdp.task.target_tokenizer.decode, set()
@@ -116,7 +152,7 @@ def test_the_rows_of_a_source_are_one_example_and_each_is_imitated():
     [
         (lambda completions, **_: 0, 10),
         (lambda completions, level, **_: 0, 15),
-        (lambda completions, **columns: columns["level"], 15),
+        (lambda completions, **columns: columns["level"], 30),
         (lambda completions, target, **_: 0, 30),
     ],
 )
