@@ -24,8 +24,9 @@ _Guess = tuple[list[int], bool]
 
 _NAME_THEM = "source= and target= (--source and --target)"
 _ALONE = "For sources with no references, give target=none."
+_GIVE_BOTH = f"Give both {_NAME_THEM}, or neither. {_ALONE}"
 _OF_PREFERENCES = {"rejected", "dispreferred", "winner", "better", "worse", "preference"}
-_PLAIN_SOURCES = ("prompt", "question", "instruction", "input", "src", "article", "document")
+_PLAIN_SOURCES = "prompt question problem instruction input src article document dialogue"
 FEWEST_CONSTANT = 3
 """So many rows must agree before a column is said never to change."""
 
@@ -41,8 +42,10 @@ class Columns:
         rules: Rules = LATEST,
     ) -> None:
         """`targets` is None for sources alone, and empty if they are to be guessed."""
-        if targets is not None and bool(sources) != bool(targets):
-            raise UsageError(f"Give both {_NAME_THEM}, or neither. {_ALONE}")
+        if sources and targets is not None and not targets:
+            raise UsageError(_GIVE_BOTH)
+        self._lacks_source = bool(targets) and not sources
+        sources = ["source"] if self._lacks_source else sources
         self.wanted = [*sources, *(targets or ())] if sources else []
         """The user's names: the parts of the source, then the targets."""
         self.source_count = len(sources) or 1
@@ -65,7 +68,16 @@ class Columns:
         return Columns([source], targets, self.keeps_rest, self.rules)
 
     def keep_whole(self, names: Collection[str]) -> None:
-        """A source that was split at its commas is one column after all, if one has that name."""
+        """A source that was split at its commas is one column after all, if one has that name.
+
+        If only targets were named, the source is `prompt`, or the one other with a usual name.
+        """
+        if self._lacks_source:
+            others = {*map(fold, names)} - {*map(fold, self.wanted[1:])}
+            usual = {name for name in others if (role_of(name) or task_role_of(name)) == "source"}
+            if len(usual := usual & {"prompt"} or usual) != 1:
+                raise UsageError(_GIVE_BOTH)
+            self.wanted[0], self._lacks_source = usual.pop(), False
         parts = list(map(fold, self.wanted[: self.source_count]))
         for name in names if len(parts) > 1 else ():
             if list(map(fold, name.split(","))) == parts:
@@ -97,6 +109,8 @@ class Columns:
 
     def named(self, origin: str, names: Sequence[str], kind: str = "column") -> list[int]:
         """Where in `names` the user's source is, and then those of the targets that are there."""
+        if self._lacks_source:
+            raise UsageError(_GIVE_BOTH)
         places: list[int] = []
         for number, wanted in enumerate(self.wanted):
             matches = [
@@ -150,8 +164,9 @@ class Columns:
             is_certain &= [role_of(usual[p], loosely=True) for p in own] == ["source", "target"]
         guess = own, is_certain and (len(names) == 2 or not {*own} & {*constant})
         places, is_certain = self._from_first_file(folded, guess) or guess
-        is_chosen = [folded[place] for place in places[1:]] == ["chosen"] and len(names) > 2
-        if not is_chosen and any(_OF_PREFERENCES & {*words_of(name)} for name in folded):
+        words = [{*words_of(name)} for name in folded]
+        is_chosen = len(places) == 2 and words[places[1]] & {"chosen", "better"}
+        if any(_OF_PREFERENCES & each for each in ([words[places[0]]] if is_chosen else words)):
             self.rules.refuse(
                 f"{origin} holds preferences ({', '.join(name[:40] for name in names[:12])}), and "
                 f"a rejected reply is no reference. Name the prompt and the chosen reply with "
@@ -231,7 +246,7 @@ def _are_plain_pair(names: list[str]) -> bool:
     source, target = names[:2]
     is_mate = source == "source" and stem_of(target) in ("target", "ref", "reference", "references")
     return is_mate or (
-        source in _PLAIN_SOURCES and "target" in (role_of(target), task_role_of(target))
+        source in _PLAIN_SOURCES.split() and "target" in (role_of(target), task_role_of(target))
     )
 
 

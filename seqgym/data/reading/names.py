@@ -31,7 +31,6 @@ _TASK_WORDS: dict[Role, str] = {
     "target": "pronunciation phonemes phones ipa transcription transliteration inflection correct "
     "corrected correction grammatical clean simple simplified simplification formal highlights "
     "abstract headline paraphrase rewrite solution reply label gloss chosen",
-    "other": "rejected",
 }
 """The columns of particular tasks. They are common words too, so they count for less."""
 _TASK_ROLES = {word: role for role, words in _TASK_WORDS.items() for word in words.split()}
@@ -67,6 +66,8 @@ def role_of(name: str, loosely: bool = False) -> Role | None:
 def task_role_of(name: str) -> Role | None:
     """What a name such as `corrected` or `corrected_text` stands for."""
     words = [word for word in words_of(name) if word not in VAGUE] if is_name(name) else []
+    if "rejected" in words:
+        return "other"
     return _TASK_ROLES.get(words[0]) if len(words) == 1 else None
 
 

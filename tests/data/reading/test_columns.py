@@ -102,6 +102,29 @@ def test_nor_is_one_that_is_labelled_false():
         UserData(data=[{"prompt": "Why?", "completion": "No.", "label": False}]).read()
 
 
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize(
+    "names",
+    [
+        "original better_version",
+        "dialogue summary topic",
+        "prompt chosen_response rejected_response",
+    ],
+)
+def test_names_that_leave_no_doubt_are_read(read, name, names, recwarn):
+    row = ["Why is it so?", "It is so.", "It is not."][: len(names.split())]
+    assert read({name: FORMS[name]([names.split(), row])}) == [(row[0], (row[1],))]
+
+
+@pytest.mark.parametrize("name", FORMS)
+def test_a_target_alone_needs_one_usual_source(read, name):
+    row = ["Books.", "Why?", "Because."]
+    files = {name: FORMS[name]([["data_source", "question", "gold"], row])}
+    assert read(files, target="gold") == [("Why?", ("Because.",))]
+    with pytest.raises(UsageError, match="Give both"):
+        read({name: FORMS[name]([["context", "question", "gold"], row])}, target="gold")
+
+
 def test_a_diff_is_not_taken_for_subwords(read):
     assert len(read({"a.tsv": tsv([*TEXTS, ("@@ -1 +1 @@ def f():", "Use <b>f</b>.")])})) == 13
 

@@ -77,6 +77,12 @@ def test_a_cell_that_is_not_stored_as_it_is_shown_is_refused_if_it_is_read(read)
         read({"a.xlsx": workbook(Pairs=[*rows, ("1. März", datetime.date(2024, 3, 1))])})
 
 
+def test_nor_does_an_unread_cell_count_that_has_the_same_text(read):
+    rows = [(*ROWS[0], "weight"), ("zwei", 2, 2)]
+    files = edited(rows, lambda sheet: setattr(sheet["C2"], "number_format", "0.00"))
+    assert read(files, **DE_EN) == [("zwei", ("2",))]
+
+
 def test_a_merged_cell_is_in_each_of_its_rows(read):
     rows = [["Pairs"], ROWS[0], ("a", "x"), (None, "y"), ("b", "z"), ("c", None)]
     files = edited(rows, lambda sheet: [*map(sheet.merge_cells, ["A1:B1", "A3:A4", "B5:B6"])])
@@ -96,7 +102,7 @@ def test_parquet_columns_that_are_not_text_do_no_harm(read, monkeypatch):
 def test_a_dotted_name_is_a_nested_column(read):
     rows = [{"prompt": "1+1", "reward_model": {"style": "rule", "ground_truth": "2"}}]
     for files in {"a.parquet": parquet(rows)}, {"a.jsonl": json.dumps(rows[0])}:
-        assert read(files, source="prompt", target="reward_model.ground_truth") == [("1+1", ("2",))]
+        assert read(files, target="reward_model.ground_truth") == [("1+1", ("2",))]
         with pytest.raises(UsageError, match="a dot and one of its keys: style, ground_truth"):
             read(files, source="prompt", target="reward_model")
 
@@ -139,6 +145,8 @@ def test_tmx_loses_its_formatting_codes(read):
     ("text", "expected"),
     [
         ('one.<ph type="lb"/>two', "one. two"),
+        ("one<br/>two", "one two"),
+        ("Tom<ph>&amp;apos;</ph>s hy<ph>&amp;shy;</ph>phen", "Tom's hyphen"),
         ("one <ph>&lt;br/></ph> two", "one two"),
         ('one<ept i="1">&lt;/p></ept><bpt i="2">&lt;p></bpt>two', "one two"),
         ('one<ph x="1"/>two <ph>{0}</ph> three', "one two three"),
@@ -163,6 +171,12 @@ def test_a_format_with_no_reader_is_refused_by_name(read, content, what):
     for options in {"target": "none"}, {"data": "c", **DE_EN}:
         with pytest.raises(UsageError, match=what):
             read({"c.de": content, "c.en": content}, **options)
+
+
+@pytest.mark.parametrize("name", ["a.lrc", "a.ass"])
+def test_subtitles_are_told_by_their_suffix_too(read, name):
+    with pytest.raises(UsageError, match="subtitles"):
+        read({name: "[00:01.00]Hi, there\n[00:02.00]Yes, it is\n"})
 
 
 def test_tmx_with_more_languages(read):

@@ -4,7 +4,7 @@ import pytest
 
 from seqgym import UsageError
 from seqgym.data.corpora.treebank import Treebank
-from seqgym.data.examples import SPLITS, Example
+from seqgym.data.examples import SPLITS, Example, untrimmed
 from tests.data.reading.samples import DE_EN, JSONL, PAIRS, TSV, sgml
 from tests.support import conllu
 
@@ -133,6 +133,23 @@ def test_an_iwslt_folder_as_it_ships(corpus, options):
     side = options.get("source", "de")
     expected = [side, f"{side}dev2010", f"{side}tst2010{side}tst2011"]
     assert sources(corpus(files, data="", **options)) == expected
+
+
+@pytest.mark.parametrize("options", [{}, {"source": "en-US", "target": "pt"}])
+def test_iwslt_takes_language_tags_and_needs_both_sides_of_dev(corpus, options):
+    files = {f"train.tags.en-pt-br.{side}": f"{side} 1\n{side} 2\n" for side in ("en", "pt-br")}
+    files["IWSLT14.TED.dev2010.en-pt-br.en.xml"] = sgml([("d", "", ["Yes."])])
+    with pytest.raises(UsageError, match=r"lacks IWSLT14\.TED\.dev2010\.en-pt-br\.pt-br\.xml"):
+        corpus(files, data="", **options)
+    files["IWSLT14.TED.dev2010.en-pt-br.pt-br.xml"] = sgml([("d", "", ["Sim."])])
+    assert corpus(files, data="", **options).splits["valid"] == (("Yes.", ("Sim.",)),)
+
+
+@pytest.mark.parametrize(("space", "kept"), [("    ", "    "), (" ", "")])
+def test_an_indent_is_remembered_and_padding_is_not(read, space, kept):
+    table = read({"a.csv": f'prompt,completion\n"def f():","{space}return 1"\n'})
+    parallel = read({"c.src": "def f():\n", "c.tgt": f"{space}return 1\n"}, data="c")
+    assert [untrimmed(e.references[0]) for e in table + parallel] == [f"{kept}return 1"] * 2
 
 
 def test_numbered_references_are_no_shards(read):

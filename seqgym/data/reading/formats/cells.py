@@ -3,7 +3,7 @@
 import csv
 import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from itertools import dropwhile, islice
 from typing import Literal, NamedTuple
 
@@ -29,6 +29,24 @@ class Cells(NamedTuple):
     separator: str
     form: str
     """How they were read, for display."""
+
+
+class Converted(str):
+    """A cell that Excel shows in some other way, such as a date."""
+
+
+def refuse_converted(origin: str, cells: Iterable[str], rules: Rules) -> None:
+    if found := [cell for cell in cells if isinstance(cell, Converted)]:
+        rules.refuse(
+            f"In {origin}: {len(found):,} of the cells are dates or formatted numbers, which are "
+            f"not stored as they are shown: one is stored as {found[0]!r}. Save the sheet as CSV, "
+            "or format the columns as text and type those again."
+        )
+
+
+def has_indents(texts: Iterable[str]) -> bool:
+    """As code has. Otherwise the white space around a line or a cell is only padding."""
+    return any("\n" in text or (text.startswith(("  ", "\t")) and text.strip()) for text in texts)
 
 
 def split_cells(

@@ -7,6 +7,7 @@ from pathlib import Path
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
 from seqgym.data.reading.columns import Columns, describe_columns, joined
+from seqgym.data.reading.formats.cells import has_indents
 from seqgym.data.reading.formats.sgml import Key, Segments, is_sgml, read_sgml
 from seqgym.data.reading.iwslt import without_metadata
 from seqgym.data.reading.lines import Text, read_text
@@ -47,6 +48,7 @@ def read_parallel(
         describe_columns([texts[0].name, *(path.name for path in paths[1:])], count),
         f"parallel {'SGML' if any(marked) else 'text'}, {encodings}",
         has_references=columns.has_targets,
+        keeps_space=columns.rules.white_space and not any(marked) and any(map(has_indents, sides)),
     )
 
 

@@ -12,6 +12,7 @@ from seqgym.data.reading.formats.cells import (
     NoSeparatorError,
     Quotes,
     Rows,
+    refuse_converted,
     split_cells,
 )
 from seqgym.data.reading.formats.tables import read_table
@@ -72,6 +73,7 @@ def _one_column(
         header = next((n for n, cell in rows[:_MOST_TITLES] if _is_heading(cell, columns)), 0)
     if columns.wanted and not columns.are_numbers(1):
         columns.named(origin, [cell for number, cell in rows if number >= header][:1])
+    refuse_converted(origin, (cell for number, cell in rows if number > header), columns.rules)
     return _below(header, rows, origin, form)
 
 

@@ -8,7 +8,7 @@ from collections.abc import Mapping, Sequence
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading, clean
 from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, describe_columns, joined
-from seqgym.data.reading.formats.cells import Cells, Rows
+from seqgym.data.reading.formats.cells import Cells, Rows, has_indents, refuse_converted
 from seqgym.data.reading.names import fold, is_name, role_of, task_role_of
 from seqgym.data.reading.rows import Row, rest_of, to_reading
 from seqgym.data.reading.splits import SPLIT, are_splits
@@ -74,7 +74,9 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
         return number, source, references, rest_of(cells, chosen[:count], chosen[count:], prompt)
 
     picked, splits = (pick(*row) for row in body), None if split in places else splits
-    is_code = columns.rules.white_space and any("\n" in row[p] for _, row in body for p in places)
+    texts = [row[place] for _, row in body for place in places]
+    refuse_converted(origin, texts, columns.rules)
+    is_code = columns.rules.white_space and cells.separator != "pipe" and has_indents(texts)
     return to_reading(
         picked, origin, form, dropped, columns.has_targets, splits=splits, keeps_space=is_code
     )

@@ -1,5 +1,6 @@
 """Examples from XML, through lxml: TMX, and the test sets that WMT has published since 2021."""
 
+import html
 import io
 import re
 from collections import defaultdict
@@ -24,7 +25,8 @@ _BREAKS = re.compile(
     re.IGNORECASE,
 )
 """In a code's type and content, with a space between them."""
-_BREAK, _PLACEHOLDER = "\x01", "\x02"  # XML cannot hold these characters.
+_BREAK, _PLACEHOLDER, _ENTITY = "\x01\x02\x03"  # XML cannot hold these characters.
+_MARKS = re.compile(r"[\x01\x02]|\x03.", re.DOTALL)
 _SPACED = r"[^\W\u0e00-\u0eff\u3040-\u9fff]"  # A letter of a script that has spaces.
 _GAP = re.compile(
     rf"(?<! ) *\x01[ \x01\x02]*| \x02[ \x02]* |(?:(?<={_SPACED})|(?<=[.,:;!?]))\x02+(?={_SPACED})"
@@ -51,8 +53,9 @@ def read_xml(content: bytes, name: str, columns: Columns, encoding: str | None) 
     def row(unit: _Unit) -> Row:
         texts = defaultdict(list)
         for tag, text in unit.segments:
-            text = _GAP.sub(" ", text) if columns.rules.as_shown else text
-            texts[keys[tag]].append(text.replace(_BREAK, "").replace(_PLACEHOLDER, ""))
+            if columns.rules.as_shown:  # An entity is its character, but a soft hyphen is none.
+                text = _GAP.sub(" ", re.sub(f"{_ENTITY}\xad?", "", text))
+            texts[keys[tag]].append(_MARKS.sub("", text))
         source = joined(["".join(texts[language][:1]) for language in sources])
         return unit.line, source, [text for language in targets for text in texts[language]]
 
@@ -166,7 +169,10 @@ def _texts(element: Any, name: str) -> Iterator[str]:
         if not isinstance(child.tag, str):
             raise entities_error(name)
         if _name(child) not in _INLINE_CODES:
+            yield _BREAK if _BREAKS.search(f"{_name(child)} <{_name(child)}") else ""
             yield from _texts(child, name)
+        elif len(code := child.text or "") > 1 and len(character := html.unescape(code)) == 1:
+            yield _ENTITY + character
         elif _BREAKS.search(f"{child.get('type', '')} {child.text or ''}"):
             yield _BREAK
         elif _name(child) == "ph":

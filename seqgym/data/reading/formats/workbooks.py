@@ -12,7 +12,7 @@ from typing import Any, NamedTuple
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
 from seqgym.data.reading.columns import Columns
-from seqgym.data.reading.formats.cells import Rows
+from seqgym.data.reading.formats.cells import Converted, Rows
 from seqgym.data.reading.formats.prompts import read_sheet
 from seqgym.data.reading.names import role_of
 from seqgym.data.reading.packing import Allowance
@@ -27,8 +27,6 @@ _MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)"""
 class _Sheet(NamedTuple):
     title: str
     rows: Rows
-    converted: set[str]
-    """The text of each cell that Excel shows in some other way, such as a date."""
 
 
 def read_workbook(
@@ -67,15 +65,7 @@ def _has_header(sheet: _Sheet) -> bool:
 
 
 def _read(sheet: _Sheet, origin: str, columns: Columns, header: int | None) -> Reading:
-    reading = read_sheet(origin, sheet.rows, f"Excel, sheet {sheet.title!r}", columns, header)
-    texts = (text for each in reading.examples for text in (each.source, *each.references))
-    if found := [text for text in texts if text in sheet.converted]:
-        columns.rules.refuse(
-            f"In {origin}: {len(found):,} of the cells are dates or formatted numbers, which are "
-            f"not stored as they are shown: one is stored as {found[0]!r}. Save the sheet as CSV, "
-            "or format the columns as text and type those again."
-        )
-    return reading
+    return read_sheet(origin, sheet.rows, f"Excel, sheet {sheet.title!r}", columns, header)
 
 
 def _sheets(content: bytes, name: str, allowance: Allowance, fills_merged: bool) -> list[_Sheet]:
@@ -109,10 +99,9 @@ def _sheets(content: bytes, name: str, allowance: Allowance, fills_merged: bool)
 def _sheet(sheet: Any, name: str, allowance: Allowance, fills_merged: bool) -> _Sheet:
     """With rows of one width, as Excel saves them in CSV."""
     rows: Rows = []
-    converted: set[str] = set()
     sheet.reset_dimensions()  # Some programs declare fewer rows than they write.
     for number, row in enumerate(sheet.iter_rows(), 1):
-        cells = list(_texts(row, converted))
+        cells = list(_texts(row))
         allowance.spend(_BYTES_IN_A_CELL * (1 + len(cells)) + sum(map(len, cells)))
         if problem := next(filter(None, map(text_error, filter(None, cells))), None):
             raise UsageError(f"A cell in row {number} of {name} {problem}.")
@@ -125,7 +114,7 @@ def _sheet(sheet: Any, name: str, allowance: Allowance, fills_merged: bool) -> _
         cells += [""] * (width - len(cells))
     if fills_merged:
         _fill_merged(sheet, rows, allowance)
-    return _Sheet(sheet.title, rows, converted)
+    return _Sheet(sheet.title, rows)
 
 
 def _fill_merged(sheet: Any, rows: Rows, allowance: Allowance) -> None:
@@ -144,7 +133,7 @@ def _fill_merged(sheet: Any, rows: Rows, allowance: Allowance) -> None:
                 cells[column - 1] = first[column - 1]
 
 
-def _texts(row: Any, converted: set[str]) -> Iterator[str]:
+def _texts(row: Any) -> Iterator[str]:
     from openpyxl.utils.escape import unescape
 
     for cell in row:
@@ -155,9 +144,8 @@ def _texts(row: Any, converted: set[str]) -> Iterator[str]:
         elif isinstance(value, bool):
             yield str(value).upper()
         elif isinstance(value, date | time | timedelta):
-            converted.add(text := str(value).upper().removesuffix(" 00:00:00"))
-            yield text
+            yield Converted(str(value).upper().removesuffix(" 00:00:00"))
         else:
             text = str(value) if isinstance(value, int) else f"{value:.15g}"  # Excel's digits.
-            converted |= {text} if cell.number_format not in ("General", "0", "@") else set()
-            yield text
+            as_shown = ("General", "@") if "." in text else ("General", "@", "0")
+            yield text if cell.number_format in as_shown else Converted(text)
