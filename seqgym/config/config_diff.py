@@ -14,6 +14,7 @@ _PLACES = ("env.data", "init.folder")
 _READING = (
     "env.reader_version",
     "env.group_by",
+    "env.plain_chats",
     *(f"env.{each.name}" for each in fields(ReadingOptions)),
 )
 # They split a gradient and leave it as it is, so a run that ran out of memory may raise them.

@@ -4,16 +4,19 @@ from seqgym.config.run_config import Phase
 from seqgym.core.errors import UsageError
 
 _KEYS = ("mle_weight", "add_reference")
+_LEARN_FROM_REWARDS = "Use one that learns from rewards, such as grpo"
 
 
-def require_no_references(agent: Phase, warm_start: Phase | None) -> None:
+def need_for_references(agent: Phase, warm_start: Phase | None) -> UsageError | None:
+    """The error for data that has none, if the run needs them."""
     if agent.kind.imitates or agent.kind.reads_references:
-        raise _missing(f"The agent {agent.agent}", "Use one that learns from rewards, such as grpo")
+        return _missing(f"The agent {agent.agent}", _LEARN_FROM_REWARDS)
     for key in _KEYS:
         if value := getattr(agent.settings, key, None):
-            raise _missing(f"{key}={str(value).lower()}", "Leave it out")
+            return _missing(f"{key}={str(value).lower()}", "Leave it out")
     if warm_start:
-        raise _missing("The warm start", "Start from --model hf:NAME or --init RUN instead")
+        return _missing("The warm start", "Start from --model hf:NAME or --init RUN instead")
+    return None
 
 
 def _missing(who: str, advice: str) -> UsageError:

@@ -6,6 +6,7 @@ then either the folder that is being resumed or today's card, recipes and sizing
 
 import operator
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 from functools import reduce
 from pathlib import Path
 from typing import Any
@@ -25,7 +26,7 @@ from seqgym.config.recipes import (
     shipped_recipes,
     without_key,
 )
-from seqgym.config.references import require_no_references
+from seqgym.config.references import need_for_references
 from seqgym.config.run_config import Environment, Init, Machine, Phase, RunConfig
 from seqgym.config.schedule import BUDGETS
 from seqgym.config.sizing import sized_recipe
@@ -97,8 +98,11 @@ def resolve(
     table = _model([layer.model for layer in lowest], users, chosen)
     architecture = Architecture.from_table(table, _original(options, init, stored))
     warm_start = _warm_start(options, lowest, users, bool(init), saved)
-    if not has_references:
-        require_no_references(agent, warm_start)
+    if need := need_for_references(agent, warm_start):
+        if not has_references:
+            raise need
+        if is_pretrained(model) and getattr(env.mdp.task.source_tokenizer, "is_chat", False):
+            env = replace(env, is_imitated=True)
     if init:
         init.run.require_tokenizers(env.mdp.task.source_tokenizer, env.mdp.task.target_tokenizer)
         architecture.require_same(init.run.model_table, init.run.folder)

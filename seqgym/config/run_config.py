@@ -116,6 +116,8 @@ class Environment:
     """The user's own environment, if it wraps or subclasses ours."""
     is_stored: bool = False
     """Whether a run or a study has begun on it, and so must be able to go on."""
+    is_imitated: bool = False
+    """Whether a chat model is trained on the references, so that its prompts must fit them."""
 
     def __getstate__(self) -> dict[str, Any]:
         return {key: value for key, value in vars(self).items() if key != "mdp"}
@@ -128,7 +130,9 @@ class Environment:
     @cached_property
     def mdp(self) -> MDP:
         """As a run plays it: without the training examples of a user's that are far too long."""
-        mdp = load_mdp(self.keywords, self.source, self.tokenizers, self.is_stored)
+        mdp = load_mdp(
+            self.keywords, self.source, self.tokenizers, self.is_stored, self.is_imitated
+        )
         for split in ("valid", "test"):
             mdp.task.split(split)
         # A wrapper may know the examples by their numbers.

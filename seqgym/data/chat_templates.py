@@ -3,6 +3,7 @@
 import re
 from collections.abc import Sequence
 from contextlib import suppress
+from os.path import commonprefix
 from typing import Any
 
 from seqgym.core.errors import UsageError
@@ -43,15 +44,18 @@ def before_reply(
 
     With a `start`, the whole chat is cut where the reply begins: at that tag, if the template
     writes it before a reply, and otherwise at the content. Without, it is the generation prompt.
+    So it is where a reply would change the turns before it, as by dropping their system message.
     """
     asked = rendered(inner, messages, tools, add_generation_prompt=True)
     whole = rendered(inner, [*messages, _reply(_REPLY)], tools)
     before, found, _ = whole.rpartition(_REPLY)
-    if start and before.count(start) > rendered(inner, messages, tools).count(start):
+    turns = asked if start is None else rendered(inner, messages, tools)
+    if start and before.count(start) > turns.count(start):
         before = before.rpartition(start)[0]
     if found and before.startswith(asked) and not before[len(asked) :].strip():
         return asked, before[len(asked) :]
-    if start is None or not found:
+    history = commonprefix([asked, turns]).rstrip()  # noqa: RUF071 (They are no paths.)
+    if start is None or not (found and before.startswith(history)):
         return asked, None
     prompt = before.rstrip(" ")  # Most vocabularies attach a space to the next word.
     return prompt, before[len(prompt) :]
@@ -99,7 +103,8 @@ def require_written(inner: Any, messages: list[Message], tools: Sequence[Any]) -
     ]
 
     def written(messages: list[Message], tools: Sequence[Any]) -> str:
-        return rendered(inner, messages, tools, add_generation_prompt=True)
+        is_open = messages[-1]["role"] != "assistant"
+        return rendered(inner, messages, tools, add_generation_prompt=is_open)
 
     whole = written(marked, tools)
     lost = [f"the role {each['role']!r}" for each in marked if each["content"] not in whole]

@@ -20,6 +20,8 @@ class Conversation(str):
     tools: Sequence[Any] = ()
     is_prefilled: bool = False
     """Whether its last message is the beginning of the reply."""
+    plain: str | None = None
+    """The prompt, if its row had it as text, beside a system message or tools."""
 
     @classmethod
     def of(

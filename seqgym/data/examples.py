@@ -82,14 +82,17 @@ class Trimmed(str):
 
     whole: str
 
+    @classmethod
+    def of(cls, text: str, whole: str) -> "Trimmed":
+        kept = cls(text)
+        kept.whole = unicodedata.normalize("NFC", whole)
+        return kept
+
 
 def trimmed(text: str) -> str:
     """The same as `clean`, but `untrimmed` undoes it."""
-    if len(cleaned := clean(text)) == len(whole := untrimmed(text)) or not cleaned:
-        return cleaned
-    kept = Trimmed(cleaned)
-    kept.whole = whole
-    return kept
+    cleaned, whole = clean(text), untrimmed(text)
+    return Trimmed.of(cleaned, whole) if cleaned and cleaned != whole else cleaned
 
 
 def untrimmed(text: str) -> str:

@@ -148,8 +148,10 @@ class PretrainedTokenizer(Tokenizer):
 
     def encode(self, text: str) -> list[int]:
         kept = self.encoding.white_space
-        if kept == "none" or self.is_verbatim or isinstance(text, Conversation):
+        if kept == "none" or isinstance(text, Conversation):
             return self._plainly(text)
+        if self.is_verbatim:
+            return self._encode(getattr(text, "whole", text))
         whole = untrimmed(text)
         if kept == "all":
             return self._encode(whole)

@@ -37,11 +37,19 @@ class Pretrained:
     """Whether a causal model continues the source, as it is, with no line break between."""
     src_lang: str | None = None
     tgt_lang: str | None = None
+    cuts_chats: bool = True
+    """Whether a chat's prompt is what precedes its reference, and not the generation prompt."""
     stamp: tuple = field(init=False)
     """Changes when a folder's files do, so that what is cached of it is read again."""
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "stamp", huggingface.stamp(self.name))
+
+    @property
+    def is_chat(self) -> bool:
+        if self.chat_template is None:
+            return bool(_load(self.name, self.stamp)[0].chat_template)
+        return self.chat_template
 
     def learn(
         self,
@@ -54,13 +62,14 @@ class Pretrained:
         inner, code, languages = self._with_languages(inner, [*texts, *held_out])
         if self.chat_template and not inner.chat_template:
             raise UsageError(f"{self.name} has no chat template: leave out chat_template.")
-        is_chat = self.chat_template is not False and bool(inner.chat_template)
+        is_chat = self.is_chat
         is_open = is_causal and self.prompt.endswith(SLOT) and not is_chat
         is_joined = is_open and _are_cut_from_one_text(pairs)
         # A causal model continues the prompt, and has to be shown where the source stops.
         needs_newline = is_open and not (is_joined or self.continues)
         prompt = code + self.prompt + "\n" * needs_newline
-        start = reply_start(inner, references_of(pairs)) if is_chat and pairs else None
+        is_cut = is_chat and pairs and self.cuts_chats
+        start = reply_start(inner, references_of(pairs)) if is_cut else None
         stops = self._stop_ids(inner, is_chat)
         tags = _tags(inner, stops, is_rendered=self.is_source and not is_chat)
         encoding = Encoding(2, tags, "all" if is_joined else "indent", start)

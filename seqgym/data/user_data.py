@@ -57,6 +57,8 @@ class UserData(ReadingOptions, CorpusSource):
     """A run stores it, so that its files always give the same examples."""
     group_by: tuple[str, ...] | None = None
     """The columns in which rows must agree to be joined. By default those that a reward reads."""
+    plain_chats: bool | None = None
+    """Whether a plain prompt gets its row's `system` and `tools`. By default for a chat model."""
     keeps_columns: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -136,7 +138,7 @@ class UserData(ReadingOptions, CorpusSource):
             _names(None if self.source == "" else self.source),
             None if [*map(str.lower, names)] == ["none"] else names,
             self.keeps_columns or bool(self.group_by),
-            Rules.of(self.reader_version),
+            Rules.of(self.reader_version)._replace(plain_chats=bool(self.plain_chats)),
         )
 
     def _reader(self, columns: Columns) -> FileReader:

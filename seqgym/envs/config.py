@@ -19,7 +19,9 @@ from seqgym.core.settings import (
 )
 from seqgym.data.examples import SplitName
 from seqgym.data.pretrained import SLOT
+from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.reading.lines import read_text
+from seqgym.data.reading.rules import Rules
 from seqgym.data.tagging import Tags, WordShapes
 from seqgym.data.task import CORPORA, CorpusSource, load_corpus
 from seqgym.data.user_data import UserData, UserDataWithColumns
@@ -113,13 +115,14 @@ class EnvConfig:
             return Judge(metric, bleu=bleu)
         return Judge(metric, make(self.eval_metric, costs if in_eval else None), bleu=bleu)
 
-    def vocabularies(self) -> tuple[Vocabulary, Vocabulary]:
+    def vocabularies(self, cuts_chats: bool = True) -> tuple[Vocabulary, Vocabulary]:
         """Those of the sources and of the outputs."""
         own = None if is_pretrained(self.tokenizer) else self.source_tokenizer
         chat: dict[str, Any] = {"chat_template": self.chat_template, "stop_ids": self.stop_ids}
         chat |= {"src_lang": self.src_lang, "tgt_lang": self.tgt_lang}
         if (given := [key for key in chat if chat[key]]) and not is_pretrained(self.tokenizer):
             raise UsageError(f"For {given[0]} you need a Hugging Face model or tokenizer.")
+        chat["cuts_chats"] = cuts_chats
         target = parse_vocabulary(self.tokenizer, self.prompt, **chat)
         usual = "word-shape" if isinstance(target, Tags) else self.tokenizer
         source = parse_vocabulary(own or usual, self.prompt, is_source=True, **chat)
@@ -144,6 +147,10 @@ def parse_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
     keywords, source = check_keywords(values)
     if not isinstance(source, UserData) or source.data is None:
         return keywords, source
+    if source.plain_chats is None and Rules.of(source.reader_version).plain_chats:
+        units = keywords.vocabularies()[0]
+        if isinstance(units, Pretrained) and units.is_chat:
+            source = replace(source, plain_chats=True)
     chosen: dict[str, Any] = {"bleu_tokenize": "13a"}
     lacking = [key for key in ("metric", "unit", "bleu_tokenize") if values.get(key) is None]
     if lacking and not writes_tags(keywords.tokenizer):

@@ -87,17 +87,20 @@ def load_mdp(
     source: CorpusSource,
     saved: tuple[Tokenizer, Tokenizer] | None = None,
     is_stored: bool = False,
+    is_imitated: bool = False,
 ) -> MDP:
     """A run's `saved` tokenizers take the place of those that would be learnt.
 
-    A task that `is_stored`, or has such tokenizers, has begun and is not refused.
+    A task that `is_stored`, or has such tokenizers, has begun and is not refused. References
+    shape a chat's prompt only if the task `is_imitated`, or a metric compares outputs with them.
     """
+    judge = keywords.judge()
     if saved and keywords.max_length:
         task = Task(load_corpus(source), *saved, keywords.max_length)
     else:
-        task = load_task(source, *keywords.vocabularies(), keywords.max_length)
+        cuts_chats = is_imitated or any(part.needs_references for part in judge.parts)
+        task = load_task(source, *keywords.vocabularies(cuts_chats), keywords.max_length)
     costs = None if keywords.costs is None else _cost_matrix(cast(Costs, keywords.costs), task)
-    judge = keywords.judge()
     judge.require_references(task.corpus.has_references)
     if isinstance(source, UserData) and not keywords.max_length:
         task = _with_room(task, judge.metric, is_pretrained(keywords.tokenizer))

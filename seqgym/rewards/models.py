@@ -4,6 +4,7 @@ from bisect import bisect_left
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, lru_cache
+from itertools import cycle, islice
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -13,6 +14,9 @@ from seqgym import huggingface
 from seqgym.core.errors import UsageError, unknown
 from seqgym.data.chat_templates import messages_of, rendered, require_written
 from seqgym.data.conversations import Conversation
+from seqgym.data.examples import rows_of
+from seqgym.data.task import Task
+from seqgym.data.word_lists import evenly_spaced
 from seqgym.metrics.base import Metric
 from seqgym.rewards.batched import BatchedMetric
 from seqgym.rewards.completions import Completions
@@ -56,10 +60,16 @@ class ModelMetric(BatchedMetric):
         )
         if (padding := getattr(table, "padding_idx", None)) is not None:
             positions -= padding + 1  # RoBERTa counts on from its padding id.
-        return min(positions or _TOKENS_IN_BATCH, tokenizer.model_max_length)
+        return min(positions or _TOKENS_IN_BATCH, self._head().length or tokenizer.model_max_length)
+
+    def _head(self) -> Head:
+        return Head()
+
+    def _inputs(self, source: str, output: str) -> Inputs:
+        return self._encoded(output)
 
     def _encoded(self, text: str, cut: bool = False, **options: bool) -> Inputs:
-        cut = cut or self.version == 1
+        cut, text = cut or self.version == 1, self._head().prompted(text)
         limit = self._room if cut else None
         return self._loaded()[1](text, truncation=cut, max_length=limit, verbose=False, **options)
 
@@ -67,7 +77,8 @@ class ModelMetric(BatchedMetric):
         if (length := len(inputs["input_ids"])) > self._room:
             raise UsageError(
                 f"{self.model} has {self._room} positions, and needs {length} to read an output "
-                "whole. An output is never cut: lower max_length, or use a model that reads more."
+                "whole. An output is never cut: start a new run with a lower max_length "
+                "(--max-length), or use a model that reads more."
             )
         return inputs
 
@@ -167,7 +178,7 @@ class Classifier(ModelMetric):
         begun = messages.pop()["content"] if self._is_prefilled(source) else ""
         reply = {"role": "assistant", "content": begun + output}
         if self.version > 1:
-            require_written(tokenizer, messages, tools)
+            require_written(tokenizer, [*messages, reply], tools)
         for message in messages:
             content = message["content"]
             message["content"], cut = content[cut:], max(0, cut - len(content))
@@ -222,6 +233,16 @@ class Embedding(ModelMetric):
         if self.pooling or self.version == 1:
             return Head([self.pooling or "mean"])
         return head_of(*self._files)
+
+
+def require_room(parts: Sequence[Metric], task: Task) -> None:
+    """Refuse a model that could not read `max_length` tokens of text like the task's own."""
+    if models := [part for part in parts if isinstance(part, ModelMetric)]:
+        tokenizer, examples = task.target_tokenizer, evenly_spaced(task.split("train"), 50)
+        text = " ".join(rows_of(each)[0] or each.source for each in examples)
+        output = tokenizer.decode([*islice(cycle(tokenizer.encode(text)), task.max_length)])
+        for model in models:
+            model._fitting(model._inputs("", output))
 
 
 def on_device(metric: Metric, device: object) -> Metric:

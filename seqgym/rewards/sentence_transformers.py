@@ -23,6 +23,13 @@ _MODES = {
 class Head(NamedTuple):
     modes: Sequence[str] = ("mean",)
     layers: Sequence[Callable[[Any], Any]] = ()
+    length: int | None = None
+    """The most tokens that the encoder is to read, in place of its tokenizer's limit."""
+    prompt: str = ""
+    lowercases: bool = False
+
+    def prompted(self, text: str) -> str:
+        return (self.prompt + text).lower() if self.lowercases else self.prompt + text
 
     def __call__(self, states: Any, mask: Any) -> Any:
         """Unit vectors, from `[rows, time, width]` that is padded on the right."""
@@ -53,7 +60,13 @@ def head_of(name: str, stamp: tuple) -> Head:
     modes = [modes] if isinstance(modes, str) else modes
     if others := [mode for mode in modes if mode not in _MODES.values()]:
         raise _unsupported(name, f"the pooling {others[0]}")
-    return Head(modes, layers)
+    encoder = _json(name, "sentence_bert_config.json") or {}
+    whole = _json(name, "config_sentence_transformers.json") or {}
+    prompt = (whole.get("prompts") or {}).get(whole.get("default_prompt_name")) or ""
+    if prompt and not config.get("include_prompt", True):
+        raise _unsupported(name, "a prompt that its pooling leaves out")
+    length, lowercases = encoder.get("max_seq_length"), encoder.get("do_lower_case", False)
+    return Head(modes, layers, length, prompt, lowercases)
 
 
 def _pooled(mode: str, states: Any, mask: Any) -> Any:

@@ -20,6 +20,7 @@ from seqgym.models.contract import check_model
 from seqgym.models.own import OwnModel
 from seqgym.models.precision import bfloat16
 from seqgym.rewards.batched import BatchedMetric
+from seqgym.rewards.models import require_room
 from seqgym.runs.folder import AGENT, WARM_START
 from seqgym.runs.tensors import Tensors, read_tensors, serialize
 from seqgym.training.agent_learner import AgentLearner
@@ -73,6 +74,8 @@ class TrainingSetup:
         self.world = self.world_for(config)
         judge, valid = config.mdp.judge, config.scored("valid")
         judge.prepare()
+        if not config.env.is_stored:
+            require_room(judge.parts, task)
         self.validate = self._validate_warm_start = Validator(
             task.source_tokenizer, valid, judge, ranks
         )

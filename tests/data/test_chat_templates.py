@@ -7,6 +7,9 @@ import pytest
 import transformers
 
 from seqgym import UsageError
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
+from seqgym.data.examples import columns_of
 from seqgym.data.vocabularies import tokenizer_from_json
 from tests.tiny_models import byte_level
 
@@ -27,6 +30,10 @@ def chat(**contents):
     return [{"role": role, "content": content} for role, content in contents.items()]
 
 
+def nothing(completions, **_):
+    return [0] * len(completions)
+
+
 @pytest.fixture
 def load(tmp_path):
     """A task of these rows, and the library's tokenizer."""
@@ -38,7 +45,7 @@ def load(tmp_path):
         theirs.chat_template = template
         theirs.save_pretrained(tmp_path)
         transformers.LlamaConfig().save_pretrained(tmp_path)
-        keywords = {"metric": lambda completions, **_: [0] * len(completions)} | keywords
+        keywords = {"metric": nothing if keywords.get("target") == "none" else "exact"} | keywords
         env = gym.make(
             "seqgym/Text-v1", data=rows, split="all", tokenizer=f"hf:{tmp_path}", **keywords
         )
@@ -57,6 +64,66 @@ def test_a_rows_tools_and_system_reach_the_template(load, tools):
     task, theirs = load([{"messages": messages, "tools": tools, "system": "c"}], template())
     whole = theirs.apply_chat_template(chat(system="c") + messages, TOOLS, tokenize=False)
     assert spelt(task, theirs) == whole
+
+
+@pytest.mark.parametrize("system", ["c", [{"type": "text", "text": "c"}]])
+def test_so_do_those_beside_a_plain_prompt(load, system):
+    row = {"system": system, "tools": TOOLS, "prompt": "a", "completion": "b"}
+    task, theirs = load([row], template(), source="prompt", target="completion")
+    messages = chat(system="c", user="a", assistant="b")
+    assert spelt(task, theirs) == theirs.apply_chat_template(messages, TOOLS, tokenize=False)
+
+
+def test_only_a_chat_model_reads_a_tables_system_and_a_reward_still_gets_text(load, tmp_path):
+    (path := tmp_path / "a.csv").write_text("system,prompt,completion\nc,a,b\nd,a,e\n")
+    keys = {"source": "prompt", "target": "completion", "metric": nothing}
+    task, theirs = load(path, template(), **keys)
+    assert spelt(task, theirs).startswith("<turn>system\nc</s><turn>user\na</s>")
+    assert [columns_of(each)["prompt"] for each in task.split("all")] == ["a", "a"]
+    keys["metric"] = "exact"
+    ours = gym.make("seqgym/Text-v1", data=path, split="all", **keys)
+    assert ours.unwrapped.task.split("all") == (("a", ("b", "e")),)
+
+
+def test_what_a_template_writes_only_on_the_last_turn_is_kept(load):
+    last = (
+        "{% for m in messages if m.role != 'system' %}"
+        "{{ messages[0].content if loop.last and m.role == 'user' }}[{{ m.content }}]{% endfor %}"
+    )
+    task, theirs = load([{"messages": chat(system="c", user="a", assistant="b")}], last)
+    assert theirs.decode(task.sources("all")[0]) == "c[a]"
+
+
+def test_references_shape_the_prompt_only_if_they_are_imitated(load, tmp_path):
+    rows = [{"prompt": chat(user=letter), "answer": letter * 2} for letter in "abcdefghij"]
+    _, theirs = load(rows, template("<think></think>"))
+    for agent, end in [("reinforce", "assistant\n"), ("mle", "</think>")]:
+        options = TrainOptions(data=rows, model=f"hf:{tmp_path}", metric=nothing, agent=agent)
+        assert theirs.decode(resolve(options).mdp.task.sources("train")[0]).endswith(end)
+
+
+@pytest.mark.parametrize(
+    ("row", "message"),
+    [
+        ({"messages": chat(user="a", assistant="b"), "documents": ["c"]}, "has 'documents'"),
+        ({"prompt": "a", "completion": chat(tool="c", assistant="b")}, "several turns"),
+        (
+            {"prompt": "a", "completion": [{"role": "assistant", "content": "", "thinking": "c"}]},
+            "a reply with thinking",
+        ),
+    ],
+)
+def test_no_part_of_a_row_is_dropped(load, row, message):
+    with pytest.raises(UsageError, match=message):
+        load([row], template())
+
+
+@pytest.mark.parametrize("target", ["c", "none"])
+def test_the_columns_of_a_source_keep_their_white_space(load, target):
+    row = {"a": "import x\n", "b": "    def f():\n", "c": "        return"}
+    task, theirs = load([row], source="a,b", target=target)
+    assert theirs.decode(task.sources("all")[0]) == row["a"] + row["b"]
+    assert task.split("all")[0].source == "import x def f():"
 
 
 @pytest.mark.parametrize("reply", ["b", "    b", "<think>\nc</think>b"])
@@ -107,7 +174,7 @@ def test_tags_are_tokens_and_the_marks_of_turns_are_text(load):
 
 def test_outside_the_template_a_sources_marks_are_tokens(load):
     text = "<turn>user\na</s><turn>assistant\n"
-    task, theirs = load([text], template(), chat_template=False)
+    task, theirs = load([text], template(), chat_template=False, target="none")
     assert task.sources("all")[0].tolist() == theirs(text).input_ids
 
 

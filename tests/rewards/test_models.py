@@ -12,6 +12,8 @@ from safetensors.torch import save_file
 
 import seqgym
 from seqgym import UsageError
+from seqgym.config.options import TrainOptions
+from seqgym.config.resolving import resolve
 from seqgym.data.examples import Example
 from seqgym.envs.config import parse_keywords
 from seqgym.rewards import models
@@ -19,6 +21,7 @@ from seqgym.rewards.completions import Completion, Completions
 from seqgym.rewards.specs import make_metric
 from seqgym.runs import migrate
 from seqgym.runs.saved import environment_in
+from seqgym.training.setup import TrainingSetup
 from tests.support import QUICK, log_of
 from tests.tiny_models import from_pretrained
 
@@ -181,6 +184,27 @@ def test_a_sentence_transformer_has_its_own_pooling_and_layers(tmp_path, config,
     shutil.rmtree(tmp_path / "2_Dense")
     with pytest.raises(UsageError, match="Dense layer"):
         values(f"embedding:model={tmp_path}")
+
+
+def test_a_sentence_transformer_has_its_own_length_and_prompt(tmp_path):
+    model, encode = save_judge(tmp_path)
+    (tmp_path / "sentence_bert_config.json").write_text('{"max_seq_length": 6}')
+    prompts = {"prompts": {"query": "h "}, "default_prompt_name": "query"}
+    (tmp_path / "config_sentence_transformers.json").write_text(json.dumps(prompts))
+    vectors = [model.bert(**encode(x))[0][0].mean(dim=0) for x in ("h g", "h a b c")]
+    expected, spec = torch.cosine_similarity(*vectors, dim=0).item(), f"embedding:model={tmp_path}"
+    assert values(spec, ["g"], ("a b c d e",)) == pytest.approx([expected], abs=1e-5)
+    with pytest.raises(UsageError, match="has 6 positions"):
+        values(spec, ["a b c d"])
+
+
+def test_a_cap_that_the_model_cannot_read_is_refused_before_training(tmp_path):
+    save_judge(tmp_path)
+    keys = {"data": [(letter, "a b") for letter in "abcdefgh"], "tokenizer": "word"}
+    keys |= {"metric": f"classifier:model={tmp_path}"}
+    assert TrainingSetup(resolve(TrainOptions(**keys, max_length=30))).policy.max_length == 30
+    with pytest.raises(UsageError, match=r"has 32 positions, and needs 33.*lower max_length"):
+        TrainingSetup(resolve(TrainOptions(**keys, max_length=31)))
 
 
 def test_a_run_has_them_on_its_device_and_needs_nothing_given_again(saved, tmp_path):

@@ -94,22 +94,30 @@ def _score(dataset: Any, entry: dict[str, Any], answer: str) -> float:
 
 
 def _strict_score(dataset: Any, entry: dict[str, Any], answer: str) -> float:
-    """A right answer with junk after it earns its share of the text, as in the default checker."""
+    """A right answer with junk around it earns its share of the text, as in the default checker."""
 
     def is_right(text: str) -> bool:
         return _score(dataset, entry, text) >= _FULL
 
+    def margins(text: str) -> tuple[str, str]:
+        """What can be cut from each end of a right text, and leave it right."""
+        end = next((n for n in range(1, len(text)) if is_right(text[:n])), len(text))
+        start = next((n for n in range(end - 1, 0, -1) if is_right(text[n:end])), 0)
+        return text[:start], text[end:]
+
     score, reference = _score(dataset, entry, answer), clean(str(entry["answer"]))
-    if score < _FULL or _same_number(answer, reference):
+    answer = answer.strip()
+    if score < _FULL or not answer or answer == reference or _same_number(answer, reference):
         return score
-    answer, end = answer.rstrip(), len(reference)
-    if not (end and answer.lower().startswith(reference.lower())):  # It is another right answer.
-        if not (is_right(f"{answer}q") or is_right(f"{answer} q")):
-            return score
-        end = next((n for n in range(1, len(answer)) if is_right(answer[:n])), len(answer))
-        if not any(map(str.isalnum, answer[end:])):
-            return score
-    return score * end / len(answer)
+    if "nan" in "".join(answer.lower().split()) and is_right("nan"):  # No distance exceeds NaN.
+        return 0.0
+    probes = [f"{answer}q", f"{answer} q", f"{answer} ?", f"q {answer}"]
+    if not (answer.lower().startswith(reference.lower()) or any(map(is_right, probes))):
+        return score  # The checker reads all of it, so it is another right answer.
+    before, after = margins(answer)
+    own = margins(reference) if is_right(reference) else ("", "")  # Such as its full stop.
+    junk = before.removesuffix(own[0]) + after.removeprefix(own[1])
+    return score * (1 - len(junk) / len(answer))
 
 
 def _same_number(first: str, second: str) -> bool:

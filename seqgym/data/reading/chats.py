@@ -5,13 +5,19 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from seqgym.core.errors import UsageError
+from seqgym.data.chat_templates import messages_of, user_message
 from seqgym.data.conversations import Conversation, is_chat, message_role
+from seqgym.data.examples import untrimmed
 from seqgym.data.reading.columns import Columns, ignores_column
-from seqgym.data.reading.names import role_of
+from seqgym.data.reading.names import fold, role_of
 
 MESSAGES, REPLY = "messages", "last message"
 _OTHER_KEYS = ("conversations", "conversation")
 _SHARE_GPT = {"human": "user", "gpt": "assistant"}
+_UNREAD = ("functions", "documents", "chat_template_kwargs")
+CONTEXT = ("system", "system_prompt", "tools", *_UNREAD)
+"""The keys of a row that are meant for a chat template."""
+_NOT_TEXT = ("tool_calls", "function_call", "reasoning_content", "reasoning", "thinking")
 
 
 def with_messages(record: Mapping[str, Any], columns: Columns) -> Mapping[str, Any]:
@@ -20,16 +26,19 @@ def with_messages(record: Mapping[str, Any], columns: Columns) -> Mapping[str, A
     for key in (MESSAGES,) if MESSAGES in record else unless_named:
         turns = record.get(key)
         if isinstance(turns, list | tuple) and is_chat(messages := list(map(_message, turns))):
+            if columns.rules.whole_chats:  # ShareGPT's turns have other keys too, such as `weight`.
+                messages = [_message(turn, keeps_rest=True) for turn in turns]
             return {name: v for name, v in record.items() if name != key} | {MESSAGES: messages}
     return record
 
 
-def _message(turn: Any) -> Any:
+def _message(turn: Any, keeps_rest: bool = False) -> Any:
     """From ShareGPT's `from` and `value`, or from content in parts that are all text."""
     if not isinstance(turn, Mapping):
         return turn
     if isinstance(role := turn.get("from"), str) and "role" not in turn:
-        return {"role": _SHARE_GPT.get(role, role), "content": turn.get("value")}
+        rest = {key: v for key, v in turn.items() if keeps_rest and key not in ("from", "value")}
+        return rest | {"role": _SHARE_GPT.get(role, role), "content": turn.get("value")}
     if isinstance(parts := turn.get("content"), list | tuple):
         texts = [part.get("text") if isinstance(part, Mapping) else None for part in parts]
         if all(isinstance(text, str) for text in texts):
@@ -41,27 +50,63 @@ def whole_chat(
     messages: Sequence[Any], record: Mapping[str, Any], is_whole: bool = False
 ) -> Conversation:
     """With the record's `system` and `tools`. An error is the end of a sentence about the chat."""
-    messages = list(map(_message, messages))
-    system = record.get("system") or record.get("system_prompt")
-    if isinstance(system, str) and system.strip():
+    messages, context = list(map(_message, messages)), _context(record)
+    if unread := [key for key in _UNREAD if key in context]:
+        raise UsageError(
+            f"has {unread[0]!r} in its row, which the model would not read. Write that into the "
+            "messages or 'tools', or rename the key if only a reward needs it"
+        )
+    if system := context.get("system") or context.get("system_prompt"):
+        system = _message({"role": "system", "content": system})
         if message_role(messages[0]) != "system":
-            messages.insert(0, {"role": "system", "content": system})
-        elif str(messages[0].get("content")).strip() != system.strip():
+            messages.insert(0, system)
+        elif _content(messages[0]) != _content(system):
             raise UsageError("has a system message, and its row has another under 'system'")
-    tools = record.get("tools")
+    tools = context.get("tools")
     try:
-        tools = json.loads(tools.strip() or "[]") if isinstance(tools, str) else tools
+        tools = json.loads(tools) if isinstance(tools, str) else tools
     except ValueError:
         raise UsageError("has 'tools' in its row that are text, but not JSON") from None
     tools = [tools] if isinstance(tools, Mapping) and tools else tools
     return Conversation.of(messages, tools if isinstance(tools, list | tuple) else (), is_whole)
 
 
-def require_text_reply(messages: Sequence[Any]) -> None:
-    if isinstance(messages[-1], Mapping) and messages[-1].get("tool_calls"):
+def with_context(prompt: str, record: Mapping[str, Any]) -> str:
+    """A plain prompt as a chat, if the rest of its row has anything for a template."""
+    if not ((context := _context(record)) and prompt.strip()):
+        return prompt
+    chat = whole_chat([user_message(untrimmed(prompt))], context)
+    chat.plain = str(prompt)
+    return chat
+
+
+def _context(record: Mapping[str, Any]) -> dict[str, Any]:
+    """Without what is blank, as None and pandas' NaN are."""
+    return {
+        fold(key): value
+        for key, value in record.items()
+        if isinstance(value, str | list | tuple | Mapping)
+        and fold(key) in CONTEXT
+        and (value.strip() if isinstance(value, str) else value)
+    }
+
+
+def _content(message: Any) -> str:
+    return str(_message(message).get("content")).strip() if isinstance(message, Mapping) else ""
+
+
+def require_text_reply(messages: Sequence[Any], source: str) -> None:
+    """Only the last one's content is the reference, so the others must repeat the source."""
+    *earlier, reply = messages
+    if {*map(_content, earlier)} - {"", *map(_content, messages_of(source))}:
+        raise UsageError("has several turns, and a reference is one. Move the others to the prompt")
+    reply = reply if isinstance(reply, Mapping) else {}
+    if reply.get("weight") == 0:
+        raise UsageError("has the weight 0, and a rejected reply is no reference. Remove that turn")
+    if keys := [key for key in _NOT_TEXT if reply.get(key)]:
         raise UsageError(
-            "is a reply with tool_calls, and a reference is text. Write the call into its "
-            "content, as the model's template spells it"
+            f"is a reply with {keys[0]}, and a reference is text. Write that into its content, as "
+            "the model's template spells it"
         )
 
 

@@ -4,6 +4,7 @@ import warnings
 from collections.abc import Collection, Sequence
 
 from seqgym.core.errors import UsageError, unknown
+from seqgym.data.examples import Trimmed
 from seqgym.data.reading.names import (
     COUNTERS,
     VAGUE,
@@ -25,6 +26,8 @@ _Guess = tuple[list[int], bool]
 _NAME_THEM = "source= and target= (--source and --target)"
 _ALONE = "For sources with no references, give target=none."
 _OF_PREFERENCES = {"rejected", "dispreferred", "winner", "better", "worse", "preference"}
+_VERDICTS = {"label", "choice", "preferred"}
+_REPLIES = ("response", "answer", "output", "completion")
 _PLAIN_SOURCES = ("prompt", "question", "instruction", "input", "src", "article", "document")
 FEWEST_CONSTANT = 3
 """So many rows must agree before a column is said never to change."""
@@ -166,6 +169,8 @@ class Columns:
                 + "A source in several takes commas between them. " * (len(kept) > 2)
                 + _ALONE
             )
+        if not is_chosen:
+            self.require_unrated(origin, folded, [folded[place] for place in places])
         if not is_certain:
             source, *targets = (names[place].strip()[:40] or str(place + 1) for place in places)
             chosen = f"{source} -> {', '.join(targets)}"
@@ -180,6 +185,16 @@ class Columns:
         if not self._first and all(is_name(folded[place]) for place in places):
             self._first = folded, places
         return places
+
+    def require_unrated(self, origin: str, names: Collection[str], read: Sequence[str]) -> None:
+        """Refuse a guess that passes over a verdict. Beside several replies, any column may be."""
+        are_rivals = sum(stem_of(name) in _REPLIES for name in read) > 1
+        for name in names:
+            if name not in ("", *COUNTERS, *read) and (are_rivals or fold(name) in _VERDICTS):
+                self.rules.refuse(
+                    f"In {origin}, {name[:40]!r} may mark a rejected reply, which is no reference. "
+                    f"Remove any such replies, then name what to read with {_NAME_THEM}."
+                )
 
     def _from_first_file(self, names: list[str], guess: _Guess) -> _Guess | None:
         """None if the first file says nothing about these names. `guess` is from them alone."""
@@ -204,8 +219,16 @@ class Columns:
 
 
 def joined(parts: Sequence[str]) -> str:
-    """A source from its columns. A space keeps it to one line, as `seqgym decode` takes it."""
-    return parts[0] if len(parts) == 1 else " ".join(filter(None, map(str.strip, parts)))
+    """A source from its columns. A space keeps it to one line, as `seqgym decode` takes it.
+
+    It remembers the white space that they had, which a pretrained model reads in code.
+    """
+    if len(parts) == 1:
+        return parts[0]
+    text, whole = " ".join(filter(None, map(str.strip, parts))), ""
+    for part in filter(str.strip, parts):
+        whole += " " * bool(whole[-1:].strip() and part[0].strip()) + part
+    return text if whole == text else Trimmed.of(text, whole)
 
 
 def describe_columns(names: Sequence[str], source_count: int) -> str:

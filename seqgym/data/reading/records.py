@@ -13,11 +13,13 @@ from seqgym.core.errors import UsageError
 from seqgym.data.conversations import Conversation, is_chat
 from seqgym.data.examples import Reading
 from seqgym.data.reading.chats import (
+    CONTEXT,
     MESSAGES,
     REPLY,
     chat_columns,
     require_text_reply,
     whole_chat,
+    with_context,
     with_messages,
     without_reply,
 )
@@ -52,17 +54,15 @@ def read_records(
     columns.keep_whole(names)
     if are_splits([*splits.values()]) and columns.rules.split_column:
         names = [name for name in names if fold(name) != SPLIT]
-    columns = chat_columns([record for _, record in seen], columns) or columns
+    chat = chat_columns([record for _, record in seen], columns)
+    if chat and REPLY in chat.wanted:
+        keys = dict.fromkeys(key for _, record in seen for key in record)
+        columns.require_unrated(origin, keys, chat.wanted)
+    columns = chat or columns
     if not (columns.wanted or columns.has_targets):
         columns = columns.guessed_source(origin, names, "key")
     elif not columns.wanted:
         constant = _constant(names, seen, flat) if len(names) > 2 else []
-        if len(names) > 2 and any(record.get("label") is False for _, record in seen):
-            columns.rules.refuse(
-                f"{origin} has rows whose label is false, which marks a rejected reply in "
-                "preference data. Remove those rows, or name the keys with source= and target= "
-                "(--source and --target)."
-            )
         source, *targets = (names[p] for p in columns.guessed(origin, names, "key", constant))
         columns, guessed_from = columns.naming(source, targets), names
     form += f", {describe_columns(columns.wanted, columns.source_count)}"
@@ -146,13 +146,15 @@ def _rows(
         try:
             for key in sources:
                 parts.append(_source(record, key, columns) if count == 1 else _text(record[key]))
+            source = joined(parts)
+            if columns.rules.plain_chats and not isinstance(source, Conversation):
+                source = _checked(with_context(source, _for_template(record, keys)))
             for key in targets:
                 if columns.rules.whole_chats and is_chat(record[key]):
-                    require_text_reply(record[key])
+                    require_text_reply(_plain(record[key]), source)
                 references += _texts(record[key])
         except UsageError as error:
             raise UsageError(f"{unit} {number} of {origin}: {key!r} {error}.") from None
-        source = joined(parts)
         if columns.keeps_rest:
             cells = {name: _plain(value) for name, value in record.items() if name != REPLY}
             yield number, source, references, rest_of(cells, sources, targets, source)
@@ -182,16 +184,17 @@ def _plain(value: Any) -> Any:
     return list(map(_plain, value)) if isinstance(value, list | tuple) else value
 
 
+def _for_template(record: Record, read: list[str]) -> Record:
+    return {k: _plain(v) for k, v in record.items() if fold(k) in CONTEXT and k not in read}
+
+
 def _source(record: Record, key: str, columns: Columns) -> str:
     if not is_chat(value := record[key]):
         return _text(value)
     if columns.rules.whole_chats:
-        row = {**record, "tools": _plain(record.get("tools"))}
-        conversation = whole_chat(_plain(value), row, is_whole=REPLY in record)
-    else:
-        conversation = Conversation.of(_plain(value))
-    _text(conversation)
-    return conversation
+        row = _for_template(record, columns.wanted)
+        return _checked(whole_chat(_plain(value), row, is_whole=REPLY in record))
+    return _checked(Conversation.of(_plain(value)))
 
 
 def _texts(value: Any) -> list[str]:
@@ -213,11 +216,15 @@ def text_error(text: str) -> str | None:
     return None
 
 
+def _checked(text: str) -> str:
+    if problem := text_error(text):
+        raise UsageError(problem)
+    return text
+
+
 def _text(value: Any) -> str:
     if isinstance(value, str):
-        if problem := text_error(value):
-            raise UsageError(problem)
-        return str(value)
+        return str(_checked(value))
     if value is None or (isinstance(value, float) and math.isnan(value)):
         return ""
     if isinstance(value, Real) and not isinstance(value, bool):

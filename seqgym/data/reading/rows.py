@@ -24,6 +24,7 @@ def rest_of(
 
     A column of references keeps its name, unless that is the one under which they are all given.
     """
+    prompt = getattr(prompt, "plain", None) or prompt
     gone = {*(sources if len(sources) == 1 else ()), *({"references"} & {*targets})}
     return {name: cell for name, cell in cells.items() if name not in gone} | {"prompt": prompt}
 

@@ -47,7 +47,9 @@ class Rules(NamedTuple):
 
     # Since version 3: what a pretrained model reads.
     whole_chats: bool = True
-    """A chat has its row's `tools` and `system`, and a reply that calls a tool is refused."""
+    """A chat has its row's `tools` and `system`, and a reply must be one turn of text."""
+    plain_chats: bool = True
+    """So has a prompt that is plain text, where a chat template is to read it."""
     white_space: bool = True
     """A text remembers the white space around it."""
 

@@ -94,13 +94,23 @@ def test_an_answer_that_the_checker_cannot_parse_earns_nothing():
     assert sum(play(env, "2 2")) == 0
 
 
-@pytest.mark.parametrize("task", ["spell_backward", "gsm_symbolic", "number_format"])
+@pytest.mark.parametrize(
+    "task", ["spell_backward", "gsm_symbolic", "number_format", "complex_arithmetic"]
+)
 def test_junk_after_an_answer_costs_and_no_answer_raises(task):
     for example in Reasoning(task, 20).read().splits["all"]:
         check, right = columns_of(example)["checker"], example.references[0]
         assert check(right) == 1
         assert max(check(right + junk) for junk in ("e", " and so on", "e" * 8)) < 0.95
-        assert check("1e999") < 0.5
+        assert max(check("1e999"), check("nan")) < 0.5
+
+
+def test_junk_around_another_right_answer_costs_its_share():
+    for example in Reasoning("knights_knaves", 3).read().splits["all"]:
+        first, second = example.references[0].removesuffix(".").split(", and ")
+        check, other = columns_of(example)["checker"], f"{second}, and {first}."
+        assert check(other) == 1
+        assert check(f"x {other} ???") == pytest.approx(len(other) / (len(other) + 6))
 
 
 def test_questions_are_the_same_each_time_or_are_refused(monkeypatch):

@@ -97,9 +97,18 @@ def test_a_rejected_reply_is_no_reference(read, name):
             read({name: FORMS[name]([names.split(), [f"{n}!" for n in names.split()]])})
 
 
-def test_nor_is_one_that_is_labelled_false():
+@pytest.mark.parametrize("name", FORMS)
+@pytest.mark.parametrize("names", ["prompt completion label", "prompt answer1 answer2 best"])
+def test_nor_is_one_that_another_column_may_reject(read, name, names):
     with pytest.raises(UsageError, match="rejected reply"):
-        UserData(data=[{"prompt": "Why?", "completion": "No.", "label": False}]).read()
+        read({name: FORMS[name]([names.split(), [f"{n}!" for n in names.split()]])})
+
+
+@pytest.mark.parametrize(("of_row", "of_reply"), [({"label": False}, {}), ({}, {"weight": 0})])
+def test_nor_is_a_chats_reply_that_is_marked(of_row, of_reply):
+    turns = [{"from": "human", "value": "Why?"}, {"from": "gpt", "value": "No.", **of_reply}]
+    with pytest.raises(UsageError, match="rejected reply"):
+        UserData(data=[{"conversations": turns, **of_row}]).read()
 
 
 def test_a_diff_is_not_taken_for_subwords(read):

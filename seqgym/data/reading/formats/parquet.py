@@ -6,6 +6,7 @@ from typing import Any
 
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading
+from seqgym.data.reading.chats import CONTEXT
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.names import fold
 from seqgym.data.reading.packing import Allowance
@@ -13,7 +14,7 @@ from seqgym.data.reading.records import Record, read_records
 from seqgym.data.reading.splits import SPLIT
 
 _PANDAS_INDEX = re.compile(r"__index_level_\d+__")
-_ALWAYS_READ = (SPLIT, "translation", "tools", "system", fold("system_prompt"))
+_ALWAYS_READ = (SPLIT, "translation", *CONTEXT)
 _LARGEST_BATCH = 4096
 _BYTES_IN_A_VALUE = 8
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping, Sequence
 
 from seqgym.core.errors import UsageError
 from seqgym.data.examples import Reading, clean
+from seqgym.data.reading.chats import with_context
 from seqgym.data.reading.columns import FEWEST_CONSTANT, Columns, describe_columns, joined
 from seqgym.data.reading.formats.cells import Cells, Rows
 from seqgym.data.reading.names import fold, is_name, role_of, task_role_of
@@ -67,6 +68,12 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
     def pick(number: int, row: list[str]) -> Row:
         source = joined([row[place] for place in sources])
         references = [row[place] for place in targets]
+        if columns.rules.plain_chats:
+            others = {name: row[p] for p, name in headings.items() if p not in places}
+            try:
+                source = with_context(source, others)
+            except UsageError as error:
+                raise UsageError(f"Line {number} of {origin}: the prompt {error}.") from None
         if not columns.keeps_rest:
             return number, source, references
         cells = {name: row[place] for place, name in headings.items()}
