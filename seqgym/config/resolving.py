@@ -57,8 +57,9 @@ def resolve(
     ranks: Ranks = ALONE,
     may_start_by_default: bool = True,
     recipes: Mapping[str, Table] | None = None,
+    is_imitated: bool = False,
 ) -> RunConfig:
-    """`recipes` stand for today's."""
+    """`recipes` stand for today's. The data `is_imitated` if a rival in a study trains on it."""
     saved = stored.config if stored else {}
     machine, init = _machine(options, saved.get("machine", {}), ranks), _init(options, stored)
     choice = choose_environment(options, init.run if init else None, stored)
@@ -98,11 +99,12 @@ def resolve(
     table = _model([layer.model for layer in lowest], users, chosen)
     architecture = Architecture.from_table(table, _original(options, init, stored))
     warm_start = _warm_start(options, lowest, users, bool(init), saved)
-    if need := need_for_references(agent, warm_start):
-        if not has_references:
-            raise need
-        if is_pretrained(model) and getattr(env.mdp.task.source_tokenizer, "is_chat", False):
-            env = replace(env, is_imitated=True)
+    need = need_for_references(agent, warm_start)
+    if need and not has_references:
+        raise need
+    if (need or is_imitated) and is_pretrained(model):
+        is_chat = getattr(env.mdp.task.source_tokenizer, "is_chat", False)
+        env = replace(env, is_imitated=True) if is_chat else env
     if init:
         init.run.require_tokenizers(env.mdp.task.source_tokenizer, env.mdp.task.target_tokenizer)
         architecture.require_same(init.run.model_table, init.run.folder)

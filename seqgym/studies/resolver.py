@@ -54,6 +54,10 @@ class Resolver:
             if any(is_default):
                 self._known.clear()
                 configs = [*map(self, specs)]
+        if any(config.env.is_imitated for config in configs):  # All read the same prompts.
+            self._resolve = partial(self._resolve, is_imitated=True)
+            self._known.clear()
+            configs = [*map(self, specs)]
         require_one_start(configs)
         return configs
 

@@ -8,9 +8,9 @@ import transformers
 
 from seqgym import UsageError
 from seqgym.config.options import TrainOptions
-from seqgym.config.resolving import resolve
 from seqgym.data.examples import columns_of
 from seqgym.data.vocabularies import tokenizer_from_json
+from seqgym.studies.resolver import Resolver
 from tests.tiny_models import byte_level
 
 TURNS = (
@@ -97,9 +97,10 @@ def test_what_a_template_writes_only_on_the_last_turn_is_kept(load):
 def test_references_shape_the_prompt_only_if_they_are_imitated(load, tmp_path):
     rows = [{"prompt": chat(user=letter), "answer": letter * 2} for letter in "abcdefghij"]
     _, theirs = load(rows, template("<think></think>"))
-    for agent, end in [("reinforce", "assistant\n"), ("mle", "</think>")]:
-        options = TrainOptions(data=rows, model=f"hf:{tmp_path}", metric=nothing, agent=agent)
-        assert theirs.decode(resolve(options).mdp.task.sources("train")[0]).endswith(end)
+    for agents, end in [(["reinforce"], "assistant\n"), (["reinforce", "mle"], "</think>")]:
+        options = TrainOptions(data=rows, model=f"hf:{tmp_path}", metric=nothing)
+        for config in Resolver(options).with_one_start(agents):
+            assert theirs.decode(config.mdp.task.sources("train")[0]).endswith(end)
 
 
 @pytest.mark.parametrize(
