@@ -54,7 +54,11 @@ class Resolver:
             if any(is_default):
                 self._known.clear()
                 configs = [*map(self, specs)]
-        require_one_start(configs)
+        if any(config.env.is_imitated for config in configs):  # All read the same prompts.
+            self._resolve = partial(self._resolve, is_imitated=True)
+            self._known.clear()
+            configs = [*map(self, specs)]
+        _require_one_start(configs)
         return configs
 
     def with_controls_following(
@@ -80,7 +84,7 @@ class Resolver:
         return found
 
 
-def require_one_start(configs: Sequence[RunConfig]) -> None:
+def _require_one_start(configs: Sequence[RunConfig]) -> None:
     if len({(config.architecture, config.warm_start) for config in configs}) > 1:
         raise UsageError(
             "The agents are compared on one model, but their recipes differ in [model] or "

@@ -11,7 +11,7 @@ from seqgym.config.stored import Stored
 from seqgym.metrics.compiled import CompiledScorer
 from seqgym.studies.options import CompareOptions, Spec
 from seqgym.studies.plan import Budget, Entry, entries_for, given_budget
-from seqgym.studies.resolver import Resolver, require_one_start, study_recipes
+from seqgym.studies.resolver import Resolver, study_recipes
 from seqgym.training.setup import TrainingSetup
 
 CONTROLS = ("mle", "constant-reward")
@@ -74,8 +74,8 @@ def line_up(
     if not options.no_controls:
         usable = CONTROLS if first.mdp.task.corpus.has_references else CONTROLS[1:]
         controls = [name for name in usable if name not in named]
-        specs, configs = [*controls, *specs], [*map(resolver, controls), *configs]
-        require_one_start(configs)
+        specs = [*controls, *specs]
+        configs = resolver.with_one_start(specs)
     budget = given_budget(options, specs) or budget or _default_budget(resolver)
     setup, runs = TrainingSetup(configs[0]), stored.folder / "runs" if stored else None
     given = [*zip(specs, resolver.with_controls_following(specs, configs), strict=True)]
