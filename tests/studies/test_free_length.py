@@ -57,10 +57,13 @@ def test_with_no_penalty_it_repeats_the_comparison(comparison, monkeypatch):
 
 
 def test_a_run_gets_the_penalty_that_is_best_on_validation(comparison, monkeypatch):
-    monkeypatch.setattr(free_length, "PENALTIES", (-50.0, 0.0, 50.0))
-    found = retested(comparison, "free-length-runs")[0]
-    assert float(found["penalty"]) == 0
-    assert float(found["valid"]) == pytest.approx(comparison.runs[2]["valid"])
+    def first_run(*penalties):
+        monkeypatch.setattr(free_length, "PENALTIES", penalties)
+        return retested(comparison, "free-length-runs")[0]
+
+    worse, better = sorted([first_run(-50.0), first_run(50.0)], key=lambda run: float(run["valid"]))
+    assert worse["valid"] != better["valid"]
+    assert first_run(-50.0, 50.0) == first_run(50.0, -50.0) == better
 
 
 @pytest.mark.parametrize("last", ["mle,0,b,", "raml,0,b,Out of memory"])

@@ -66,7 +66,7 @@ def test_the_page_in_chromium(tmp_path, monkeypatch, open_page):
     compare("out", **ALONE | options, agents=agents, plots=True)
 
     page = open_page("out/report.html")
-    assert page.title() == "seqgym/Text-v1: 2 seeds, 2 updates for each agent"
+    assert page.title() == "seqgym/Text-v1: 2 seeds, 2 updates for each agent, 4 test examples"
     assert page.locator("table").first.locator("td:first-child").all_inner_texts()[1:] == agents
     assert page.locator("img, i, script").evaluate_all(
         "all => all.map(each => [each.parentNode.id, each.naturalWidth > 300])"

@@ -216,8 +216,8 @@ def test_a_program_goes_on_after_a_mistake_that_one_process_met(tmp_path):
 @pytest.mark.slow
 def test_only_the_writer_needs_the_folder_and_its_precision_holds(tmp_path):
     command = [word for word in TRAIN if word != "--resume"]
-    code = KILLED_AT.replace("    if (self", "    assert is_low()\n    if (self").format(None)
-    code = f"from seqgym.models.precision import is_low\n{code}"
+    code = KILLED_AT.replace("    if (self", "    assert bf16_enabled()\n    if (self").format(None)
+    code = f"from seqgym.models.precision import bf16_enabled\n{code}"
     first = ["--out", "run", "--precision", "bf16"]
     command = [re.sub(r"updates=\d+", "updates=3", word) for word in command]
     assert on_two_machines(tmp_path, *command, code=code, first=first)[0] == [0, 0]
