@@ -86,18 +86,19 @@ def load(
     device: str = "auto",
     model: Any = None,
     env: gym.Env | None = None,
+    game: Any = None,
 ) -> "Run":
     """Open a run, to decode, evaluate or export.
 
     `weights` are best, final, last or warm_start; a run that has not finished has only the last
     two. best is final, or the warm start if that was better on validation.
     A folder imports no code, so a run of your own model needs that as `model`. To evaluate a run
-    that your own environment paid, give that as `env`.
+    that your own environment paid, give that as `env`, and to play your own game, give `game`.
     """
     let_threads_sleep()
     from seqgym.runs.run import Run
 
-    return Run(folder, weights, device, model, env)
+    return Run(folder, weights, device, model, env, game)
 
 
 def available(kind: str) -> dict[str, str]:

@@ -19,7 +19,7 @@ from seqgym.core.errors import UsageError
 from seqgym.core.plugins import NoKeys, declares, name_of
 from seqgym.core.settings import Count, checked
 from seqgym.decoding.policy import GlobalScores, Policy
-from seqgym.decoding.sampling import Prefixes, sample
+from seqgym.decoding.sampling import Prefixes
 from seqgym.decoding.scored import Reads, Scored
 
 
@@ -120,8 +120,7 @@ class Agent(nn.Module, ABC):
     def sample(self, batch: Batch, samples: int = 1, prefixes: Prefixes | None = None) -> Rollout:
         """Episodes drawn without gradients, with the environment's rewards."""
         samples = checked("samples", samples, Count)
-        outputs = sample(self.behaviour, batch.sources, samples, prefixes)
-        return replace(self.world.compute_rewards(batch, outputs), prefixes=prefixes)
+        return replace(self.world.play(self.behaviour, batch, samples, prefixes), prefixes=prefixes)
 
     def score(self, rollout: Rollout) -> Scored:
         """The rollout under the policy as it is now, with gradients and without dropout."""

@@ -14,7 +14,7 @@ from seqgym.agents.rollouts import Rollout
 from seqgym.core.devices import to_device
 from seqgym.core.nested import map_arrays
 from seqgym.core.plugins import declares
-from seqgym.decoding.policy import Sources
+from seqgym.decoding.policy import Dialogues, Sources
 from seqgym.decoding.sampling import Prefixes
 from seqgym.models.padding import lengthened, padded_to
 
@@ -49,6 +49,11 @@ def for_graph(agent: Agent, experience: Any) -> Any:
     def padded(part: Any) -> Any:
         if isinstance(part, Sources):
             return policy.lengthened(part)
+        if isinstance(part, Dialogues):
+            tokens, most = padded(Sources(*part[:2])).tokens, policy.model._most_positions
+            read = lengthened(part.read, 2, most and most - tokens.shape[1])
+            timed = {key: padded(getattr(part, key)) for key in ("places", "turns", "states")}
+            return part._replace(tokens=tokens, read=read, **timed)
         if isinstance(part, Prefixes):
             return part._replace(tokens=padded_to(part.tokens, 1, policy.max_length))
         has_time = part.dim() > 2 and part.shape[2] == experience.mask.shape[2] > 1
@@ -56,5 +61,5 @@ def for_graph(agent: Agent, experience: Any) -> Any:
 
     experience = map_arrays(experience, with_inputs, Rollout)
     if isinstance(experience, Rollout | SupervisedBatch):
-        experience = map_arrays(experience, padded, Sources | Prefixes | Tensor)
+        experience = map_arrays(experience, padded, Sources | Dialogues | Prefixes | Tensor)
     return map_arrays(experience, lambda array: to_device(array, policy.device), np.ndarray)

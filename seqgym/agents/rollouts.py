@@ -5,14 +5,16 @@ from dataclasses import dataclass, field, fields, replace
 from typing import Any, NamedTuple, TypeVar
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from seqgym.decoding.policy import Sources
+from seqgym.decoding.policy import Dialogues
 from seqgym.decoding.sampling import Prefixes
 from seqgym.decoding.scored import Scored
 from seqgym.models.layers import length_mask
+from seqgym.models.padding import fitted
 
 T = TypeVar("T")
 Extended = TypeVar("Extended", bound="Rollout")
@@ -24,7 +26,8 @@ class Batch:
     """Some training examples, without their references."""
 
     indices: NDArray[np.int64]  # [sources], into the split
-    sources: Sources
+    sources: Any
+    """`Sources`. In the rollout of a game they are `Dialogues`, which hold the replies too."""
     _prefetched: Mapping[str, Any] = field(default_factory=dict, repr=False)
 
     def _from_host(self, name: str, fetch: Callable[[], T]) -> T:
@@ -55,6 +58,30 @@ class Rollout:
         if self.prefixes is None:
             return self.mask
         return self.mask & ~length_mask(self.prefixes.lengths[:, None], self.mask.shape[-1])
+
+    @property
+    def turns(self) -> Tensor:
+        """The number of each token's turn, from 0. An output that nothing answers is one turn."""
+        if isinstance(sources := self.batch.sources, Dialogues):
+            return fitted(sources.turns, self.mask.shape[-1])
+        return torch.zeros_like(self.tokens)
+
+    @property
+    def states(self) -> Tensor:
+        """Whole numbers, which are equal for turns that began from equal observations."""
+        if isinstance(sources := self.batch.sources, Dialogues):
+            return fitted(sources.states, self.mask.shape[-1])
+        rows = zip(sources.tokens.tolist(), sources.lengths.tolist(), strict=True)
+        hashes = [hash((*ids[:length],)) % 2**62 for ids, length in rows]
+        return self.tokens.new_tensor(hashes)[:, None, None] * self.mask
+
+    def of_samples(self, places: Tensor) -> "Rollout":
+        """For each source, the episodes numbered `places [sources, any]`."""
+        batch = self.batch
+        if isinstance(batch.sources, Dialogues):
+            batch = replace(batch, sources=batch.sources.of_samples(places))
+        own = {name: getattr(self, name).take_along_dim(places[..., None], 1) for name in TENSORS}
+        return replace(self, batch=batch, **own)
 
     def extended(self, kind: type[Extended], **more: Any) -> Extended:
         """This rollout as a subclass that has `more` fields."""

@@ -3,21 +3,26 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from rapidfuzz.distance import Postfix, Prefix
 
+from seqgym.agents.credit import rewards_to_go
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.core.devices import to_device
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError
 from seqgym.data.ragged import Ragged
-from seqgym.decoding.policy import Outputs, Sources, gather_sources
+from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
+from seqgym.decoding.sampling import Prefixes, greedy, sample
 from seqgym.envs.episodes import compute_rewards
 from seqgym.envs.mdp import MDP
 from seqgym.envs.wrapped import WrappedEnv
+
+BRANCH_ROWS = 1024  # Decoded together. There is a prefix for every token, so memory needs a bound.
 
 
 class World:
@@ -59,6 +64,53 @@ class World:
         """The indices of at most `count` examples, evenly spread over the split."""
         size = len(self.mdp.examples)
         return np.arange(min(count, size)) * size // min(count, size)
+
+    def play(
+        self,
+        policy: Policy,
+        batch: Batch,
+        samples: int = 1,
+        prefixes: Prefixes | None = None,
+        is_greedy: bool = False,
+        is_noisy: bool = True,
+    ) -> Rollout:
+        """Whole episodes of the policy, with their rewards."""
+        if is_greedy:
+            outputs = greedy(policy, batch.sources, prefixes)
+        else:
+            outputs = sample(policy, batch.sources, samples, prefixes)
+        return self.compute_rewards(batch, outputs, is_noisy)
+
+    def sampled(self, policy: Policy, batch: Batch) -> tuple[Any, torch.Tensor, torch.Tensor]:
+        """What `Policy.score` takes, of one episode for each source. It needs no reward."""
+        outputs = sample(policy, batch.sources)
+        return batch.sources, outputs.tokens, outputs.mask
+
+    def branch_returns(
+        self,
+        policy: Policy,
+        rollout: Rollout,
+        where: torch.Tensor,
+        branches: int,
+        gamma: float = 1.0,
+        is_noisy: bool = True,
+    ) -> torch.Tensor:
+        """`[sources, samples, time, branches]`: the returns to go of new continuations of prefixes.
+
+        They start before the tokens marked in `where`. Elsewhere the returns are 0.
+        """
+        found = rollout.rewards.new_zeros(*where.shape, branches)
+        for cells in where.nonzero().split(max(1, BRANCH_ROWS // branches)):
+            source, episode, time = cells.unbind(dim=1)
+            batch = self.batch(rollout.batch.indices[source.cpu().numpy()])
+            # The prefixes of an episode lie on one path of the tree, which the model steps once.
+            distinct, owners = source.unique_consecutive(return_inverse=True)
+            sources = self.batch(rollout.batch.indices[distinct.cpu().numpy()]).sources
+            prefixes = Prefixes(rollout.tokens[source, episode], time)
+            outputs = sample(policy, sources, branches, prefixes, owners)
+            returns = rewards_to_go(self.compute_rewards(batch, outputs, is_noisy).rewards, gamma)
+            found[source, episode, time] = returns.take_along_dim(time[:, None, None], 2)[..., 0]
+        return found
 
     def compute_rewards(self, batch: Batch, outputs: Outputs, is_noisy: bool = True) -> Rollout:
         """`outputs` with the rewards that the environment gives them, in one transfer each way.

@@ -161,9 +161,11 @@ class Evaluate(_WithRun):
     """Where the run's data is, if it has moved."""
     eval_metric: str | None = None
     """A second metric to report. By default the run's, unless --metric is given."""
+    game: str | None = None
+    """The dotted path of the run's game, if that is your own."""
 
     def __call__(self) -> None:
-        run = _load(self.run, self.weights, self.device, self.model)
+        run = _load(self.run, self.weights, self.device, self.model, self.game)
         scores = run.evaluate(
             self.split, self.beam, self.eval_examples, self.metric, self.data, self.eval_metric
         )
@@ -289,8 +291,10 @@ def _exit_if_failed(agents: list[str]) -> None:
         sys.exit(visible(f"seqgym: These failed: {', '.join(agents)}"))
 
 
-def _load(folder: str, weights: Weights, device: str, model: str | None = None) -> "Run":
-    run = api.load(folder, weights=weights, device=device, model=model)
+def _load(
+    folder: str, weights: Weights, device: str, model: str | None = None, game: str | None = None
+) -> "Run":
+    run = api.load(folder, weights=weights, device=device, model=model, game=game)
     if weights == "best" and run.weights != "final":
         print("Using the warm start, which was better on validation than final.", file=sys.stderr)
     return run

@@ -92,6 +92,7 @@ def _change(key: str, old: Any, new: Any) -> str:
     table, _, name = key.partition(".")
     if table == "hashes":
         words = {"pretrained": "pretrained model", "columns": "data in the other columns"}
+        words |= {"transcripts": "data of the transcripts"}
         what = f"{name} data" if name in SPLITS else words.get(name, name)
         return f"the {what.replace('_', ' ')} has changed ({key})"
     return f"{key} was {old} and is now {new}"

@@ -26,6 +26,7 @@ from seqgym.envs import cards
 from seqgym.envs.config import all_keywords, parse_keywords
 from seqgym.envs.diagnostics.registry import is_diagnostic
 from seqgym.envs.wrapped import inner_of, wrapper_name
+from seqgym.games.registry import is_game
 from seqgym.huggingface import is_pretrained, located
 from seqgym.rewards.specs import metric_names
 from seqgym.runs.saved import SavedRun, environment_in, require_functions
@@ -169,9 +170,14 @@ def make_environment(
     values = choice.values | _tokenizer_keyword(choice.values, model, options)
     tokenizers = stored.tokenizers if stored else None
     env = Environment(choice.id, *parse_keywords(values), tokenizers, choice.wrapper, bool(stored))
+    if choice.wrapper and is_game(env.keywords.corpus):
+        raise UsageError(
+            f"Cannot train on the environment {wrapper_name(choice.wrapper)}. To change a game's "
+            "rewards, wrap the game itself, and give a function that makes it as game=."
+        )
     if choice.wrapper:
         _require_as_made(choice.wrapper, env, options)
-    elif init and not tokenizers:
+    elif init and not (tokenizers or is_game(env.keywords.corpus)):
         env = _with_tokenizers_of(init, env, values, options)
     return env
 

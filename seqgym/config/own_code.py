@@ -30,6 +30,7 @@ def shared_code(config: RunConfig) -> Code:
     parts: dict[str, Any] = {
         "environment": layers * bool(config.env.wrapper),
         "task": [type(mdp.diagnostic)] * is_path(config.env.keywords.corpus),
+        "game": [*filter(None, [getattr(config.env.source, "code", None)])],
         # The weights of a module that is given made are not code.
         "model": [type(model) if hasattr(model, "training") else model] * (model is not None),
     }

@@ -19,7 +19,7 @@ from seqgym.envs.cards import descriptions, serves
 
 WARM_START_AGENT = "mle"
 _TRAITS = (
-    *("tagging", "diagnostic", "own_data"),  # The environment's table comes after these.
+    *("tagging", "diagnostic", "own_data", "turns"),  # The environment's table comes after these.
     *("default_start", "no_references", "pretrained", "counterfactual", "step_rewards"),
 )
 
@@ -73,7 +73,7 @@ def layers(recipe: Mapping[str, Any], env_id: str, traits: Collection[str]) -> I
     )
     chosen = [table if name in traits else {} for name, table in zip(_TRAITS, tables, strict=True)]
     yield Layer(keys, model, warm_start)
-    for table in filter(None, [*chosen[:3], *_for_environment(by_env, env_id), *chosen[3:]]):
+    for table in filter(None, [*chosen[:4], *_for_environment(by_env, env_id), *chosen[4:]]):
         yield from layers(table, env_id, traits)
 
 

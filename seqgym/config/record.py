@@ -15,6 +15,7 @@ from seqgym.data.reading.memory import InMemory
 from seqgym.data.user_data import UserDataWithColumns
 from seqgym.envs.config import all_keywords
 from seqgym.envs.wrapped import wrapper_name
+from seqgym.games.registry import is_game
 from seqgym.huggingface import is_pretrained
 from seqgym.models.base import Model
 from seqgym.models.hf.files import weights_hash
@@ -40,10 +41,13 @@ def describe(config: RunConfig, model: Model, library: str | None) -> dict[str, 
     if isinstance(target := task.target_tokenizer, PretrainedTokenizer):
         env["chat_template"] = getattr(task.source_tokenizer, "is_chat", False)
         env["stop_ids"] = [*target.stop_ids] if target.has_other_stops else []
+    hashes: dict[str, str | None] = {}
+    if game := config.mdp.game:
+        env["max_length"], hashes["transcripts"] = game.turn_length, game.transcripts_hash
+        env |= {"game": game.rules.source.name} if "game" in env else {}
     env["wrapper"] = config.env.wrapper and wrapper_name(config.env.wrapper)
     if isinstance(env.get("data"), InMemory):  # The hashes stand for it.
         env["data"] = None
-    hashes: dict[str, str | None] = {}
     libraries = list(_LIBRARIES)
     if isinstance(config.env.source, UserDataWithColumns):
         hashes["columns"] = task.corpus.columns_hash
@@ -80,16 +84,17 @@ def describe(config: RunConfig, model: Model, library: str | None) -> dict[str, 
 def warm_start_key(config: dict[str, Any]) -> str | None:
     """A hash of all that determines the warm start.
 
-    None if a user's model or metric is part of it, since changes to their code would go unnoticed.
+    None if a user's model, metric or game is part of it, since an edit would go unnoticed.
     """
     env, model = config["env"], config["model"]["name"]
-    if env.keys() & {"metric_function", "eval_metric_function"} or (
+    if env.keys() & {"metric_function", "eval_metric_function", "game"} or (
         is_path(model) and not is_pretrained(model)
     ):
         return None
     return digest(
         {key: value for key, value in config.items() if key not in ("env", "agent")},
         [env[key] for key in ("metric", "eval_metric", "unit", "costs", "labelled", "max_length")],
+        is_game(env["corpus"]) and env,
         _code_hash(),
     )
 

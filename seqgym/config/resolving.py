@@ -40,6 +40,7 @@ from seqgym.data.user_data import UserData
 from seqgym.data.vocabularies import writes_tags
 from seqgym.envs.config import EnvConfig
 from seqgym.envs.diagnostics.registry import is_diagnostic
+from seqgym.games.registry import is_game
 from seqgym.huggingface import is_pretrained
 from seqgym.models.registry import Architecture, overlay_model, parse_model
 from seqgym.rewards.batched import BatchedMetric
@@ -70,13 +71,16 @@ def resolve(
     model = _model([saved.get("model", {})], users, chosen).get("name")
     env = make_environment(choice, model, options, init.run if init else None, stored)
     has_references = not isinstance(env.source, UserData) or env.mdp.task.corpus.has_references
+    if has_turns := traits == ["turns"]:
+        has_references = len(env.mdp.task.labelled_rows("all")) > 0
 
     # The task, the data and the model decide which tables of the recipes apply.
     is_default_start = stored.is_default_start if stored else None
     if is_default_start is None:
         is_default_start = may_start_by_default and not (chosen or _changes_start(options, users))
     if is_pretrained(model) or not has_references:
-        traits = ["pretrained"] * is_pretrained(model) + ["no_references"] * (not has_references)
+        traits = ["pretrained"] if is_pretrained(model) else ["turns"] * has_turns
+        traits += ["no_references"] * (not has_references)
     traits += ["default_start"] * (is_default_start and not is_pretrained(model))
     users = [*layers(spec.recipe, env_id, traits)]
     recipes = shipped_recipes() | dict(recipes or {})
@@ -99,10 +103,10 @@ def resolve(
     table = _model([layer.model for layer in lowest], users, chosen)
     architecture = Architecture.from_table(table, _original(options, init, stored))
     warm_start = _warm_start(options, lowest, users, bool(init), saved)
-    need = need_for_references(agent, warm_start)
+    need = need_for_references(agent, warm_start, has_turns)
     if need and not has_references:
         raise need
-    if (need or is_imitated) and is_pretrained(model):
+    if (need or is_imitated) and is_pretrained(model) and not has_turns:
         is_chat = getattr(env.mdp.task.source_tokenizer, "is_chat", False)
         env = replace(env, is_imitated=True) if is_chat else env
     if init:
@@ -133,6 +137,8 @@ def _chosen_models(options: TrainOptions, init: Init | None) -> list[Table]:
 
 
 def _task_traits(keywords: Mapping[str, Any]) -> list[str]:
+    if is_game(keywords.get("corpus")):
+        return ["turns"]
     if is_diagnostic(keywords.get("corpus")):
         return ["tagging", "diagnostic"]
     if writes_tags(keywords.get("tokenizer")):

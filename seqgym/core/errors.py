@@ -29,6 +29,24 @@ class MissingExtraError(UsageError):
     """An optional library is not installed."""
 
 
+class InapplicableError(UsageError):
+    """An agent, or a part of one, that works elsewhere cannot work on this task or model."""
+
+
+class NoTurnsError(InapplicableError):
+    """Something would go on without waiting for a game's replies."""
+
+    def __init__(self, reason: str, who: str = "") -> None:
+        super().__init__(reason, who)
+
+    def __str__(self) -> str:
+        return f"{self.args[1] or 'That code'} cannot play a game in turns: {self.args[0]}."
+
+    def of(self, who: str) -> "NoTurnsError":
+        """With a name for the culprit, unless it has one."""
+        return NoTurnsError(self.args[0], self.args[1] or who)
+
+
 class PeerLostError(RuntimeError):
     """Another process of a distributed run has stopped, or cannot be reached."""
 

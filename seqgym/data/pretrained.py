@@ -1,16 +1,18 @@
 """A Hugging Face tokenizer, for either the sources or the outputs."""
 
 import base64
+import copy
 import re
 import tempfile
 from collections.abc import Mapping, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, replace
 from functools import cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
+from numpy.typing import NDArray
 
 from seqgym import huggingface
 from seqgym.core.errors import UsageError
@@ -39,6 +41,8 @@ class Encoding:
     """What is kept of that around a text."""
     reply_start: str | None = None
     """Where a chat is cut, as `before_reply` takes it."""
+    choices: Sequence[int] = ()
+    """If any, the only ids that may be written: the `Discrete` actions of a game."""
 
 
 class PretrainedTokenizer(Tokenizer):
@@ -104,6 +108,24 @@ class PretrainedTokenizer(Tokenizer):
         more: list[Any] = [self.stop_ids] if self.has_other_stops else []
         more += sorted(self.languages.keywords.items())
         return digest(self.kind, self.tokens, self.eos_id, self.prompt, reading, *more)
+
+    @property
+    def allowed(self) -> NDArray[np.bool_]:
+        choices = self.encoding.choices
+        return np.isin(np.arange(len(self)), choices) if choices else super().allowed
+
+    def choosing(self, texts: Sequence[str]) -> Self:
+        """The same tokenizer, for outputs that are one of those texts."""
+        encoded = [self.encode(text)[-1:] for text in texts]
+        for text, ids in zip(texts, encoded, strict=True):
+            if self.decode(ids) != text:
+                raise UsageError(
+                    f"A Discrete action is one token, and the model has none for {text}. Wrap the "
+                    "game so that it takes text."
+                )
+        chosen = copy.copy(self)
+        chosen.encoding = replace(self.encoding, choices=[ids[0] for ids in encoded])
+        return chosen
 
     @property
     def has_other_stops(self) -> bool:

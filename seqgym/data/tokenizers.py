@@ -186,6 +186,27 @@ class WordTokenizer(_LookupTokenizer):
         return f" {token}"
 
 
+class ChoiceTokenizer(WordTokenizer):
+    """Words, of which only the first few may be written: the `Discrete` actions of a game."""
+
+    kind = "choice"
+
+    def __init__(self, tokens: Sequence[str], choices: int) -> None:
+        super().__init__(tokens)
+        self._choices = choices
+
+    @cached_property
+    def hash(self) -> str:
+        return digest(self.kind, self.tokens, self._choices)
+
+    @property
+    def allowed(self) -> NDArray[np.bool_]:
+        return np.isin(np.arange(len(self)), self.ordinary[: self._choices])
+
+    def _state(self) -> dict[str, Any]:
+        return super()._state() | {"choices": self._choices}
+
+
 class CharTokenizer(_LookupTokenizer):
     """One token for each character, spaces included."""
 

@@ -21,6 +21,7 @@ from seqgym.data.tagging import Tags, TagTokenizer, WordShapes, WordShapeTokeniz
 from seqgym.data.tokenizers import (
     SPECIAL_TOKENS,
     CharTokenizer,
+    ChoiceTokenizer,
     LetterTokenizer,
     SentencePieceTokenizer,
     Tokenizer,
@@ -149,7 +150,7 @@ def writes_tags(spec: object) -> bool:
 def tokenizer_from_json(text: str | bytes) -> Tokenizer:
     """The inverse of `Tokenizer.to_json`. Raises ValueError on anything else."""
     classes: list[Any] = [WordTokenizer, CharTokenizer, SentencePieceTokenizer, PretrainedTokenizer]
-    classes += [LetterTokenizer, TagTokenizer, WordShapeTokenizer]
+    classes += [LetterTokenizer, TagTokenizer, WordShapeTokenizer, ChoiceTokenizer]
     try:
         state = json.loads(text)
         return {cls.kind: cls for cls in classes}[state.pop("kind")].from_state(**state)

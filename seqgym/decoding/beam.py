@@ -24,6 +24,7 @@ def search_name(policy: Policy, beam: int | None = None) -> str:
 
 def search(policy: Policy, sources: Sources, count: int, bonus: Bonus | None = None) -> Outputs:
     """The `count` best outputs under the scores that the policy was trained on."""
+    policy.require_no_turns()
     if is_exact(policy):
         return viterbi(policy, sources, count, bonus)
     return beam_search(policy, sources, count, 0.0 if policy.global_scores else 1.0, bonus)

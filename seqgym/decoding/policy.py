@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from seqgym.core.devices import always_syncs, to_device
+from seqgym.core.errors import NoTurnsError
 from seqgym.core.settings import Few
 from seqgym.data.ragged import Ragged
 from seqgym.data.stopping import StoppingRule
@@ -22,7 +23,7 @@ from seqgym.decoding.shortcuts.scoring import by_prefix, fused
 from seqgym.graphs.cache import Graphs, addresses
 from seqgym.models.base import Model
 from seqgym.models.layers import length_mask
-from seqgym.models.padding import keeps_padding, lengthened, rows_of
+from seqgym.models.padding import fitted, keeps_padding, lengthened, rows_of
 
 # Added to the logits of banned tokens. Their probability is exactly 0, and unlike with -inf,
 # products such as p * log p stay finite.
@@ -36,6 +37,23 @@ Bonus = Callable[[int], Tensor]
 class Sources(NamedTuple):
     tokens: Tensor  # [sources, source time]
     lengths: Tensor  # [sources]
+
+
+class Dialogues(NamedTuple):
+    """The sources of episodes with turns, with all else that the model has read in them."""
+
+    tokens: Tensor  # [sources, source time]
+    lengths: Tensor  # [sources]
+    read: Tensor  # [sources, samples, any]: the agent's ids with the replies' between them
+    places: Tensor  # [sources, samples, time]: where each of the agent's is in `read`
+    turns: Tensor  # [sources, samples, time]
+    states: Tensor  # [sources, samples, time]
+    luck: Tensor  # [sources, samples]: with the seed, it lets the game be played again
+
+    def of_samples(self, places: Tensor) -> "Dialogues":
+        """For each source, the episodes numbered `places [sources, any]`."""
+        rows = torch.arange(len(places), device=places.device)[:, None]
+        return Dialogues(self.tokens, self.lengths, *(each[rows, places] for each in self[2:]))
 
 
 class Outputs(NamedTuple):
@@ -82,6 +100,8 @@ class Policy:
     """Whether its logits pass no gradient to the model."""
     shares_prefixes: bool = True
     """Whether a prefix that several samples have is computed once, where the device gains by it."""
+    has_turns: bool = False
+    """Whether a game answers it. It then writes only in play, and scores only `Dialogues`."""
     graphs: Graphs = field(default_factory=Graphs, compare=False, repr=False)
     _tables: dict[torch.device, tuple[Tensor, Tensor]] = field(
         default_factory=dict, compare=False, repr=False
@@ -170,13 +190,17 @@ class Policy:
         limit = None if most is None else most - self.max_length
         return sources._replace(tokens=lengthened(sources.tokens, 1, limit))
 
+    def require_no_turns(self) -> None:
+        if self.has_turns:
+            raise NoTurnsError("it writes or scores whole outputs, with no replies in them")
+
     def use_dropout(self, dropout: bool) -> None:
         if self.model.training != dropout:
             self.model.train(dropout)
 
     def score(
         self,
-        sources: Sources,
+        sources: Sources | Dialogues,
         tokens: Tensor,
         mask: Tensor,
         dropout: bool = False,
@@ -190,6 +214,11 @@ class Policy:
         """
         self.use_dropout(dropout)
         wanted = mask if wanted is None else wanted
+        if isinstance(sources, Dialogues):
+            hidden = self._among_replies(sources, tokens, mask, wanted)
+            scored = Scored(rows_of(tokens, wanted), hidden, wanted, self)
+            return fused(scored, reads) if self.takes_shortcuts else scored
+        self.require_no_turns()
         if not (torch.is_grad_enabled() or dropout or keeps_padding()) and self.has_fixed_shapes:
             return self._replayed(sources, tokens, mask, wanted)
         encoded = self.model.encode(*sources)
@@ -200,6 +229,22 @@ class Policy:
             hidden = rows_of(hidden, rows_of(wanted, mask))
         scored = Scored(rows_of(tokens, wanted), hidden, wanted, self)
         return fused(scored, reads) if self.takes_shortcuts else scored
+
+    def _among_replies(
+        self, dialogues: Dialogues, tokens: Tensor, mask: Tensor, wanted: Tensor
+    ) -> Tensor:
+        """The states before the agent's tokens, from one pass over all that was read."""
+        read, places = dialogues.read, fitted(dialogues.places, mask.shape[-1])
+        if places.shape != mask.shape or not (
+            keeps_padding() or (read.gather(-1, places) == tokens)[mask].all()
+        ):
+            raise NoTurnsError("it changes the episodes, so the replies in them would be stale")
+        lengths = ((places + 1) * mask).amax(dim=-1)
+        encoded = self.model.encode(dialogues.tokens, dialogues.lengths)
+        hidden = self.model.states(encoded, read, length_mask(lengths, read.shape[-1]))
+        rows = torch.full_like(lengths, read.shape[-1]) if keeps_padding() else lengths
+        starts = rows.flatten().cumsum(dim=0).view_as(rows) - rows
+        return hidden.index_select(0, rows_of(starts[..., None] + places, wanted))
 
     def _replayed(self, sources: Sources, tokens: Tensor, mask: Tensor, wanted: Tensor) -> Scored:
         """The model's pass as a graph, from whose states those of the real tokens are taken."""

@@ -47,6 +47,7 @@ def generate(
     The tokens of `prefixes` are written for certain, so their log-probability is 0. With `owners`,
     there are `samples` for each of `prefixes`, and those are their sources' numbers.
     """
+    policy.require_no_turns()
     policy.use_dropout(False)
     device = sources.tokens.device
     with without_autocast(device):  # So trainable weights are cast once, not for each token.

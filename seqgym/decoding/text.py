@@ -11,7 +11,7 @@ import torch
 from numpy.typing import NDArray
 
 from seqgym.core.distributed import ALONE, Ranks
-from seqgym.core.errors import is_out_of_memory
+from seqgym.core.errors import NoTurnsError, is_out_of_memory
 from seqgym.data.examples import Example, sources_of
 from seqgym.data.ragged import Ragged
 from seqgym.data.selection import Selection
@@ -19,6 +19,8 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.beam import is_exact, search, search_name
 from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
 from seqgym.decoding.sampling import greedy, sample
+from seqgym.decoding.turns import play_split
+from seqgym.games.match import Match
 from seqgym.metrics.base import Metric
 from seqgym.rewards.completions import Completion, Completions
 from seqgym.rewards.reports import Judge, Report, values_of
@@ -153,5 +155,16 @@ def evaluate(
     beam: int | None = None,
     ranks: Ranks = ALONE,
 ) -> Report:
+    if judge.game:
+        if beam not in (None, 1):
+            raise NoTurnsError("a search cannot take back a move", "A beam")
+        matches = play_split(policy, judge.game, chosen, ranks)
+        return judge(Completions([*map(_completion, *chosen[1:], matches)], chosen.split, None))
     outputs = decode_ids(policy, source_tokenizer, sources_of(chosen.examples), beam, ranks)
     return judge(Completions.of(chosen, outputs, policy.tokenizer))
+
+
+def _completion(place: int, example: Example, match: Match) -> Completion:
+    ids, transcript = [match.read[at] for at in match.places], match.transcript
+    text = transcript.in_one_line()
+    return Completion(example, place, ids, not match.is_capped, text, transcript.total)

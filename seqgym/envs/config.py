@@ -16,6 +16,7 @@ from seqgym.core.settings import (
     Natural,
     build_each,
     choose,
+    key_names,
 )
 from seqgym.data.examples import SplitName
 from seqgym.data.pretrained import SLOT
@@ -36,6 +37,7 @@ from seqgym.envs.diagnostics.registry import (
     is_diagnostic,
 )
 from seqgym.envs.units import suited_metric
+from seqgym.games.registry import GAME_KEYWORDS, GAMES, is_game
 from seqgym.huggingface import is_pretrained
 from seqgym.metrics.base import Metric
 from seqgym.metrics.bleu import Bleu
@@ -161,14 +163,17 @@ def parse_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
 def check_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
     """Check an environment's keywords, without reading any data."""
     name, corpus = _corpus(values.get("corpus", EnvConfig.corpus))
-    values = {**(KEYWORDS if is_diagnostic(name) else {}), **values, "corpus": name}
-    if "data" in values and corpus not in (CORPORA["files"], CORPORA["treebank"]):
+    usual = KEYWORDS if is_diagnostic(name) else GAME_KEYWORDS if is_game(name) else {}
+    values = {**usual, **values, "corpus": name}
+    if "data" in values and "data" not in key_names(corpus):
         raise UsageError("This environment has its own data. For your files use seqgym/Text-v1.")
     keywords, source = build_each([EnvConfig, corpus], values, "environment")
     if keywords.chat_template is None and has_own_prompt(values):
         keywords = replace(keywords, chat_template=False)
     if isinstance(source, Diagnostic):
         _require_as_defined(keywords, source)
+    if is_game(name):
+        _require_game_keywords(keywords)
     keywords.vocabularies()
     if any(part.reads_columns for part in keywords.judge().parts) and corpus is UserData:
         source = UserDataWithColumns(**all_keywords(source))
@@ -183,7 +188,7 @@ def _corpus(given: Any) -> tuple[str, Any]:
         return find_diagnostic(given)
     if is_path(given):
         return given, defined(given)
-    return given, choose("corpus", given, CORPORA | DIAGNOSTICS)
+    return given, choose("corpus", given, CORPORA | DIAGNOSTICS | GAMES)
 
 
 def _require_as_defined(keywords: EnvConfig, diagnostic: Diagnostic) -> None:
@@ -196,6 +201,18 @@ def _require_as_defined(keywords: EnvConfig, diagnostic: Diagnostic) -> None:
         raise UsageError(
             f"max_length ({keywords.max_length}) would cut episodes of length {diagnostic.length}. "
             "Raise it, or lower length."
+        )
+
+
+def _require_game_keywords(keywords: EnvConfig) -> None:
+    if keywords.metric != GAME_KEYWORDS["metric"]:
+        raise UsageError("A game pays its own rewards: leave out the metric, or give eval_metric.")
+    if keywords.source_tokenizer or not (
+        keywords.tokenizer == EnvConfig.tokenizer or is_pretrained(keywords.tokenizer)
+    ):
+        raise UsageError(
+            "A game is played in its `words`, or in the tokens of a Hugging Face model: leave out "
+            "the tokenizer."
         )
 
 

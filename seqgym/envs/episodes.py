@@ -41,17 +41,17 @@ class Episodes:
     def reset(self, rows: NDArray[np.int64], indices: ArrayLike) -> None:
         """Start `rows` on the examples `indices`."""
         limits, pad_id = self.mdp.limits, self._tokenizer.pad_id
-        examples = _integers(indices, len(limits), "index", len(rows))
+        examples = integers(indices, len(limits), "index", len(rows))
         if not _begin(rows, examples, limits, pad_id, self.indices, self.scores, *self._arrays):
-            raise _out_of_range(indices, len(limits), "index")
+            raise out_of_range(indices, len(limits), "index")
         self._scorer.restart(rows)
 
     def step(self, rows: NDArray[np.int64], actions: ArrayLike) -> NDArray[np.float64]:
         """Append a token to each of `rows` and return their rewards. An error changes nothing."""
-        tokens = _integers(actions, self._actions, "action", len(rows))
+        tokens = integers(actions, self._actions, "action", len(rows))
         outcome = _append(rows, tokens, self._actions, self._is_stop, *self._arrays)
         if outcome == _NO_SUCH_ACTION:
-            raise _out_of_range(actions, self._actions, "action")
+            raise out_of_range(actions, self._actions, "action")
         if outcome == _WAS_OVER:
             raise ResetNeeded("The episode has ended, or not begun: call reset() before step().")
         scored = rows if self._scores_every_step else rows[self.over[rows]]
@@ -173,7 +173,7 @@ def _assign_rewards(
         history[row, lengths[row] - 1] = rewards[place]
 
 
-def _integers(values: ArrayLike, limit: int, what: str, count: int) -> NDArray[np.int64]:
+def integers(values: ArrayLike, limit: int, what: str, count: int) -> NDArray[np.int64]:
     array = np.asarray(values).ravel()
     if len(array) != count:
         raise UsageError(f"Expected one {what} for each of {count} episodes, not {len(array)}.")
@@ -184,6 +184,6 @@ def _integers(values: ArrayLike, limit: int, what: str, count: int) -> NDArray[n
     return array.astype(np.int64, copy=False)
 
 
-def _out_of_range(values: ArrayLike, limit: int, what: str) -> UsageError:
+def out_of_range(values: ArrayLike, limit: int, what: str) -> UsageError:
     wrong = next(value for value in np.ravel(values).tolist() if not 0 <= value < limit)
     return UsageError(f"The {what} {wrong} is out of range: it must be from 0 to {limit - 1}.")

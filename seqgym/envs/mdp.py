@@ -16,6 +16,8 @@ from seqgym.envs.config import EnvConfig, RewardTiming
 from seqgym.envs.diagnostics.base import Diagnostic
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
 from seqgym.envs.winnable import require_winnable
+from seqgym.games.source import GameSource
+from seqgym.games.task import GameTask, load_game
 from seqgym.huggingface import is_pretrained
 from seqgym.metrics.base import Metric, PrefixScorer
 from seqgym.metrics.bleu import Bleu
@@ -46,6 +48,15 @@ class MDP:
     bleu: Bleu = field(default_factory=Bleu)
     """What is reported beside the metrics."""
 
+    def __post_init__(self) -> None:
+        if self.game and self.reward != "delta":
+            raise UsageError("A game pays each turn as it ends: leave out reward=terminal.")
+
+    @property
+    def game(self) -> GameTask | None:
+        """The task, if it has turns."""
+        return self.task if isinstance(self.task, GameTask) else None
+
     @cached_property
     def noise(self) -> NDArray[np.float64] | None:
         """The standard deviation of what a learner gets besides the reward, at each step."""
@@ -74,7 +85,7 @@ class MDP:
 
     @property
     def judge(self) -> Judge:
-        return Judge(self.metric, self.eval_metric, bleu=self.bleu)
+        return Judge(self.metric, self.eval_metric, bleu=self.bleu, game=self.game)
 
     def _scorer_of(self, metric: Metric) -> PrefixScorer:
         if isinstance(metric, Function):
@@ -95,7 +106,10 @@ def load_mdp(
     shape a chat's prompt only if the task `is_imitated`, or a metric compares outputs with them.
     """
     judge = keywords.judge()
-    if saved and keywords.max_length:
+    task: Task
+    if isinstance(source, GameSource):
+        task = load_game(source, keywords.vocabularies(False), keywords.max_length, saved)
+    elif saved and keywords.max_length:
         task = Task(load_corpus(source), *saved, keywords.max_length)
     else:
         cuts_chats = is_imitated or any(part.needs_references for part in judge.parts)

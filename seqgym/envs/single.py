@@ -10,7 +10,8 @@ from seqgym.core.errors import UsageError
 from seqgym.envs.config import parse_keywords
 from seqgym.envs.mdp import load_mdp
 from seqgym.envs.oracles import Distance, best_actions
-from seqgym.envs.views import RENDER_MODES, Observation, ObservedEpisodes, require_known_options
+from seqgym.envs.turns import observed_episodes
+from seqgym.envs.views import RENDER_MODES, Observation, require_known_options
 
 _ROW = np.zeros(1, np.int64)
 
@@ -32,7 +33,7 @@ class SequenceEnv(gym.Env):
         self._keywords = keywords | ({"data": vars(source)["data"]} if "data" in keywords else {})
         """For training on this environment. Rows that came from an iterator are kept."""
         self.render_mode = settings.render_mode
-        self._episodes = ObservedEpisodes(mdp, 1)
+        self._episodes = observed_episodes(mdp, 1)
         self.observation_space = self._episodes.observation_space()
         self.action_space = self._episodes.action_space()
 

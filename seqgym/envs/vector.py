@@ -20,7 +20,8 @@ from seqgym.envs.config import parse_keywords
 from seqgym.envs.draws import ExampleDraws
 from seqgym.envs.mdp import load_mdp
 from seqgym.envs.oracles import Distance, best_actions
-from seqgym.envs.views import RENDER_MODES, Observation, ObservedEpisodes, require_known_options
+from seqgym.envs.turns import observed_episodes
+from seqgym.envs.views import RENDER_MODES, Observation, require_known_options
 
 _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 _MODES = {"next-step": _NEXT_STEP, "same-step": _SAME_STEP, "disabled": AutoresetMode.DISABLED}
@@ -46,7 +47,7 @@ class SequenceVectorEnv(VectorEnv):
             "render_fps": 4,
             "autoreset_mode": self.autoreset_mode,
         }
-        self._episodes = ObservedEpisodes(mdp, self.num_envs)
+        self._episodes = observed_episodes(mdp, self.num_envs)
         self._draws = ExampleDraws(self.num_envs, len(mdp.examples))
         self._rows = np.arange(self.num_envs)
         self._order, self._all = self._rows.copy(), np.ones(self.num_envs, bool)

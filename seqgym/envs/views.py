@@ -51,12 +51,14 @@ class ObservedEpisodes(Episodes):
 
     def __init__(self, mdp: MDP, count: int) -> None:
         super().__init__(mdp, count)
-        task = mdp.task
-        self._split_sources = task.sources(mdp.split)
-        self._sources = np.zeros((count, task.longest_source), np.int32)
-        self._source_lengths = np.zeros(count, np.int32)
+        self._keep_sources(count)
         self.is_noisy = mdp.noise is not None
         self._noise_streams = [np.random.default_rng() for _ in range(count * self.is_noisy)]
+
+    def _keep_sources(self, count: int) -> None:
+        self._split_sources = self.mdp.task.sources(self.mdp.split)
+        self._sources = np.zeros((count, self.mdp.task.longest_source), np.int32)
+        self._source_lengths = np.zeros(count, np.int32)
 
     def seed_noise(self, row: int, seed: int) -> None:
         """The noise has a stream of its own, so it changes none of the examples that are drawn."""
@@ -72,12 +74,12 @@ class ObservedEpisodes(Episodes):
 
     def observation_space(self) -> ObservationSpace:
         task = self.mdp.task
-        width = task.longest_source
+        width, room = task.longest_source, self.prefixes.shape[1]
         space = ObservationSpace(
             source=spaces.Box(0, len(task.source_tokenizer) - 1, (width,), np.int32),
             source_length=spaces.Box(0, width, (1,), np.int32),
-            prefix=spaces.Box(0, len(task.target_tokenizer) - 1, (task.max_length,), np.int32),
-            prefix_length=spaces.Box(0, task.max_length, (1,), np.int32),
+            prefix=spaces.Box(0, len(task.target_tokenizer) - 1, (room,), np.int32),
+            prefix_length=spaces.Box(0, room, (1,), np.int32),
         )
         space.tokenizers = (task.source_tokenizer, task.target_tokenizer)
         return space
@@ -87,6 +89,9 @@ class ObservedEpisodes(Episodes):
 
     def reset(self, rows: NDArray[np.int64], indices: ArrayLike) -> None:
         super().reset(rows, indices)
+        self._fill_sources(rows)
+
+    def _fill_sources(self, rows: NDArray[np.int64]) -> None:
         pad_id = self.mdp.task.source_tokenizer.pad_id
         self._split_sources.fill(self._sources, self._source_lengths, rows, self.indices, pad_id)
 

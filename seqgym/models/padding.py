@@ -63,6 +63,11 @@ def padded_to(tensor: Tensor, dim: int, size: int) -> Tensor:
     return pad(tensor, (0, 0) * (tensor.dim() - dim - 1) + (0, more)) if more > 0 else tensor
 
 
+def fitted(tensor: Tensor, time: int) -> Tensor:
+    """Cut, or padded with zeros, to that size in its last dimension."""
+    return padded_to(tensor[..., :time], tensor.dim() - 1, time)
+
+
 class Packing:
     """Moves between `[rows, time, ...]` and the `rows_of` a mask, `[tokens, ...]`.
 

@@ -23,6 +23,7 @@ from seqgym.models.hf import files as hf_files
 from seqgym.models.hf.model import PretrainedModel
 from seqgym.models.lstm import Lstm
 from seqgym.models.markov import Markov
+from seqgym.models.table import Table
 from seqgym.models.transformer import Transformer
 
 MODELS: dict[str, Any] = {
@@ -31,6 +32,7 @@ MODELS: dict[str, Any] = {
     "conv": Conv,
     "crf": Crf,
     "markov": Markov,
+    "table": Table,
 }
 """Each has a dataclass `Settings`, and is made from one of those and the two tokenizers."""
 

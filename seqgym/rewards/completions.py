@@ -22,6 +22,8 @@ class Completion(NamedTuple):
     """False for a prefix, and for an output truncated at `max_length`."""
     text: str | None = None
     """Given where the ids were made from it."""
+    paid: float | None = None
+    """The return, where a game has paid it."""
 
 
 @dataclass(frozen=True)

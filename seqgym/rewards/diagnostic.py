@@ -1,4 +1,4 @@
-"""The reward of the diagnostic tasks, as a metric."""
+"""The reward of the diagnostic tasks and of games, as a metric."""
 
 from dataclasses import dataclass
 
@@ -10,15 +10,17 @@ from seqgym.rewards.completions import Completions
 
 @dataclass(frozen=True)
 class Return(BatchedMetric):
-    """A diagnostic task's return for the output, without its noise."""
+    """The return of a game, or that of a diagnostic task without its noise."""
 
     name = "return"
     needs_references = False
     corpus_scale = 1
 
-    def score_batch(self, batch: Completions) -> list[float]:
+    def score_batch(self, batch: Completions) -> list[float | None]:
+        if batch.rows[0].paid is not None:
+            return [row.paid for row in batch.rows]
         diagnostic = columns_of(batch.rows[0].example).get("diagnostic")
         if diagnostic is None or not hasattr(diagnostic, "_returns"):
-            raise UsageError("The metric return needs a diagnostic, such as seqgym/Aligned-v0.")
+            raise UsageError("The metric return needs a diagnostic or a game, as in Aligned-v0.")
         examples, outputs = [row.example for row in batch.rows], [row.ids for row in batch.rows]
         return diagnostic._returns(examples, outputs).tolist()

@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError
+from seqgym.games.task import GameTask
 from seqgym.metrics.base import CorpusScore, Metric, References
 from seqgym.metrics.bleu import Bleu
 from seqgym.rewards.batched import BatchedMetric, nothing_applies
@@ -105,6 +106,8 @@ class Judge:
     """False where such an environment pays, and cannot be asked. No reward is then reported."""
     bleu: Bleu = field(default_factory=Bleu)
     """It is reported beside any other metric."""
+    game: GameTask | None = None
+    """If there is one, outputs are its transcripts, and come from playing it."""
 
     @property
     def reported(self) -> Metric:

@@ -9,7 +9,6 @@ from numpy.typing import NDArray
 from seqgym.agents.advantages.truth import truth_of
 from seqgym.agents.world import World
 from seqgym.decoding.policy import Policy
-from seqgym.decoding.sampling import sample
 
 _TOKENS = 1 << 15  # At most about so many are sampled at once.
 
@@ -25,7 +24,9 @@ class Episode:
     values: NDArray[np.float64]
     """The expected return to go before each token."""
     advantages: NDArray[np.float64]
-    """r + V' - V."""
+    """Q - V."""
+    luck: NDArray[np.float64]
+    """r + V' - Q: what a game's chance added to the token's advantage. Otherwise it is 0."""
     error: float
     """The largest standard error of an advantage, which bounds those of the values. 0 if exact."""
 
@@ -37,10 +38,11 @@ def episodes_of(
     indices, size = world.evenly_spaced(examples), max(1, _TOKENS // (samples * policy.max_length))
     for start in range(0, len(indices), size):
         batch = world.batch(indices[start : start + size])
-        rollout = world.compute_rewards(batch, sample(policy, batch.sources, samples), False)
+        rollout = world.play(policy, batch, samples, is_noisy=False)
         truth, mask = truth_of(policy, world, rollout, rollouts), rollout.mask.cpu()
         for at in np.ndindex(mask.shape[:2]):
             rewards, values, advantages, errors = (each[at][mask[at]].numpy() for each in truth)
             tokens = rollout.tokens[at][: len(rewards)].tolist()
             index = int(batch.indices[at[0]])
-            yield Episode(index, tokens, rewards, values, advantages, float(errors.max()))
+            luck = rewards + np.append(values[1:], 0) - values - advantages
+            yield Episode(index, tokens, rewards, values, advantages, luck, float(errors.max()))

@@ -18,6 +18,7 @@ from seqgym.core.plugins import is_path
 from seqgym.core.storage import FORMAT, read_toml, remove_partials, write_atomically
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.data.vocabularies import tokenizer_from_json
+from seqgym.games.source import names_code
 from seqgym.huggingface import is_pretrained
 from seqgym.runs import migrate
 
@@ -137,6 +138,8 @@ def own_parts_as_flags(config: Mapping[str, Any], more: str = "") -> str:
         words += ["--agent", f"{agent.get('name')}:{keys}".rstrip(":")]
     if is_path(model) and not is_pretrained(model):
         words += ["--model", model]
+    if names_code(game := config.get("env", {}).get("game")):
+        words += ["--env-options", f"game={game}"]
     needs_python = any(word in " ".join(words) for word in ("__main__.", "<", "("))
     return shlex.join(words) + " (or in Python, the objects themselves)" * needs_python
 

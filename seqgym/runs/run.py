@@ -7,13 +7,12 @@ from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, cast
 
 import gymnasium as gym
-import numpy as np
 import torch
 
-from seqgym.agents.world import World
+from seqgym.agents.game_world import world_of
 from seqgym.core.devices import choose_device, seeded
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import explained
@@ -46,9 +45,13 @@ from seqgym.decoding.text import (
     nbest_texts,
     sample_texts,
 )
+from seqgym.decoding.turns import play_split
 from seqgym.envs.config import EnvConfig, parse_keywords
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.wrapped import WrappedEnv, inner_of, wrapper_name
+from seqgym.games.registry import is_game
+from seqgym.games.task import GameTask
+from seqgym.games.transcripts import Transcript
 from seqgym.metrics.base import Metric
 from seqgym.metrics.sacre import Chrf
 from seqgym.models.hf.files import export
@@ -109,9 +112,13 @@ class Run(SavedRun):
         device: str = "auto",
         model: Any = None,
         env: gym.Env | None = None,
+        game: Any = None,
     ) -> None:
-        """`model` and `env` are the user's own again, since a folder imports no code."""
+        """`model`, `env` and `game` are the user's own again, since a folder imports no code."""
         super().__init__(folder, weights)
+        self._game = game
+        if game is not None and "game" not in self.config["env"]:
+            raise UsageError("The run was not trained on a game of yours: leave out game.")
         self._env, paid_by = checked("env", env, gym.Env | None), self.config["env"].get("wrapper")
         if env is not None and wrapper_name(env) != paid_by:
             raise UsageError(
@@ -133,7 +140,11 @@ class Run(SavedRun):
                 f"one of the two is changed or damaged: {' '.join(str(error).split())[:300]}"
             ) from error
         self.policy = Policy(
-            made.to(target), self.tokenizers[1], self.max_length, global_scores=self.global_scores
+            made.to(target),
+            self.tokenizers[1],
+            self.max_length,
+            global_scores=self.global_scores,
+            has_turns=is_game(self.config["env"].get("corpus")),
         )
         self.model = made.module if isinstance(made, OwnModel) else made
         """The torch module. For a model of the user's, an instance of that class."""
@@ -201,6 +212,8 @@ class Run(SavedRun):
         blank: Callable[[], T],
         write: Callable[[Tokenizer, Sequence[str]], list[T]],
     ) -> list[T]:
+        if self.policy.has_turns:
+            raise UsageError("This run plays a game in turns: use run.play, or evaluate it.")
         texts = _texts(sources)
         filled = [text for text in texts if clean(text)]
         tokenizer = self.tokenizers[0]
@@ -261,10 +274,11 @@ class Run(SavedRun):
         if metric is not None:  # It is what is asked for, so no other metric may take its name.
             given.setdefault("eval_metric", None)
         keywords, source = self._environment_with(given)
-        self._require_same(corpus := source.read(), split)
+        game = self._mdp(keywords, source, split).game if self.policy.has_turns else None
+        self._require_same(corpus := game.corpus if game else source.read(), split)
         is_head = self.config.get("eval_head", False)
         chosen = select(split, corpus.splits[split], None if limit == "all" else limit, is_head)
-        judge = keywords.judge().on(self.policy.device)
+        judge = replace(keywords.judge(), game=game).on(self.policy.device)
         judge.require_references(corpus.has_references)
         with explained():
             if metric is None and self.config["env"].get("wrapper"):
@@ -274,6 +288,31 @@ class Run(SavedRun):
                     mdp = load_mdp(keywords, source, self.tokenizers)
                     judge = self._wrapped(mdp, split).judging(judge)
             return evaluate(self.policy, self.tokenizers[0], chosen, judge, beam).scores
+
+    def play(
+        self,
+        episodes: int = 1,
+        *,
+        split: SplitName = "test",
+        temperature: float | None = None,
+        seed: int | None = None,
+    ) -> list[Transcript]:
+        """The transcripts of the first seeds of a split, each with its `turns`.
+
+        Play is greedy, as in `evaluate`. At a `temperature` it samples, and the luck is new too.
+        """
+        if not self.policy.has_turns:
+            raise UsageError("This run's environment has no turns: use run.decode.")
+        episodes, split = checked("episodes", episodes, Many), checked("split", split, SplitName)
+        temperature = checked("temperature", temperature, Positive | None)
+        game = cast(GameTask, self._mdp(*self._environment_with({}), split).game)
+        if episodes > len(examples := game.split(split)):
+            raise UsageError(f"The {split} split has {len(examples):,} seeds: ask for no more.")
+        chosen = select(split, examples, episodes, is_head=True)
+        policy = replace(self.policy, temperature=temperature or 1)
+        with self._seeded(seed), explained():
+            matches = play_split(policy, game, chosen, is_greedy=not temperature)
+        return [match.transcript for match in matches]
 
     def advantages(
         self,
@@ -288,8 +327,8 @@ class Run(SavedRun):
     ) -> list[Episode]:
         """Episodes of the policy, `samples` for each of `examples`, with their true advantages.
 
-        These are exact for a diagnostic's own policy. Otherwise a value is the mean return of so
-        many `rollouts` from its prefix. `metric` and `data` are as for `evaluate`.
+        These are exact for the default model of a diagnostic or of Lake. Otherwise a value is the
+        mean return of so many `rollouts` from its prefix. For `metric` and `data`, see `evaluate`.
         """
         examples, samples = checked("examples", examples, Many), checked("samples", samples, Few)
         rollouts = checked("rollouts", rollouts, Annotated[int, Bounds(2, 1_000_000)])
@@ -300,17 +339,27 @@ class Run(SavedRun):
         # The agent's keys may have asked for rewards at other times than the environment's.
         reward = self.config.get("agent", {}).get("reward", keywords.reward)
         keywords = replace(keywords, split=checked("split", split, SplitName), reward=reward)
-        mdp = load_mdp(keywords, source, self.tokenizers)
-        self._require_same(mdp.task.corpus, split)
+        mdp = self._mdp(keywords, source, split)
         mdp = replace(mdp, metric=mdp.judge.on(self.policy.device).metric)
         is_wrapped = metric is None and self.config["env"].get("wrapper")
         wrapped = self._wrapped(mdp, split) if is_wrapped else None
-        world = World(mdp, np.zeros(0, np.int64), self.policy.device, wrapped=wrapped)
+        world = world_of(mdp, 0, self.policy.device, wrapped=wrapped)
+        policy = replace(self.policy, max_length=mdp.task.max_length)
         with self._seeded(seed), explained():
-            return [*episodes_of(self.policy, world, examples, samples, rollouts)]
+            return [*episodes_of(policy, world, examples, samples, rollouts)]
+
+    @explained()
+    def _mdp(self, keywords: EnvConfig, source: CorpusSource, split: SplitName) -> MDP:
+        mdp = load_mdp(keywords, source, self.tokenizers)
+        self._require_same(mdp.task.corpus, split)
+        return mdp
 
     def _environment_with(self, given: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
-        return parse_keywords({**self.keywords_under(given), **given})
+        given = {**given, **files.without_none({"game": self._game})}
+        values = {**self.keywords_under(given), **given}
+        if self.policy.has_turns:  # Playing needs no transcripts.
+            values.pop("data", None)
+        return parse_keywords(values)
 
     def _wrapped(self, mdp: MDP, split: SplitName) -> WrappedEnv:
         name = self.config["env"]["wrapper"]

@@ -10,12 +10,13 @@ from pathlib import Path
 from typing import Any
 
 from seqgym.core.errors import MissingExtraError, UsageError
-from seqgym.core.plugins import is_path
+from seqgym.core.plugins import is_path, not_given
 from seqgym.core.settings import Count, build, checked, choose
 from seqgym.data.examples import SPLITS
 from seqgym.data.pretrained import keywords_of
 from seqgym.data.tokenizers import Tokenizer
 from seqgym.decoding.policy import GlobalScores
+from seqgym.games.source import imported_game, names_code
 from seqgym.metrics.base import Metric
 from seqgym.rewards.reports import EVAL_MEAN, PAID
 from seqgym.rewards.specs import BUILT_IN, as_text, metric_names
@@ -28,11 +29,13 @@ _NOT_KEYWORDS = ("metric_function", "eval_metric_function", "wrapper")
 
 
 def environment_in(config: Mapping[str, Any]) -> tuple[str, dict[str, Any]]:
-    """The id and the keywords in a stored configuration. A metric that is code is left out."""
+    """The id and the keywords in a stored configuration. What would import code is left out."""
     keywords = {key: value for key, value in config["env"].items() if key not in _NOT_KEYWORDS}
     for key in _METRICS:
         if any(map(is_path, metric_names(keywords.get(key)))):
             del keywords[key]
+    if names_code(keywords.get("game")) and (game := imported_game(keywords.pop("game"))):
+        keywords["game"] = game
     return keywords.pop("id"), keywords
 
 
@@ -40,6 +43,8 @@ def require_functions(
     place: object, config: Mapping[str, Any], keywords: Mapping[str, Any]
 ) -> None:
     """A function is not saved with a run, and another metric must not quietly stand in for it."""
+    if (game := config["env"].get("game")) and "game" not in keywords:
+        raise not_given("game", game, "game= to load, --game to evaluate, --env-options to train")
     for key in _METRICS:
         name = config["env"].get(f"{key}_function") or config["env"].get(key)
         if name and key not in keywords:

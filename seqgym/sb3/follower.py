@@ -1,7 +1,6 @@
 """Hidden states during a rollout, from a cache that follows each environment's episode."""
 
-from itertools import count
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -15,7 +14,7 @@ _Group = tuple[NDArray, Tensor, Any]  # Some rows, their hidden states and their
 
 
 class Follower:
-    """Costs one token for a row that has grown by one since the last call.
+    """Reads only the new tokens of a row that has grown since the last call.
 
     SB3 does not tell a policy when an episode ends, so that is read from the observations. Any
     other row is decoded from its start, and so is every row once the weights have changed.
@@ -34,12 +33,14 @@ class Follower:
     def __call__(self, steps: Steps) -> Tensor:
         """`[steps, width]`."""
         continues = self._continues(steps)
-        groups = [
-            self._advanced(steps, rows, cache, continues[rows], steps.lengths[rows] - 1)
-            for rows, cache in self._groups
-            if continues.any() and continues[rows].any()
-        ]
-        groups += self._decoded(steps, np.flatnonzero(~continues))
+        groups: list[_Group] = []
+        for rows, cache in self._groups if self._last and continues.any() else ():
+            if (kept := continues[rows]).any():
+                times = cast(Steps, self._last).lengths[rows]
+                groups += self._caught_up(steps, *self._advanced(steps, rows, cache, kept, times))
+        if len(rows := np.flatnonzero(~continues)):
+            encoded = self._model.encode(*steps.sources_of(rows, self._weights[0].device))
+            groups += self._caught_up(steps, rows, *self._model.start(encoded), np.zeros_like(rows))
         rows, states, caches = zip(*groups, strict=True)
         order = np.concatenate(rows)
         joined = self._model.join(caches) if len(caches) > 1 else None
@@ -52,32 +53,28 @@ class Follower:
         last, is_stale, self._versions = self._last, versions != self._versions, versions
         if is_stale or last is None or len(last.lengths) != len(steps.lengths):
             return np.zeros(len(steps.lengths), bool)
-        return (steps.lengths == last.lengths + 1) & last.lead_to(steps)
+        return (steps.lengths > last.lengths) & last.lead_to(steps)
 
-    def _decoded(self, steps: Steps, rows: NDArray) -> list[_Group]:
-        """From their sources on, in a group for each length of prefix."""
-        if not len(rows):
-            return []
-        model, groups = self._model, []
-        hidden, cache = model.start(model.encode(*steps.sources_of(rows, self._weights[0].device)))
-        for time in count():
-            is_done = steps.lengths[rows] == time
-            if is_done.all():
-                break
+    def _caught_up(
+        self, steps: Steps, rows: NDArray, hidden: Tensor, cache: Any, times: NDArray
+    ) -> list[_Group]:
+        """From so many tokens of each row on, in a group for each number of tokens that it took."""
+        groups = []
+        while not (is_done := steps.lengths[rows] == times).all():
             if is_done.any():
                 done = self._tensor(np.flatnonzero(is_done))
-                groups.append((rows[is_done], hidden[done], model.select(cache, done)))
-            rows, hidden, cache = self._advanced(steps, rows, cache, ~is_done, time)
+                groups.append((rows[is_done], hidden[done], self._model.select(cache, done)))
+            rows, hidden, cache, times = self._advanced(steps, rows, cache, ~is_done, times)
         return [*groups, (rows, hidden, cache)]
 
     def _advanced(
-        self, steps: Steps, rows: NDArray, cache: Any, kept: NDArray, time: NDArray | int
-    ) -> _Group:
-        """The `kept` of `rows`, after their tokens at `time`."""
+        self, steps: Steps, rows: NDArray, cache: Any, kept: NDArray, times: NDArray
+    ) -> tuple[NDArray, Tensor, Any, NDArray]:
+        """The `kept` of `rows`, after their tokens at `times`."""
         if not kept.all():
             cache = self._model.select(cache, self._tensor(np.flatnonzero(kept)))
-        tokens = self._tensor(steps.prefixes[rows, time][kept])
-        return rows[kept], *self._model.step(cache, tokens)
+        rows, times = rows[kept], times[kept]
+        return rows, *self._model.step(cache, self._tensor(steps.prefixes[rows, times])), times + 1
 
     def _tensor(self, array: NDArray) -> Tensor:
         return on(self._weights[0].device, array)

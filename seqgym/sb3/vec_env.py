@@ -23,7 +23,8 @@ from seqgym.envs.draws import ExampleDraws
 from seqgym.envs.mdp import MDP, load_mdp
 from seqgym.envs.oracles import Distance, best_actions
 from seqgym.envs.registering import ENTRY_POINT
-from seqgym.envs.views import ObservedEpisodes, require_known_options
+from seqgym.envs.turns import observed_episodes
+from seqgym.envs.views import require_known_options
 from seqgym.envs.wrapped import inner_of, wrapper_name
 
 
@@ -96,7 +97,7 @@ class SequenceVecEnv(VecEnv):
     ) -> None:
         self.num_envs = checked("n_envs", n_envs, Many)
         self.task, self.render_mode, self.spec = mdp.task, render_mode, spec
-        self._episodes = episodes = ObservedEpisodes(mdp, self.num_envs)
+        self._episodes = episodes = observed_episodes(mdp, self.num_envs)
         self._draws = ExampleDraws(self.num_envs, len(mdp.examples))
         self._rows = self._actions = np.arange(self.num_envs)
         super().__init__(self.num_envs, episodes.observation_space(), episodes.action_space())

@@ -96,9 +96,9 @@ class ScorecardOptions(SpeedOptions):
     agents: tuple[Spec, ...] | None = None
     """Agent specs, each as for --agent of `seqgym train`. By default the main credit schemes."""
     tasks: tuple[str | os.PathLike | type, ...] | None = None
-    """Diagnostics with any keys, as in Pivot Delay:delay=12 mine.Task. By default all five."""
+    """Tasks with any keys, as in Pivot Delay:delay=12 Lake mine.Task. By default all seven."""
     lengths: tuple[Count, ...] | None = None
-    """Of the episodes. By default 8 32 128."""
+    """Of the episodes, in a game's turns. By default 8 32 128; Lake has 32 64, and Guess 4."""
     seeds: Few | None = None
     """How many seeds, counted from --seed. By default 5."""
     seed: Seed | None = None
@@ -112,7 +112,7 @@ class ScorecardOptions(SpeedOptions):
     env_options: str | Mapping | None = None
     """Keywords for every task, such as noise=0.5."""
     model: str | Mapping | Callable | None = None
-    """By default markov, a table whose true advantages are exact."""
+    """By default a table whose true advantages are exact, and for Guess an LSTM."""
     device: str = "cpu"
     """cpu, cuda or cuda:N. The default model is too small to gain from a GPU."""
     jobs: Few | None = None

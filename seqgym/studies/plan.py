@@ -152,8 +152,7 @@ def entries_for(
             raise UsageError(
                 f"All agents are validated alike: give --evaluations, and not {label}."
             )
-        if phase.agent in AGENTS:  # It may not apply here, which is better known now.
-            setup.agent(phase, setup.world_for(config))
+        try_out(setup, config)
         usual = phase.schedule.learning_rate
         around = [float(f"{usual * each:.3g}") for each in factors if "learning_rate" not in keys]
         rates = options.learning_rates or around or [usual]
@@ -164,6 +163,14 @@ def entries_for(
         ]
         entries[label] = Entry(label, phase.agent, variants, issubclass(phase.kind, Agent))
     return [*entries.values()]
+
+
+def try_out(setup: TrainingSetup, config: RunConfig) -> None:
+    """An agent may not apply to the task, which is better known before anything is trained."""
+    if config.mdp.game:
+        setup.check(config.agent, setup.world_for(config))
+    elif config.agent.agent in AGENTS:
+        setup.agent(config.agent, setup.world_for(config))
 
 
 def _variant(

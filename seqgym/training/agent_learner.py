@@ -16,7 +16,7 @@ from seqgym.agents.statistics import weighted
 from seqgym.agents.world import World
 from seqgym.config.run_config import Phase, RunConfig
 from seqgym.config.schedule import Schedule, batches
-from seqgym.core.errors import UsageError
+from seqgym.core.errors import NoTurnsError, UsageError
 from seqgym.core.parts import parts_of
 from seqgym.core.plugins import attributing_errors, is_path
 from seqgym.decoding.policy import Policy
@@ -68,7 +68,20 @@ class AgentLearner(Learner):
     def check(cls, phase: Phase, policy: Policy, world: World) -> None:
         names = [phase.agent, *(part.name for part in parts_of(phase.settings))]
         with attributing_errors("agent", phase.agent):
+            if policy.has_turns:
+                cls._try_turns(phase, policy, world)
             check_agreement(cls.make_agent(phase, policy, world), any(map(is_path, names)))
+
+    @classmethod
+    def _try_turns(cls, phase: Phase, policy: Policy, world: World) -> None:
+        """Whatever would go round the replies is refused where it tries to."""
+        try:
+            agent = cls.make_agent(phase, policy, world)
+            with torch.no_grad():
+                experience = agent.collect(world.batch(agent.pool[:2]))
+            agent.loss(experience)
+        except NoTurnsError as error:
+            raise error.of(f"The agent {phase.agent}") from None
 
     @property
     def has_changed_model(self) -> bool:
@@ -136,10 +149,9 @@ class AgentLearner(Learner):
         log = {"reward": episode_mean(experience.rewards, experience.mask)}
         log |= {own_name(k): log["reward"].new_full((), v) for k, v in experience.figures.items()}
         if not (stopping := self.policy.stopping).has_fixed_length:
-            log |= {
-                "length": lengths.float().mean(),
-                "capped": (~stopping.is_stop(last)).float().mean(),
-            }
+            log["length"] = lengths.float().mean()
+            if not self.policy.has_turns:
+                log["capped"] = (~stopping.is_stop(last)).float().mean()
         return log
 
     def demand(self) -> Demand:

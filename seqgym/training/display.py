@@ -55,6 +55,10 @@ class Display:
         train, valid, test = (len(task.split(name)) for name in SPLITS)
         labelled, first = len(task.labelled(config.env.keywords.labelled)), config.mdp.examples[0]
         labels = f"{labelled:,} labelled" if first.references else "no references"
+        if game := config.mdp.game:
+            labels = (
+                f"seeds, and {len(game.labelled_rows(config.env.keywords.labelled)):,} transcripts"
+            )
         self.say(
             f"{config.env.id}: {train:,} training examples ({labels}), "
             f"{valid:,} valid, {test:,} test"

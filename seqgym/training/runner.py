@@ -137,9 +137,11 @@ class Runner:
             try:
                 trainer.run(callbacks)
             except Exception as error:
-                if not (trainer.is_learning and is_out_of_memory(error)):
-                    raise
-                raise self._out_of_memory(error, trainer) from error
+                if trainer.is_learning and is_out_of_memory(error):
+                    raise self._out_of_memory(error, trainer) from error
+                if trainer.is_learning and policy.has_turns and trainer.take_back_update():
+                    self._checkpoints.save(trainer)  # A game may fail in one episode of millions.
+                raise
         if trainer.ended_by:
             self._display.say(f"Ended after update {trainer.update}: {_EARLY[trainer.ended_by]}.")
         return trainer

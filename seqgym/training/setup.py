@@ -6,6 +6,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from seqgym.agents.base import Agent
+from seqgym.agents.game_world import world_of
 from seqgym.agents.world import World
 from seqgym.config.record import describe, warm_start_key
 from seqgym.config.run_config import Phase, RunConfig
@@ -58,7 +59,8 @@ class TrainingSetup:
         if isinstance(model, OwnModel):
             tokenizers = task.source_tokenizer, task.target_tokenizer
             check_model(model, *tokenizers, task.max_length, is_new=not config.env.is_stored)
-        model.require_room(task.longest_source, task.max_length)
+        game = config.mdp.game  # How long its episodes are shows only in play.
+        model.require_room(task.longest_source, game.turn_length if game else task.max_length)
         if config.init:
             model.load_state_dict(config.init.run.read_weights())
         elif not config.warm_start:
@@ -67,7 +69,13 @@ class TrainingSetup:
         # A batched reward may run a large model of its own.
         if fits_threads and not any(isinstance(p, BatchedMetric) for p in config.mdp.judge.parts):
             fit_threads(sum(weight.numel() for weight in model.parameters()))
-        self.policy = Policy(self.model, task.target_tokenizer, task.max_length, graphs=self.graphs)
+        self.policy = Policy(
+            self.model,
+            task.target_tokenizer,
+            task.max_length,
+            has_turns=bool(game),
+            graphs=self.graphs,
+        )
         inherited = config.init.run.global_scores if config.init and not config.warm_start else None
         self.warm_policy = replace(self.policy, global_scores=inherited)
         """The same model, searched as the warm start is."""
@@ -91,9 +99,9 @@ class TrainingSetup:
     def world_for(self, config: RunConfig) -> World:
         """For this run, or for another agent on the same environment."""
         mdp, wrapper = config.mdp, config.env.wrapper
-        labelled = mdp.task.labelled(config.env.keywords.labelled)
+        labelled = config.env.keywords.labelled
         wrapped = WrappedEnv(wrapper, mdp) if wrapper else None
-        return World(mdp, labelled, config.device, config.machine.ranks, wrapped)
+        return world_of(mdp, labelled, config.device, config.machine.ranks, wrapped)
 
     def in_precision(self) -> AbstractContextManager:
         """Within the block, models use the run's precision."""

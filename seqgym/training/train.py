@@ -98,7 +98,8 @@ def _run(options: TrainOptions, ranks: Ranks, device: str) -> Run | None:
         else:
             display.say(f"The run in {folder} has finished already.")
             display.scores(SavedRun(folder).result)
-    return Run(folder, "final", device, config.architecture.own, config.env.wrapper)
+    game = getattr(config.env.source, "game", None)
+    return Run(folder, "final", device, config.architecture.own, config.env.wrapper, game)
 
 
 def _stored(out: Path, options: TrainOptions) -> Stored | None:

@@ -11,12 +11,12 @@ from seqgym.agents.advantages.base import Baseline, Enumerated
 from seqgym.agents.advantages.builtin_schemes import LinearCredit
 from seqgym.agents.advantages.critics import value_head
 from seqgym.agents.advantages.privileged import PrivilegedCritic
+from seqgym.agents.advantages.turn_schemes import SameState
 from seqgym.agents.rollouts import CreditedRollout, Rollout
 from seqgym.agents.world import World
-from seqgym.core.errors import UsageError
+from seqgym.core.errors import InapplicableError
 from seqgym.core.settings import Bounds
 from seqgym.decoding.policy import Policy
-from seqgym.decoding.sampling import greedy
 
 
 class _Unbiased(Baseline):
@@ -122,9 +122,8 @@ class Greedy(_IgnoresOtherSamples):
     """Rennie et al. 2017: the credit of the source's greedy output."""
 
     def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
-        outputs = greedy(self.policy, rollout.batch.sources, rollout.prefixes)
-        best = self.world.compute_rewards(rollout.batch, outputs).padded_to(credit.shape[-1])
-        return equations.greedy(credit, self.scheme(best))
+        best = self.world.play(self.policy, rollout.batch, 1, rollout.prefixes, is_greedy=True)
+        return equations.greedy(credit, self.scheme(best.padded_to(credit.shape[-1])))
 
 
 class StateValue(_IgnoresOtherSamples):
@@ -159,7 +158,7 @@ class Privileged(_IgnoresOtherSamples):
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
         if not world.mdp.task.corpus.has_references:
-            raise UsageError("baseline=privileged reads references, and the data has none.")
+            raise InapplicableError("baseline=privileged reads references, and the data has none.")
         self.critic = PrivilegedCritic(policy.model.width)
 
     def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
@@ -190,4 +189,5 @@ BASELINES: dict[str, type[Baseline]] = {
     "leave-one-out": LeaveOneOut,
     "optimal-token": OptimalToken,
     "privileged": Privileged,
+    "same-state": SameState,
 }

@@ -10,9 +10,10 @@ from torch.nn.functional import pad
 
 from seqgym.agents import credit as equations
 from seqgym.agents.advantages.base import CreditScheme, Enumerated
-from seqgym.agents.advantages.branches import branch_returns
 from seqgym.agents.advantages.counterfactual import Counterfactual
 from seqgym.agents.advantages.rudder import Rudder
+from seqgym.agents.advantages.truth import Oracle
+from seqgym.agents.advantages.turn_schemes import Pooled, Turn, TurnGae
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.world import World
 from seqgym.core.settings import (
@@ -121,7 +122,7 @@ class MonteCarlo(CreditScheme):
 
     def forward(self, rollout: Rollout) -> Tensor:
         starts, branches, gamma = self._starts(rollout), self.settings.branches, self.settings.gamma
-        returns = branch_returns(self.policy, self.world, rollout, starts, branches, gamma)
+        returns = self.world.branch_returns(self.policy, rollout, starts, branches, gamma)
         return self._given(returns.double().mean(dim=-1).to(returns), rollout)
 
     def expected(self, episodes: Enumerated) -> Tensor:
@@ -160,7 +161,11 @@ class Tree(CreditScheme):
             rollout.rewards.cpu().double(),
             self.settings.gamma,
         )
-        nodes = PrefixTree.of(rollout.tokens.cpu(), mask).nodes[mask]
+        tokens = rollout.tokens.cpu()
+        if self.policy.has_turns:  # A prefix includes the replies to it.
+            replies = pad(rollout.states.cpu()[..., 1:], (0, 1)).unique(return_inverse=True)[1]
+            tokens = tokens + len(self.policy.tokenizer) * replies
+        nodes = PrefixTree.of(tokens, mask).nodes[mask]
         returns = equations.rewards_to_go(rewards, gamma)
         means = nodes.bincount(returns[mask]) / nodes.bincount()
         gaps = torch.zeros_like(returns).masked_scatter(mask, returns[mask] - means[nodes])
@@ -201,4 +206,8 @@ SCHEMES: dict[str, type[CreditScheme]] = {
     "tree": Tree,
     "rudder": Rudder,
     "counterfactual": Counterfactual,
+    "turn": Turn,
+    "turn-gae": TurnGae,
+    "pooled": Pooled,
+    "oracle": Oracle,
 }

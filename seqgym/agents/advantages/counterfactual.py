@@ -12,7 +12,7 @@ from seqgym.agents.rollouts import Alternatives, CreditedRollout, Rollout
 from seqgym.agents.rounding import gap_between
 from seqgym.agents.world import World
 from seqgym.core.devices import to_device
-from seqgym.core.errors import UsageError
+from seqgym.core.errors import NoTurnsError, UsageError
 from seqgym.core.settings import Few
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.sampling import greedy
@@ -53,6 +53,9 @@ class Counterfactual(CreditScheme):
 
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
+        if policy.has_turns:
+            reason = "it keeps the rest of an output, whose replies would be stale"
+            raise NoTurnsError(reason, "credit=counterfactual")
         if settings.swap == "edit" and policy.stopping.has_fixed_length:
             raise UsageError("swap=edit inserts and deletes, and here an output's length is fixed.")
         self._swapper = Swapper(world.mdp, world.host_rewards if world.wrapped else None)

@@ -1,6 +1,6 @@
-"""What each token truly deserved: exactly on a diagnostic, and by many rollouts elsewhere."""
+"""What each token truly deserved: exactly on a diagnostic or Lake, elsewhere by many rollouts."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple, cast
 
 import numpy as np
 import torch
@@ -8,16 +8,22 @@ from numpy.typing import NDArray
 from torch import Tensor
 from torch.nn.functional import pad
 
-from seqgym.agents.advantages.branches import branch_returns
+from seqgym.agents.advantages.base import CreditScheme
+from seqgym.agents.advantages.turn_schemes import ends
 from seqgym.agents.credit import value_differences
+from seqgym.agents.game_world import GameWorld
 from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.world import World
+from seqgym.core.errors import InapplicableError
 from seqgym.decoding.chain import Chain
 from seqgym.decoding.policy import Outputs, Policy
 from seqgym.envs.diagnostics.base import choices_of, tables_of
 from seqgym.envs.diagnostics.recursion import Tables, action_values
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
+from seqgym.games.lake import Lake
+from seqgym.games.task import GameTask
 from seqgym.models.crf import ChainModel
+from seqgym.models.table import Table
 
 
 class Truth(NamedTuple):
@@ -27,6 +33,7 @@ class Truth(NamedTuple):
     values: Tensor
     """The expected return to go before each token."""
     advantages: Tensor
+    """Q - V. Unless a game has chance in it, that is r + V' - V."""
     errors: Tensor
     """The standard error of each advantage."""
 
@@ -38,8 +45,41 @@ def diagnostic_scorer(world: World) -> DiagnosticScorer | None:
 
 
 def is_exact(policy: Policy, world: World) -> bool:
-    """Whether the recursion applies: the policy sees no more of the output than its last token."""
+    """Whether a recursion applies: the policy sees no more of the output than its last token."""
+    if game := world.mdp.game:
+        return isinstance(game.rules.source, Lake) and isinstance(policy.model, Table)
     return bool(diagnostic_scorer(world)) and isinstance(policy.model, ChainModel)
+
+
+class Oracle(CreditScheme):
+    """The true advantage. No agent could have it: it is the ceiling for the other schemes."""
+
+    needs_baseline = ("none", "is an advantage already")
+
+    def __init__(self, settings: Any, policy: Policy, world: World) -> None:
+        super().__init__(settings, policy, world)
+        if not is_exact(policy, world):
+            raise InapplicableError(
+                "credit=oracle needs exact values, which only the diagnostics and Lake have, with "
+                "their default models. credit=monte-carlo estimates them anywhere."
+            )
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        return truth_of(self.policy, self.world, rollout, 0).advantages.to(rollout.rewards)
+
+
+def lake_values(policy: Policy, game: GameTask) -> tuple[Tensor, Tensor]:
+    """V `[turn, square]` and Q `[turn, square, move]`, with a gradient if that is enabled."""
+    rewards, chances = map(torch.from_numpy, cast(Lake, game.rules.source).table)
+    ids = [game.language.reply(square, 0) for square in range(len(rewards))]
+    squares = torch.tensor(ids, device=policy.device)
+    hidden, _ = policy.model.start(policy.model.encode(squares, torch.ones_like(squares[:, 0])))
+    moves = policy.logits(hidden)[:, policy.allowed].cpu().double().softmax(dim=-1)
+    values, q_values = [torch.zeros_like(rewards[:, 0])], []
+    for _ in range(game.max_turns):
+        q_values.append(rewards + chances @ values[-1])
+        values.append((moves * q_values[-1]).sum(dim=-1))
+    return torch.stack(values[:0:-1]), torch.stack(q_values[::-1])
 
 
 def tables_and_chances(
@@ -53,6 +93,8 @@ def tables_and_chances(
 @torch.no_grad()
 def truth_of(policy: Policy, world: World, rollout: Rollout, rollouts: int) -> Truth:
     """Where values are not exact, each is the mean of so many `rollouts`."""
+    if isinstance(world, GameWorld):
+        return _of_game(policy, world, rollout, rollouts)
     if (scorer := diagnostic_scorer(world)) and is_exact(policy, world):
         rewards, values = map(torch.from_numpy, _exact(policy, scorer, rollout))
         variances = torch.zeros_like(values)
@@ -61,10 +103,29 @@ def truth_of(policy: Policy, world: World, rollout: Rollout, rollouts: int) -> T
         rewards = (
             world.compute_rewards(rollout.batch, outputs, is_noisy=False).rewards.cpu().double()
         )
-        returns = branch_returns(policy, world, rollout, rollout.mask, rollouts, is_noisy=False)
+        returns = world.branch_returns(policy, rollout, rollout.mask, rollouts, is_noisy=False)
         variances, values = torch.var_mean(returns.cpu().double(), dim=-1)
     errors = ((variances + pad(variances[..., 1:], (0, 1))) / max(rollouts, 1)).sqrt()
     return Truth(rewards, values, value_differences(rewards, values), errors)
+
+
+def _of_game(policy: Policy, world: GameWorld, rollout: Rollout, rollouts: int) -> Truth:
+    """The Q of a turn's last token is a mean over the game's chance. Any other's is the next V."""
+    rewards, mask = rollout.rewards.cpu().double(), rollout.mask.cpu()
+    if is_exact(policy, world):
+        values, q_values = lake_values(policy, world.task)
+        at = rollout.turns.cpu(), rollout.states.cpu()
+        moves = (policy.allowed.cumsum(dim=0) - 1).clamp(min=0)[rollout.tokens].cpu()
+        advantages = q_values[(*at, moves)] - values[at]
+        return Truth(rewards, values[at] * mask, advantages * mask, torch.zeros_like(rewards))
+    is_last = ends(rollout)
+    before, after = (
+        world.branch_returns(policy, rollout, where, rollouts, keeps_token=keeps).cpu().double()
+        for where, keeps in [(rollout.mask, False), (is_last, True)]
+    )
+    after = after.where(is_last.cpu()[..., None], pad(before[:, :, 1:], (0, 0, 0, 1)))
+    errors = ((before.var(dim=-1) + after.var(dim=-1)) / rollouts).sqrt()
+    return Truth(rewards, before.mean(dim=-1), (after - before).mean(dim=-1), errors)
 
 
 def idle_tokens(scorer: DiagnosticScorer, rollout: Rollout) -> Tensor:

@@ -44,8 +44,8 @@ class SupervisedBatch:
 def labelled_batch(world: World, count: int) -> SupervisedBatch:
     """The references of `count` labelled examples, drawn at random."""
     places = torch.randint(len(world.labelled_rows), (count,), device="cpu").numpy()
-    batch = world.batch(world.labelled_rows[places])
-    return SupervisedBatch.of(batch.sources, world.references(batch))
+    gold = world.references(world.batch(world.labelled_rows[places]))
+    return SupervisedBatch.of(gold.batch.sources, gold)
 
 
 def with_mle(loss: Loss, agent: Agent, count: int, batch: Batch | None = None) -> Loss:
@@ -70,7 +70,8 @@ class Mle(Agent):
     capturable = True
 
     def collect(self, batch: Batch) -> SupervisedBatch:
-        return SupervisedBatch.of(batch.sources, self.world.references(batch))
+        gold = self.world.references(batch)
+        return SupervisedBatch.of(gold.batch.sources, gold)
 
     def loss(self, supervised: SupervisedBatch) -> Loss:
         return supervised.loss(self.policy, self.settings.label_smoothing)

@@ -1,6 +1,6 @@
 """Direct preference optimization, on pairs that the policy has just written."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import ClassVar
 
 import torch
@@ -8,7 +8,7 @@ from torch.nn.functional import softplus
 
 from seqgym.agents.base import Loss, require_samples
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
-from seqgym.agents.rollouts import TENSORS, Rollout
+from seqgym.agents.rollouts import Rollout
 from seqgym.agents.rounding import gaps_to_first
 from seqgym.agents.world import World
 from seqgym.core.settings import Positive
@@ -39,8 +39,7 @@ class Dpo(SamplingAgent):
         """A source whose samples all have the same return teaches nothing."""
         returns = gaps_to_first(rollout.rewards)[..., 0]
         (most, best), (least, worst) = returns.max(dim=1), returns.min(dim=1)
-        ends = torch.stack([best, worst], dim=1)[..., None]
-        pair = replace(rollout, **{n: getattr(rollout, n).take_along_dim(ends, 1) for n in TENSORS})
+        pair = rollout.of_samples(torch.stack([best, worst], dim=1))
         scored = self.score(pair)
         start = self._start.score(pair.batch.sources, pair.tokens, pair.mask, reads="logits")
         chosen, rejected = (scored.log_probs - start.log_probs).sum(dim=-1).unbind(dim=1)

@@ -15,6 +15,9 @@ from seqgym.core.settings import (
     Natural,
     require_default,
 )
+from seqgym.decoding.policy import Dialogues
+
+_OF_TURNS = Dialogues._fields[2:]
 
 
 @dataclass(frozen=True)
@@ -56,12 +59,18 @@ class ReplayBuffer(nn.Module):
         for place, rollout in enumerate(self._rollouts):
             tensors[f"{place}.indices"] = torch.from_numpy(rollout.batch.indices).clone()
             tensors |= {f"{place}.{n}": getattr(rollout, n).cpu().contiguous() for n in TENSORS}
+            if isinstance(sources := rollout.batch.sources, Dialogues):
+                own = zip(_OF_TURNS, sources[2:], strict=True)
+                tensors |= {f"{place}.{name}": each.cpu().contiguous() for name, each in own}
         return torch.frombuffer(bytearray(safetensors.torch.save(tensors)), dtype=torch.uint8)
 
     def set_extra_state(self, state: Tensor) -> None:
         tensors, world = safetensors.torch.load(state.numpy().tobytes()), self._world
         self._rollouts.clear()
-        for place in range(len(tensors) // (len(TENSORS) + 1)):
+        for place in range(sum(name.endswith(".indices") for name in tensors)):
             batch = world.batch(tensors[f"{place}.indices"].numpy())
+            if world.mdp.game:
+                more = (tensors[f"{place}.{name}"].to(world.device) for name in _OF_TURNS)
+                batch = replace(batch, sources=Dialogues(*batch.sources, *more))
             parts = (tensors[f"{place}.{name}"].to(world.device) for name in TENSORS)
             self._rollouts.append(Rollout(batch, *parts))

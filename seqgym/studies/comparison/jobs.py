@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from seqgym.agents.base import Agent
+from seqgym.agents.game_world import GameWorld
 from seqgym.agents.rollouts import Rollout
 from seqgym.core.devices import seeded
 from seqgym.decoding.beam import search_name
@@ -150,6 +151,7 @@ def _credited_samples(agent: Agent) -> list[dict[str, Any]]:
                 "tokens": [tokens[token] for token in rollout.tokens[row, 0][mask].tolist()],
                 "credit": advantages[row, 0][mask].tolist(),
                 "reward": rollout.rewards[row, 0].sum().item(),
+                "replies": world.replies(rollout, row, 0) if isinstance(world, GameWorld) else [],
             }
         )
     return samples

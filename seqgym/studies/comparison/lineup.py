@@ -7,6 +7,7 @@ from typing import Any
 from seqgym.config.config_diff import settings_in
 from seqgym.config.own_code import Code
 from seqgym.config.recipes import Table
+from seqgym.config.run_config import RunConfig
 from seqgym.config.stored import Stored
 from seqgym.metrics.compiled import CompiledScorer
 from seqgym.studies.options import CompareOptions, Spec
@@ -22,6 +23,12 @@ CREDIT_SCHEMES = (
 )
 _COUNTERFACTUAL = "reinforce:credit=counterfactual"
 _GAE = "reinforce:credit=gae,baseline=state,reward=delta"
+_BY_TURNS = (
+    "reinforce",
+    "reinforce:credit=turn,baseline=same-state",
+    "reinforce:credit=turn-gae",
+    "reinforce:credit=pooled",
+)
 SEEDS = 5
 
 
@@ -38,8 +45,7 @@ class Lineup:
     @property
     def yardstick(self) -> Entry:
         """What the others are tested against."""
-        has_references = self.setup.config.mdp.task.corpus.has_references
-        control = CONTROLS[0] if has_references else CONTROLS[1]
+        control = _controls(self.setup.config)[0]
         return next((each for each in self.entries if each.agent == control), self.entries[0])
 
     @property
@@ -72,8 +78,7 @@ def line_up(
     seeds = range(first.seed, first.seed + (options.seeds or SEEDS))
     options = replace(options, agents=tuple(specs), evaluations=evaluations, seeds=len(seeds))
     if not options.no_controls:
-        usable = CONTROLS if first.mdp.task.corpus.has_references else CONTROLS[1:]
-        controls = [name for name in usable if name not in named]
+        controls = [name for name in _controls(first) if name not in named]
         specs = [*controls, *specs]
         configs = resolver.with_one_start(specs)
     budget = given_budget(options, specs) or budget or _default_budget(resolver)
@@ -85,9 +90,16 @@ def line_up(
     return Lineup(entries, seeds, budget, setup, options)
 
 
+def _controls(config: RunConfig) -> tuple[str, ...]:
+    game, task = config.mdp.game, config.mdp.task
+    return CONTROLS if (game.transcripts if game else task.corpus.has_references) else CONTROLS[1:]
+
+
 def _default_agents(resolver: Resolver) -> list[Spec]:
     """Counterfactual credit asks for many scores, so it needs a reward that is compiled."""
     config = resolver(CREDIT_SCHEMES[0])
+    if config.mdp.game:
+        return [*_BY_TURNS]
     is_cheap = config.env.wrapper is None and isinstance(config.mdp.scorer, CompiledScorer)
     return [*CREDIT_SCHEMES, _COUNTERFACTUAL if is_cheap else _GAE]
 

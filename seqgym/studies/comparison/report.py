@@ -1,6 +1,7 @@
 """The outcome of `seqgym compare`, and the files that show it."""
 
 from dataclasses import dataclass
+from itertools import zip_longest
 from pathlib import Path
 from typing import Any
 
@@ -84,7 +85,8 @@ def _examples(summary: Summary) -> list[dict[str, Any]]:
 
 
 def _tokens(sample: dict[str, Any], scale: float) -> list[dict[str, Any]]:
+    rows = zip_longest(sample["tokens"], sample["credit"], sample.get("replies", ()))
     return [
-        {"text": text.replace(" ", "▁"), "credit": credit, "share": credit / scale}
-        for text, credit in zip(sample["tokens"], sample["credit"], strict=True)
+        {"text": text.replace(" ", "▁"), "credit": credit, "share": credit / scale, "reply": reply}
+        for text, credit, reply in rows
     ]

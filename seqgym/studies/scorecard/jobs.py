@@ -6,9 +6,11 @@ from typing import Any, cast
 
 import numpy as np
 
+from seqgym.agents.game_world import GameWorld
 from seqgym.decoding.beam import search
 from seqgym.decoding.policy import Policy, gather_sources
 from seqgym.decoding.sampling import greedy
+from seqgym.decoding.turns import play_split
 from seqgym.envs.diagnostics.base import Diagnostic, choices_of, symbols_of, walk
 from seqgym.studies.jobs import Findings, Job, load_warm_start
 from seqgym.studies.variance import gradients
@@ -48,7 +50,7 @@ class ScoreJob(_CellJob):
         setup.validate = validate  # type: ignore[assignment]
         trainer = setup.trainer(setup.config.agent)
         trainer.run(Callbacks([]))
-        diagnostic: Any = setup.config.mdp.diagnostic
+        diagnostic: Any = setup.config.env.source
         end, test = trainer.records[-1], _mean_return(setup, trainer.learner.policy, "test")
         least, most = diagnostic.random_return, diagnostic.best_return
         return {
@@ -60,6 +62,9 @@ class ScoreJob(_CellJob):
 
 def _mean_return(setup: TrainingSetup, policy: Policy, split: Any) -> float:
     """Of the policy's greedy outputs, or those of its own search, with no noise."""
+    if game := setup.config.mdp.game:
+        matches = play_split(policy, game, setup.config.scored(split))
+        return float(np.mean([sum(match.rewards) for match in matches]))
     task, diagnostic = setup.config.mdp.task, cast(Diagnostic, setup.config.mdp.diagnostic)
     examples = task.split(split)
     sources = gather_sources(task.sources(split), np.arange(len(examples)), policy.device)
@@ -96,14 +101,18 @@ def _best_episode(setup: TrainingSetup, batch: Credited) -> Findings | None:
         return None
     returns, mdp = truth.rewards.sum(dim=-1).round(decimals=9), setup.config.mdp
     at = divmod(int(returns.argmax()), returns.shape[1])
+    rollout, real = batch.rollout, (*at, slice(int(batch.rollout.mask[at].sum())))
+    source = mdp.examples[rollout.batch.indices[at[0]]].source
+    symbols = source.split()
+    if isinstance(setup.world, GameWorld):  # What each token answers.
+        symbols = [source, *setup.world.replies(rollout, *at)[:-1]]
     return {
-        "symbols": mdp.examples[batch.rollout.batch.indices[at[0]]].source.split(),
+        "symbols": symbols,
         "tokens": [
-            setup.policy.tokenizer.tokens[each].strip()
-            for each in batch.rollout.tokens[at].tolist()
+            setup.policy.tokenizer.tokens[each].strip() for each in rollout.tokens[real].tolist()
         ],
-        "rewards": truth.rewards[at].tolist(),
-        "advantages": truth.advantages[at].tolist(),
-        "error": truth.errors[at].max().item(),
-        "credit": batch.credit[at].tolist(),
+        "rewards": truth.rewards[real].tolist(),
+        "advantages": truth.advantages[real].tolist(),
+        "error": truth.errors[real].max().item(),
+        "credit": batch.credit[real].tolist(),
     }

@@ -31,8 +31,7 @@ def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Report:
         for task, own in tasks.items()
     ]
     shades = [
-        [tables.ability(ladder)["score"] or 0 for ladder in grouped(own, "task").values()]
-        for own in grouped(results, "label").values()
+        [(row and row["score"]) or 0 for row in own] for own in tables.abilities(results).values()
     ]
     page = rendered(
         __package__,
@@ -52,17 +51,18 @@ def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Report:
 
 def curves(rows: Sequence[Row]) -> Figure:
     """A panel for each task, with each agent's score and interval against length."""
-    tasks, agents, lengths = (
-        [*dict.fromkeys(row[key] for row in rows)] for key in ("task", "agent", "length")
-    )
+    tasks, agents = ([*dict.fromkeys(row[key] for row in rows)] for key in ("task", "agent"))
     columns = min(_COLUMNS, len(tasks))
     tiers = -(-len(tasks) // columns)
     figure = Figure(figsize=(10, 2.7 * tiers + 0.4 + 0.11 * len(agents)), layout="constrained")
     lines = {}
     for number, task in enumerate(tasks, 1):
         axes = figure.add_subplot(tiers, columns, number)
+        lengths = sorted({row["length"] for row in rows if row["task"] == task})
         for place, agent in enumerate(agents):
             ladder = [row for row in rows if (row["task"], row["agent"]) == (task, agent)]
+            if not ladder:
+                continue
             scores, margins = (
                 np.array([row[key] for row in ladder], float) for key in ("score", "margin")
             )

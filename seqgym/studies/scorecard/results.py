@@ -74,6 +74,20 @@ def ability(ladder: Sequence[Result]) -> Row:
     return _summary([statistics.fmean(run["score"] for run in runs) for runs in by_seed])
 
 
+def abilities(results: Sequence[Result]) -> dict[str, list[Row | None]]:
+    """Each agent's on each task, or None where it cannot work."""
+    tasks = grouped(results, "task")
+    ladders = {agent: grouped(own, "task") for agent, own in grouped(results, "label").items()}
+    return {
+        agent: [ability(own[task]) if task in own else None for task in tasks]
+        for agent, own in ladders.items()
+    }
+
+
+def shown_name(agent: str) -> str:
+    return f"{agent} (the ceiling)" if "credit=oracle" in agent else agent
+
+
 def short_name(task: str) -> str:
     name, colon, keys = task.partition(":")
     return name.removeprefix("seqgym/").removesuffix("-v0") + colon + keys
@@ -86,8 +100,8 @@ def _score(row: Row) -> str:
 def ability_table(results: Sequence[Result]) -> Table:
     tasks = [*map(short_name, grouped(results, "task"))]
     cells = [
-        [agent, *(_score(ability(ladder)) for ladder in grouped(own, "task").values())]
-        for agent, own in grouped(results, "label").items()
+        [shown_name(agent), *(_score(row) if row else "-" for row in rows)]
+        for agent, rows in abilities(results).items()
     ]
     return Table("Mean over the lengths", ["agent", *tasks], cells, [False] + [True] * len(tasks))
 
@@ -100,7 +114,7 @@ def task_table(task: str, results: Sequence[Result]) -> Table:
     measured = [Column("correlation", "z.2f"), Column("leakage", ".2f"), Column("scored", ",.0f")]
     shown = [each for each in measured if any(rows[-1][each.key] for rows in ladders.values())]
     cells = [
-        [agent, *map(_score, rows), *(each.cell(rows[-1]) for each in shown)]
+        [shown_name(agent), *map(_score, rows), *(each.cell(rows[-1]) for each in shown)]
         for agent, rows in ladders.items()
     ]
     headings = ["agent", *(f"length {length}" for length in grouped(results, "length"))]
@@ -115,12 +129,11 @@ def heading(plan: Plan) -> str:
 
 def notes(plan: Plan, results: Sequence[Result]) -> list[str]:
     """How to read the tables, and what else a paper must say of them."""
-    longest = max(each.length for each in plan.contenders)
     lines = [
         "A score is the test return of a run's last policy, without noise: 0 for random tokens or "
         "worse, and 1 for the best outputs. ± is half the 95% interval over seeds.",
-        f"At length {longest}, correlation is of a token's credit with its true advantage, and "
-        "leakage is the share of the credit that falls on idle tokens, both under the first "
+        "At a task's greatest length, correlation is of a token's credit with its true advantage, "
+        "and leakage is the share of the credit that falls on idle tokens, both under the first "
         "policy. "
         "scored: the outputs and prefixes that a run asked the reward to score.",
     ]
@@ -134,6 +147,11 @@ def notes(plan: Plan, results: Sequence[Result]) -> list[str]:
             f"with {len(TUNING_SEEDS)} other seeds."
         )
     lines += keys_notes(rows_of(plan, results))
+    by_reason: dict[tuple[str, str], list[str]] = {}
+    for (agent, task), reason in plan.left_out.items():
+        by_reason.setdefault((agent, reason), []).append(short_name(task))
+    for (agent, reason), tasks in by_reason.items():
+        lines.append(f"{agent} is left out of {', '.join(tasks)}. {reason}")
     for agent, own in agents.items():
         for key, what in [("error", "failed"), ("credit_error", "has no figures of its credit")]:
             failed = [

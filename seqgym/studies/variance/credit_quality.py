@@ -34,7 +34,7 @@ def credit_quality(agent: Agent, sources: int, seed: int, rollouts: int) -> Cred
     """With no `rollouts`, there is a correlation only where the truth is exact."""
     world, scorer = agent.world, diagnostic_scorer(agent.world)
     has_formula, batches = is_exact(agent.policy, world), []
-    if agent.imitates or not (scorer or rollouts):
+    if agent.imitates or not (scorer or has_formula or rollouts):
         return CreditQuality()
     for number in range(_EXACT_BATCHES if has_formula or not rollouts else 1):
         indices = np.random.default_rng([seed, 4, number]).choice(agent.pool, sources)

@@ -25,7 +25,7 @@ _GROUPS, _IN_GROUP = 8, 4  # Where they are not, so many means of so many draws 
 
 
 def is_enumerable(agent: Agent) -> bool:
-    if agent.policy.stopping.has_fixed_length:
+    if agent.policy.stopping.has_fixed_length or agent.policy.has_turns:
         return False
     stops = len(agent.policy.stopping.stop_ids)
     others, episodes = int(agent.policy.allowed.sum()) - stops, 0

@@ -1,4 +1,4 @@
-"""Exact gradients on a diagnostic, at any length."""
+"""Exact gradients on a diagnostic and on Lake, at any length."""
 
 import numpy as np
 import torch
@@ -6,13 +6,14 @@ from torch import Tensor
 
 from seqgym.agents.advantages import builtin_schemes as schemes
 from seqgym.agents.advantages.base import CreditScheme
-from seqgym.agents.advantages.truth import tables_and_chances
+from seqgym.agents.advantages.truth import lake_values, tables_and_chances
 from seqgym.agents.base import Agent
 from seqgym.agents.policy_gradient.ppo import Ppo
 from seqgym.agents.policy_gradient.reinforce import Reinforce
 from seqgym.core.plugins import declares
 from seqgym.envs.diagnostics.recursion import action_values, slopes
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
+from seqgym.games.task import GameTask
 from seqgym.studies.variance.gradients import flat_gradient
 
 _SOURCES = 64  # Taken at a time.
@@ -59,6 +60,18 @@ class Recursion:
             slope = torch.from_numpy(slopes(tables, fixed, action_values(tables, fixed, gamma)))
             parts.append(flat_gradient((chances * slope).sum(), self._agent))
         return torch.stack(parts).sum(dim=0) / len(examples)
+
+
+class LakeRecursion:
+    """The true gradient alone. An agent's expected one is sampled."""
+
+    squared_error = 0.0
+
+    def __init__(self, agent: Agent, game: GameTask) -> None:
+        self.true_gradient = flat_gradient(lake_values(agent.policy, game)[0][0, 0], agent)
+
+    def expected_gradient(self, sources: int) -> None:
+        return None
 
 
 def _discount(scheme: CreditScheme) -> float | None:

@@ -19,7 +19,7 @@ from seqgym.studies.variance import gradients
 from seqgym.studies.variance.credit_quality import credit_quality
 from seqgym.studies.variance.enumeration import Enumeration, is_enumerable
 from seqgym.studies.variance.gradients import Moments
-from seqgym.studies.variance.recursion import Recursion
+from seqgym.studies.variance.recursion import LakeRecursion, Recursion
 from seqgym.studies.variance.report import Row, VarianceReport
 from seqgym.training.display import Display
 from seqgym.training.setup import TrainingSetup
@@ -114,7 +114,9 @@ def _measure(
     return figures | _expectation(agent, sources, moments) | {"settings": settings}
 
 
-def _exact_gradients(agent: Agent) -> Enumeration | Recursion | None:
+def _exact_gradients(agent: Agent) -> Enumeration | Recursion | LakeRecursion | None:
+    if (game := agent.world.mdp.game) and is_exact(agent.policy, agent.world):
+        return LakeRecursion(agent, game)
     if (scorer := diagnostic_scorer(agent.world)) and is_exact(agent.policy, agent.world):
         return Recursion(agent, scorer)
     return Enumeration(agent) if is_enumerable(agent) else None

@@ -9,8 +9,7 @@ from seqgym.agents import losses
 from seqgym.agents.splitting import pieces
 from seqgym.agents.world import World
 from seqgym.core.devices import seeded
-from seqgym.decoding.policy import Outputs, Policy, Sources
-from seqgym.decoding.sampling import greedy, sample
+from seqgym.decoding.policy import Policy, Sources
 from seqgym.training.callbacks.base import Callback, Record
 from seqgym.training.trainer import Trainer
 
@@ -35,19 +34,17 @@ class Probe:
 
     @torch.no_grad()
     def __call__(self) -> dict[str, float]:
-        sources = self._batch.sources
         with seeded([0], self._world.device):
-            outputs = sample(self._policy, sources)
-        parts = [self._per_token(*part) for _, part in pieces((sources, outputs), self._pieces)]
+            best = self._world.play(self._policy, self._batch, is_greedy=True, is_noisy=False)
+            sampled = self._world.sampled(self._policy, self._batch)
+        parts = [self._per_token(*part) for _, part in pieces(sampled, self._pieces)]
         entropy, kl = torch.cat(parts, dim=1).mean(dim=1).tolist()
-        best = self._world.compute_rewards(self._batch, greedy(self._policy, sources), False)
         reward = losses.episode_mean(best.rewards, best.mask).item()
         return {"greedy_reward": reward, "entropy": entropy, "kl": kl}
 
-    def _per_token(self, sources: Sources, outputs: Outputs) -> Tensor:
+    def _per_token(self, sources: Sources, tokens: Tensor, mask: Tensor) -> Tensor:
         now, start = (
-            policy.score(sources, outputs.tokens, outputs.mask)
-            for policy in (self._policy, self._reference_policy)
+            policy.score(sources, tokens, mask) for policy in (self._policy, self._reference_policy)
         )
         return torch.stack([now.entropy(), now.divergence_from(start)])
 

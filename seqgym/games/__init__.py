@@ -1,0 +1,1 @@
+"""Games: environments that answer each of the agent's turns."""
