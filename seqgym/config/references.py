@@ -18,6 +18,8 @@ def need_for_references(
 
     if has_turns and agent.kind.reads_references:
         raise NoTurnsError("it needs one reference for each source", f"The agent {agent.agent}")
+    if has_turns and getattr(agent.kind, "is_global", False):
+        raise NoTurnsError("it trains scores for a search", f"The agent {agent.agent}")
     if agent.kind.imitates or agent.kind.reads_references:
         return missing(f"The agent {agent.agent}", _LEARN_FROM_REWARDS)
     for key in _KEYS:

@@ -25,6 +25,8 @@ class Calculator(GameSource):
     """Of each of the two factors."""
     tool: bool = True
     """Without it, the first turn is the answer."""
+    transcripts: Annotated[int, Bounds(0, 1_000_000)] = 256
+    """How many of the training seeds come with the right play, for the warm start."""
 
     def make(self, is_pretrained: bool) -> Any:
         return _Game(self.digits, self.tool, is_pretrained)
@@ -35,11 +37,10 @@ class Calculator(GameSource):
     def turns_of(self, game: Any) -> int:
         return self.max_turns or _TURNS
 
-    def transcripts(self, seeds: range, is_pretrained: bool) -> list[Exchange]:
-        """The right play for each seed."""
+    def demonstrations(self, seeds: range, is_pretrained: bool) -> list[Exchange]:
         game = self.make(is_pretrained)
         found: list[Exchange] = []
-        for seed in seeds:
+        for seed in seeds[: self.transcripts]:
             question, call, answer = game.reset(seed=seed)[0], game.question, game.answer
             found.append(
                 [(question, call), (answer, answer)] if self.tool else [(question, answer)]

@@ -124,7 +124,9 @@ class Language:
         ids = (*self._target.encode(text),)
         if not self._is_pretrained:
             self._notice_if_alike(text, ids)
-        return ids if self.has_one_token_replies else (*ids, self._target.last_id)
+        # Only text that follows text needs a mark between the two.
+        is_marked = self._is_pretrained or not any(self._spaces)
+        return (*ids, self._target.last_id) if is_marked else ids
 
     def _chat(self, action: str, reply: str) -> list[int]:
         turns = zip(("user", "assistant", "user"), ("a", action, reply), strict=True)

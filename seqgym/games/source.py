@@ -51,8 +51,8 @@ class GameSource(CorpusSource):
         """The words of a model that is not pretrained."""
         return ()
 
-    def transcripts(self, seeds: range, is_pretrained: bool) -> list[Exchange]:
-        """Those to imitate. `seeds` are the training split's."""
+    def demonstrations(self, seeds: range, is_pretrained: bool) -> list[Exchange]:
+        """The transcripts to imitate. `seeds` are the training split's."""
         return []
 
     def turns_of(self, game: Any) -> int:
@@ -122,7 +122,7 @@ class Turns(GameSource):
     def stamp(self) -> tuple[str, ...]:
         return (*(self._chats.stamp() if self.data else ()), str(id(self.code)))
 
-    def transcripts(self, seeds: range, is_pretrained: bool) -> list[Exchange]:
+    def demonstrations(self, seeds: range, is_pretrained: bool) -> list[Exchange]:
         rows: Sequence[Example] = self._chats.read().splits["all"] if self.data else ()
         return [*map(exchange_in, rows)]
 

@@ -46,6 +46,8 @@ class GameTask(Task):
     turn_length: int
     seeds: dict[str, Sequence[int]] = field(repr=False)
     transcripts: Sequence[Exchange] = field(repr=False)
+    recorded: list[Recorded] = field(default_factory=list, repr=False)
+    """The same in ids."""
 
     def __getstate__(self) -> dict[str, object]:
         return {key: value for key, value in vars(self).items() if key != "language"}
@@ -77,10 +79,6 @@ class GameTask(Task):
     def labelled_rows(self, count: int | str) -> NDArray[np.int64]:
         """The numbers of the transcripts that an agent may imitate."""
         return np.arange(len(self.transcripts))[: None if isinstance(count, str) else count]
-
-    @cached_property
-    def recorded(self) -> list[Recorded]:
-        return [*map(self._in_ids, self.transcripts)]
 
     def _in_ids(self, transcript: Exchange) -> Recorded:
         language = self.language
@@ -123,12 +121,12 @@ def _game_task(
 ) -> GameTask:
     is_pretrained = isinstance(units[1], Pretrained)
     rules, train = Rules(source, is_pretrained), range(_VALID.stop, _VALID.stop + source.seeds)
-    transcripts = source.transcripts(train, is_pretrained)
+    transcripts = source.demonstrations(train, is_pretrained)
+    # A batch of transcripts is numbered as one of examples is.
+    train = range(train.start, train.start + max(len(train), len(transcripts)))
     tokenizers = saved or _tokenizers(rules, units, transcripts)
     language = Language(rules.spaces, *tokenizers)
     seeds: dict[str, Sequence[int]] = {"train": train, "valid": _VALID, "test": _TEST}
-    if len(transcripts) > len(train):
-        raise UsageError(f"There are {len(transcripts):,} transcripts: raise seeds to as many.")
     game = rules.borrow()
     files = {
         split: [Example(language.text(rules.reset(game, seed)), ()) for seed in seeds[split]]
@@ -139,7 +137,7 @@ def _game_task(
     longest = max((len(language.turn(text)) for each in transcripts for _, text in each), default=0)
     usual = max(longest, _PRETRAINED_TURN if is_pretrained else _TURN)
     length = 1 if rules.spaces.actions else max_length or usual
-    return GameTask(
+    task = GameTask(
         Corpus.from_files(files),
         *tokenizers,
         length * rules.max_turns,
@@ -148,6 +146,8 @@ def _game_task(
         seeds=seeds,
         transcripts=transcripts,
     )
+    task.recorded.extend(map(task._in_ids, transcripts))
+    return task
 
 
 def _tokenizers(
