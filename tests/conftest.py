@@ -118,8 +118,12 @@ def pretrained(tmp_path_factory):
     return spec
 
 
-@pytest.fixture(params=list(seqgym.available("envs")), scope="module")
+GAMES = [f"seqgym/{name}-v0" for name in ("Calculator", "Guess", "Lake", "Turns")]
+
+
+@pytest.fixture(params=sorted(seqgym.available("envs").keys() - {*GAMES}), scope="module")
 def env_and_keywords(request, tmp_path_factory):
+    """Every id that has references. `tests/games` makes the same checks of the others."""
     from tests.support import DOWNLOADED, shared_data, write_jsonl, write_treebank
 
     if (corpus := gym.spec(request.param).kwargs["corpus"]) in DOWNLOADED:

@@ -20,7 +20,7 @@ PLANS = {
     path.stem: tomllib.loads(path.read_text("utf-8"))
     for path in sorted(tables.EXPERIMENTS.glob("*.toml"))
 }
-COMPARISONS = [name for name in PLANS if name != "scorecard"]
+COMPARISONS = [name for name in PLANS if "tasks" not in PLANS[name]]
 CORPORA = {name: name for name in ("multi30k", "cogs", "g2p")}
 CORPORA |= {"tagging": "ud-ewt", "t5": "multi30k"}
 
@@ -55,13 +55,13 @@ def test_every_run_of_an_experiment_is_published(name):
     assert sorted(found) == sorted(planned)
 
 
-def test_every_run_of_the_scorecard_is_published():
-    plan = PLANS["scorecard"]
-    runs = [row for row in tables.read("scorecard/runs") if row["score"]]
-    tasks = {row["task"] for row in runs}
-    planned = itertools.product(plan["agents"], tasks, plan["lengths"], range(plan["seeds"]))
+@pytest.mark.parametrize("name", sorted(PLANS.keys() - {*COMPARISONS}))
+def test_every_run_of_a_scorecard_is_published(name):
+    plan = PLANS[name]
+    runs = [row for row in tables.read(f"{name}/runs") if row["score"]]
+    cells = (plan[key] for key in ("agents", "tasks", "lengths"))
+    planned = itertools.product(*cells, range(plan["seeds"]))
     found = [(row["agent"], row["task"], int(row["length"]), int(row["seed"])) for row in runs]
-    assert len(tasks) == 5
     assert sorted(found) == sorted(planned)
 
 

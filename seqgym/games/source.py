@@ -38,6 +38,8 @@ class GameSource(CorpusSource):
     length_key: ClassVar[str] = "max_turns"
     lengths: ClassVar[tuple[int, ...]] = ()
     """That key's values in a scorecard. A game that has any knows its best and random returns."""
+    episodes: ClassVar[int | None] = None
+    """A run's budget there, if the usual one would be hopeless."""
 
     @property
     def name(self) -> str:

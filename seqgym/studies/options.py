@@ -104,7 +104,7 @@ class ScorecardOptions(SpeedOptions):
     seed: Seed | None = None
     """By default 0."""
     episodes: Count | None = None
-    """Each run's budget in episodes. By default 640."""
+    """Each run's budget in episodes. By default 640, and on Guess 12,800."""
     updates: Count | None = None
     """Or in updates, so that a scheme's extra rollouts are free."""
     learning_rates: tuple[Positive, ...] | None = None

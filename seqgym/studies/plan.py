@@ -68,6 +68,7 @@ class Variant:
     name: str
     """For its folder. Specs that come to the same settings share one."""
     learning_rate: float
+    budget: Budget
     device: str
     """As it was asked for, since each worker chooses among its own."""
     cuda_graph: bool
@@ -198,6 +199,7 @@ def _variant(
         replace(config, agent=phase),
         name,
         rate,
+        budget,
         options.device,
         has_graphs,
         keys,

@@ -19,7 +19,6 @@ from seqgym.core.storage import writing_to
 from seqgym.runs import folder as files
 from seqgym.studies import workers
 from seqgym.studies.jobs import Job
-from seqgym.studies.plan import Budget
 from seqgym.training.display import say
 
 _LINES = 40  # At most so many lines of progress, in each stage.
@@ -33,7 +32,8 @@ class Study(ABC):
     """The file that shows that one has begun in a folder."""
     label: str
     """For the name of a new folder."""
-    budget: Budget
+    budget: object
+    """Of a run, to be shown."""
 
     def __init__(self, options: Any, begun: Path | None) -> None:
         """Plan it. Whatever the options leave out comes from a folder where it has `begun`."""
@@ -98,7 +98,7 @@ class Study(ABC):
                 say(f"[{done}/{len(distinct)}] {job}: {outcome}", self.options.quiet)
         for path, job in distinct.items():
             findings = job.findings() or {}
-            if error := self.budget.overrun(findings.get("log", [findings])[-1]):
+            if error := job.variant.budget.overrun(findings.get("log", [findings])[-1]):
                 self.errors[path] = error
 
 

@@ -54,7 +54,8 @@ def test_the_vector_environments_equal_single_ones(env_id, keywords):
     rng, ended = np.random.default_rng(0), 0
     for _ in range(40):
         actions = rng.integers(native.single_action_space.n, size=3)
-        assert data_equivalence(step := native.step(actions), sync.step(actions), exact=True)
+        step = native.step(actions)
+        assert data_equivalence(step, sync.step(actions), exact=True)
         assert data_equivalence(venv.step(actions)[0], step[0], exact=True)
         assert step[0] in native.observation_space
         ended += step[2].sum()

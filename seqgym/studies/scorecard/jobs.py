@@ -1,11 +1,13 @@
 """The work of a scorecard. A run is short, so only what it found is kept."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
+import torch
 
+from seqgym.agents.advantages.truth import is_exact, lake_values
 from seqgym.agents.game_world import GameWorld
 from seqgym.decoding.beam import search
 from seqgym.decoding.policy import Policy, gather_sources
@@ -19,6 +21,7 @@ from seqgym.training.callbacks.base import Callbacks
 from seqgym.training.display import Display
 from seqgym.training.setup import TrainingSetup
 
+_GREEDY = 1e-9  # A temperature.
 _ROLLOUTS, _MOST_TOKENS = 16, 32  # For a model whose true advantages are not exact.
 
 
@@ -63,6 +66,9 @@ class ScoreJob(_CellJob):
 def _mean_return(setup: TrainingSetup, policy: Policy, split: Any) -> float:
     """Of the policy's greedy outputs, or those of its own search, with no noise."""
     if game := setup.config.mdp.game:
+        if is_exact(policy, setup.world):
+            with torch.no_grad():
+                return lake_values(replace(policy, temperature=_GREEDY), game)[0][0, 0].item()
         matches = play_split(policy, game, setup.config.scored(split))
         return float(np.mean([sum(match.rewards) for match in matches]))
     task, diagnostic = setup.config.mdp.task, cast(Diagnostic, setup.config.mdp.diagnostic)

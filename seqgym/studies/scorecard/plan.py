@@ -1,5 +1,6 @@
 """The cells of a scorecard, and the agents that are trained in each."""
 
+import statistics
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
@@ -49,7 +50,7 @@ _DEFAULTS = ScorecardOptions(
     seeds=5,
     seed=0,
 )
-_BUDGET = Budget("episodes", 640)
+_EPISODES = 640
 _RATE_FACTORS = (0.3, 1, 3)
 KEPT = ("tasks", "lengths", "seed", "env_options", "model")
 _OF_A_CELL = (
@@ -77,7 +78,8 @@ class Contender(Entry):
 class Plan:
     contenders: list[Contender]
     seeds: range
-    budget: Budget
+    budget: Budget | None
+    """None if each task has its own."""
     abilities: Mapping[str, str]
     """What each task tests."""
     setting: dict[str, Any]
@@ -88,6 +90,16 @@ class Plan:
     left_out: Mapping[tuple[str, str], str]
     """For an agent and a task that it cannot work on, the reason."""
 
+    @property
+    def budgets(self) -> str:
+        """In words: that of most tasks, and then any other."""
+        own = {each.task: each.variants[0].budget for each in self.contenders}
+        usual = statistics.mode(own.values())
+        others = [
+            f"{short_name(task)} {each.amount:,}" for task, each in own.items() if each != usual
+        ]
+        return str(usual) + f" ({', '.join(others)})" * bool(others)
+
 
 class _Cell(NamedTuple):
     task: str
@@ -97,7 +109,7 @@ class _Cell(NamedTuple):
 
 def plan_for(given: ScorecardOptions, folder: Path | None, first_code: Code) -> Plan:
     """What is not `given` comes from the `folder`, if it has begun, or else is the default."""
-    before, budget, recipes = _stored(given, folder) if folder else (_DEFAULTS, _BUDGET, {})
+    before, budget, recipes = _stored(given, folder) if folder else (_DEFAULTS, None, {})
     options, recipes = completed(given, before, KEPT), study_recipes(recipes)
     specs, tasks = (_distinct(options, key) for key in ("agents", "tasks"))
     lengths = None if options.lengths is None else sorted(_distinct(options, "lengths"))
@@ -117,7 +129,8 @@ def plan_for(given: ScorecardOptions, folder: Path | None, first_code: Code) -> 
                 cell = _Cell(label, length, replace(shared, env=env, env_options=own))
                 usable = _usable(cell, recipes, left_out)
                 if usable.options.agents:
-                    found, abilities[label] = _in_cell(usable, budget, recipes, folder, first_code)
+                    spent = budget or Budget("episodes", (game and game.episodes) or _EPISODES)
+                    found, abilities[label] = _in_cell(usable, spent, recipes, folder, first_code)
                     contenders += found
         except UsageError:  # A model or keywords may be meant for the diagnostics.
             is_shaped = options.model or options.env_options
@@ -135,6 +148,11 @@ def plan_for(given: ScorecardOptions, folder: Path | None, first_code: Code) -> 
     options = replace(options, tasks=tuple(map(label_of, tasks)), model=model)
     reasons = {key: str(error) for key, error in left_out.items()}
     return Plan(contenders, seeds, budget, abilities, setting, options, recipes, reasons)
+
+
+def short_name(task: str) -> str:
+    name, colon, keys = task.partition(":")
+    return name.removeprefix("seqgym/").removesuffix("-v0") + colon + keys
 
 
 def _distinct(options: ScorecardOptions, key: str) -> list[Any]:
@@ -216,12 +234,15 @@ def _in_cell(
     return contenders, (type(diagnostic).__doc__ or "").partition("\n")[0]
 
 
-def _stored(given: ScorecardOptions, folder: Path) -> tuple[ScorecardOptions, Budget, dict]:
+def _stored(given: ScorecardOptions, folder: Path) -> tuple[ScorecardOptions, Budget | None, dict]:
     """A folder imports no code, so what names any must be given again."""
     record = read_json(folder / RECORD)
     with reading(folder, "scorecard"):
         before = build(ScorecardOptions, record["options"], RECORD)
-        budget, recipes = Budget.parse(record["budget"]), dict(record["recipes"])
+        budget, recipes = (
+            record["budget"] and Budget.parse(record["budget"]),
+            dict(record["recipes"]),
+        )
     for kind, flag, labels in [
         ("task", "tasks", before.tasks or ()),
         ("model", "model", [before.model or ""]),

@@ -10,8 +10,8 @@ from matplotlib.figure import Figure
 from seqgym.studies.report import formats, plots
 from seqgym.studies.report.page import PAGE, Report, publish, rendered
 from seqgym.studies.scorecard import results as tables
-from seqgym.studies.scorecard.plan import Plan
-from seqgym.studies.scorecard.results import Result, Row, grouped, short_name
+from seqgym.studies.scorecard.plan import Plan, short_name
+from seqgym.studies.scorecard.results import Result, Row, grouped
 from seqgym.training.callbacks.logs import png
 
 CSV, RUNS, PLOT = "results.csv", "runs.csv", "lengths.png"

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from seqgym.studies.jobs import Findings
 from seqgym.studies.plan import differing_keys
 from seqgym.studies.report.formats import Column, Row, Table, interval, keys_notes
-from seqgym.studies.scorecard.plan import TUNING_SEEDS, Contender, Plan
+from seqgym.studies.scorecard.plan import TUNING_SEEDS, Contender, Plan, short_name
 from seqgym.studies.significance import margin, mean_of
 
 _MEANS = {"return": "return", "updates": "update", "episodes": "episodes", "scored": "scored"}
@@ -88,11 +88,6 @@ def shown_name(agent: str) -> str:
     return f"{agent} (the ceiling)" if "credit=oracle" in agent else agent
 
 
-def short_name(task: str) -> str:
-    name, colon, keys = task.partition(":")
-    return name.removeprefix("seqgym/").removesuffix("-v0") + colon + keys
-
-
 def _score(row: Row) -> str:
     return "failed" if row["score"] is None else interval(row["score"], row["margin"])
 
@@ -123,7 +118,7 @@ def task_table(task: str, results: Sequence[Result]) -> Table:
 
 
 def heading(plan: Plan) -> str:
-    parts = [f"{len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)}", f"{plan.budget} a run"]
+    parts = [f"{len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)}", f"{plan.budgets} a run"]
     return f"Scorecard: {', '.join([*parts, *filter(None, plan.setting.values())])}"
 
 

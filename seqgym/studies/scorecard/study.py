@@ -23,11 +23,17 @@ class ScorecardStudy(Study):
     def __init__(self, options: ScorecardOptions, begun: Path | None) -> None:
         super().__init__(options, begun)
         self.plan = plan_for(options, begun, self.first_code)
-        self.budget = self.plan.budget
+        self.budget = self.plan.budgets
 
     def record(self, folder: Path) -> None:
         plan = self.plan
-        write_record(folder / RECORD, plan.options, KEPT, plan.recipes, budget=str(plan.budget))
+        write_record(
+            folder / RECORD,
+            plan.options,
+            KEPT,
+            plan.recipes,
+            budget=plan.budget and str(plan.budget),
+        )
 
     def carry_out(self, folder: Path) -> tuple[Report, list[str | None]]:
         root, plan, work = folder.absolute(), self.plan, []
