@@ -10,7 +10,6 @@ import pytest
 import torch
 from scipy.stats import chi2
 
-from seqgym.agents.advantages.branches import branch_returns
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.sampling import Prefixes, greedy, sample
 from seqgym.decoding.shortcuts.tree import _draw
@@ -259,7 +258,7 @@ def test_branches_step_along_each_episode_once():
     )
     step = policy.model.step
     with mock.patch.object(policy.model, "step", lambda c, t: steps.append(len(t)) or step(c, t)):
-        branch_returns(policy, agent.world, rollout, rollout.mask, 3)
+        agent.world.branch_returns(policy, rollout, rollout.mask, 3)
     assert (
         2 < sum(steps) == rollout.mask.sum() - 2
     )  # At this temperature no branch leaves the path.

@@ -50,6 +50,12 @@ AGENTS = [
     "grpo:passes=2,minibatches=1",
     "actor-critic:pretrain=0.3,critic_width=8",
 ]
+ON_LAKE = [
+    "reinforce:credit=oracle",
+    "reinforce:credit=pooled,kl=0.1",
+    "reinforce:credit=turn,baseline=same-state",
+    "a2c:credit=turn-gae",
+]
 CASES = [*zip(AGENTS, itertools.cycle(MODELS)), *zip(AGENTS[-4:], itertools.cycle(MODELS))]
 """Each agent meets both models, and each scheme and baseline one of them."""
 
@@ -100,7 +106,17 @@ def several_shapes(monkeypatch):
 
 def test_the_cases_hold_every_scheme_and_baseline():
     for key, names in [("credit", SCHEMES), ("baseline", BASELINES)]:
-        assert set(re.findall(rf"{key}=([\w-]+)", " ".join(AGENTS))) == set(names)
+        assert set(re.findall(rf"{key}=([\w-]+)", " ".join(AGENTS + ON_LAKE))) == set(names)
+
+
+@pytest.mark.usefixtures("several_shapes")
+@pytest.mark.parametrize(
+    ("spec", "model"), [*zip(ON_LAKE, ["table", "table", *MODELS.values()], strict=True)]
+)
+def test_the_step_on_a_game_gives_the_eager_weights(device, replayed, spec, model):
+    lake = {"env": "Lake-v0", "env_options": "size=2,max_turns=3,seeds=8", "model": model}
+    assert_graphs_change_nothing(spec, device, 12, **lake)
+    assert set(replayed) >= STEP
 
 
 @pytest.mark.usefixtures("several_shapes")

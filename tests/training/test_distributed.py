@@ -224,6 +224,16 @@ def test_only_the_writer_needs_the_folder_and_its_precision_holds(tmp_path):
 
 
 @pytest.mark.slow
+def test_two_processes_pool_a_games_turns_and_share_its_evaluation(tmp_path):
+    command = ["train", "--env", "Lake-v0", "--env-options", "size=2,max_turns=4,seeds=16"]
+    command += ["--agent", "reinforce:credit=pooled,updates=10,evaluations=1", "--out", "run"]
+    assert on_two_machines(tmp_path, *command)[0] == [0, 0]
+    run = seqgym.load(tmp_path / "0" / "run", weights="final")
+    assert run.evaluate() == run.result["final"]["test"]
+    assert run.result["final"]["test"]["return"] > run.result["warm_start"]["test"]["return"]
+
+
+@pytest.mark.slow
 def test_machines_with_other_settings_are_refused(tmp_path):
     statuses, shown = on_two_machines(tmp_path, *TRAIN, "--out", "run", second=["--seed", "1"])
     assert statuses == [2, 2]

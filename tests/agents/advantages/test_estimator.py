@@ -240,7 +240,7 @@ def test_the_loss_weights_each_token_by_its_credit_less_its_baseline(name, keys)
 def test_monte_carlo_credit_is_the_reward_plus_the_change_in_value(monkeypatch):
     world, gammas = world_of("Tiny-v0", reward="delta", metric=by_words), []
     monkeypatch.setattr(
-        "seqgym.agents.advantages.builtin_schemes.branch_returns",
+        "seqgym.agents.world.World.branch_returns",
         lambda *given: gammas.append(given[-1]) or torch.tensor([[VALUES]])[..., None],
     )
     estimator = agent_of("reinforce:credit=monte-carlo,baseline=none,gamma=0.5", world).estimator

@@ -4,7 +4,6 @@ import pytest
 import torch
 
 from seqgym.agents import credit
-from seqgym.agents.advantages.branches import branch_returns
 from tests.agents.tiny import Tinier, Tiny, cosine, distance
 from tests.support import agent_of, policy_for, world_of
 
@@ -105,7 +104,7 @@ def test_branches_find_the_true_values():
     """A score's deviation is at most 0.5, so 1,000 branches err by at most 0.016: allow 4 times."""
     tiny, some = Tiny("delta"), slice(None, None, 3)
     rollout = tiny.rollout(some)
-    values = branch_returns(tiny.policy, tiny.world, rollout, rollout.mask, 1000).mean(dim=-1)
+    values = tiny.world.branch_returns(tiny.policy, rollout, rollout.mask, 1000).mean(dim=-1)
     torch.testing.assert_close(values, true_values(tiny)[:, some], atol=0.064, rtol=0)
     assert true_values(tiny).abs().max() > 0.2
 

@@ -54,11 +54,11 @@ def test_a_segment_shares_one_advantage_and_only_its_start_is_branched_from(monk
     rollout = replace(tiny.rollout([20, 30]), log_probs=chances.log())
     values = torch.tensor([[[1.0, 2, 3], [4, 5, 6]]])
 
-    def branch_returns(policy, world, rollout, where, *_):
+    def branch_returns(world, policy, rollout, where, *_):
         asked.append(where.tolist())
         return values[..., None]
 
-    monkeypatch.setattr(schemes, "branch_returns", branch_returns)
+    monkeypatch.setattr("seqgym.agents.world.World.branch_returns", branch_returns)
     agent = tiny.agent("reinforce:credit=monte-carlo,cut=0.9,gamma=0.5")
     (a, b, c), (d, e, f) = rollout.rewards[0].tolist()
     wanted = [[a + b / 2 + 3 / 4 - 1] * 2 + [c - 3], [d + 5 / 2 - 4] + [e + f / 2 - 5] * 2]
