@@ -22,7 +22,8 @@ from seqgym.games.task import GameTask, Recorded
 from seqgym.games.transcripts import Value
 from seqgym.models.precision import without_autocast
 
-_ROWS, _TOKENS = 512, 1 << 16  # Of a batch in an evaluation.
+_ROWS, _TOKENS = 512, 1 << 15  # Of a batch in an evaluation.
+_USUAL_TURNS = 8
 
 
 class Played(NamedTuple):
@@ -78,7 +79,7 @@ def play_split(
 ) -> list[Match]:
     """One episode for each example. Under greedy play, its seed decides its luck too."""
     sources, found = task.sources(chosen.split), {}
-    longest = int(sources.lengths.max()) + task.max_length
+    longest = int(sources.lengths.max()) + min(task.max_length, _USUAL_TURNS * task.turn_length)
     size = max(8, min(_ROWS, _TOKENS // longest))
     for start in islice(range(0, len(chosen.places), size), ranks.rank, None, ranks.world_size):
         indices = chosen.places[start : start + size]

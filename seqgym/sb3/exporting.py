@@ -91,7 +91,9 @@ def export(
         writing_to(folder, "Export to another folder."),
     ):
         Runner(setup, folder, display).adopt(snapshot(policy.reader.model), model._n_updates)
-    return Run(folder, "final", str(model.device), config.architecture.own, wrapper)
+    return Run(
+        folder, "final", str(model.device), config.architecture.own, wrapper, keywords.get("game")
+    )
 
 
 def _start(origin: Origin, init: str | os.PathLike | None) -> dict[str, Any]:

@@ -5,11 +5,13 @@ import math
 from unittest import mock
 
 import gymnasium as gym
+import numpy as np
 import pytest
 import torch
+from stable_baselines3 import PPO
 
 import seqgym
-from seqgym import UsageError
+from seqgym import UsageError, sb3
 from seqgym.agents.advantages.builtin_baselines import BASELINES
 from seqgym.agents.advantages.builtin_schemes import SCHEMES
 from seqgym.agents.registry import NAMES
@@ -80,6 +82,23 @@ def test_stable_baselines3_trains_on_turns(name, tmp_path):
     run = seqgym.train(**brief() | {"agent": agent, "updates": 1}, out=tmp_path)
     assert run.result["episodes"] >= 3
     assert has_learnt(run)
+
+
+def test_stable_baselines3_reads_each_token_once_and_exports_a_run(tmp_path):
+    venv = sb3.make_vec_env("Turns-v0", 3, seed=0, **own(lambda: Echo()))
+    model = PPO(sb3.SequencePolicy, venv, n_steps=4, batch_size=12, policy_kwargs={"model": LSTM})
+    reader, observations, starts = model.policy.reader, venv.reset(), []
+    start = reader.model.start
+    reader.model.start = lambda encoded: starts.append(1) or start(encoded)
+    with torch.no_grad():
+        for _ in range(8):  # Three turns of three tokens would end an episode.
+            tensors = model.policy.obs_to_tensor(observations)[0]
+            torch.testing.assert_close(reader(tensors, is_rollout=True), reader(tensors))
+            observations = venv.step(np.array([4, 5, 6]))[0]
+    assert len(starts) == 1
+    assert len({*observations["prefix_length"][:, 0]}) > 1
+    del reader.model.start
+    assert len(sb3.export(model, tmp_path, eval_examples=2).play()[0].turns) == 3
 
 
 @pytest.fixture(scope="module")

@@ -8,7 +8,6 @@ import torch
 
 import seqgym
 from seqgym.agents import credit
-from seqgym.agents.advantages import builtin_schemes as schemes
 from seqgym.agents.advantages.truth import truth_of
 from seqgym.config.schedule import Schedule
 from seqgym.studies.variance.enumeration import Enumeration
