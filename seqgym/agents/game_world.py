@@ -19,7 +19,7 @@ from seqgym.decoding.rows import Prefixes
 from seqgym.decoding.turns import Played, as_tensors, fresh_luck, play, stacked
 from seqgym.envs.mdp import MDP
 from seqgym.envs.wrapped import WrappedEnv
-from seqgym.games.match import Match, keeping_global_generators
+from seqgym.games.match import Match
 from seqgym.games.task import GameTask
 
 
@@ -96,7 +96,8 @@ class GameWorld(World):
             starts = [cell for cell in cells.tolist() for _ in range(branches)]
             lucks = fresh_luck(len(starts), self.device)
             torch.rand((), device=self.device)  # No token may be left to draw, and luck must move.
-            matches = self._replayed(rollout, starts, lucks, keeps_token)
+            with self.task.rules.isolated():
+                matches = self._replayed(rollout, starts, lucks, keeps_token)
             indices = rollout.batch.indices[cells[:, 0].cpu().numpy()]
             self._played(policy, self.batch(indices).sources, matches)
             returns = [
@@ -114,7 +115,6 @@ class GameWorld(World):
         shown = self.task.language.shown
         return [*(shown(read[at + 1 : later], read[at]) for at, later in pairwise(places)), ""]
 
-    @keeping_global_generators()
     def _replayed(
         self, rollout: Rollout, cells: list[list[int]], lucks: list[int], keeps_token: bool
     ) -> list[Match]:

@@ -12,14 +12,16 @@ from torch import Tensor
 
 from seqgym.core.devices import forked_generators, to_device
 from seqgym.core.distributed import ALONE, Ranks
+from seqgym.core.errors import UsageError
 from seqgym.core.storage import digest
 from seqgym.data.selection import Selection
 from seqgym.decoding.policy import Dialogues, Outputs, Policy, Sources, gather_sources
 from seqgym.decoding.sampling import draw
 from seqgym.decoding.scored import of_tokens
-from seqgym.games.match import Match, keeping_global_generators
+from seqgym.games.match import Match
 from seqgym.games.task import GameTask, Recorded
 from seqgym.games.transcripts import Value
+from seqgym.models.base import Model
 from seqgym.models.precision import without_autocast
 
 _ROWS, _TOKENS = 512, 1 << 15  # Of a batch in an evaluation.
@@ -33,7 +35,6 @@ class Played(NamedTuple):
 
 
 @torch.no_grad()
-@keeping_global_generators()
 def play(policy: Policy, sources: Sources, matches: list[Match], is_greedy: bool = False) -> Played:
     """Play the matches to their ends. Each source has an equal number of them, in its order.
 
@@ -55,17 +56,29 @@ def play(policy: Policy, sources: Sources, matches: list[Match], is_greedy: bool
                 distributions = policy.distributions(hidden[_on(device, due)])
                 chosen = distributions.argmax(dim=-1) if is_greedy else draw(distributions)
                 found = zip(chosen.tolist(), of_tokens(distributions, chosen).tolist(), strict=True)
-                for place, (token, log_prob) in zip(due, found, strict=True):
-                    log_probs[live[place]].append(log_prob)
-                    matches[live[place]].write(token)
+                with matches[0].rules.isolated():
+                    for place, (token, log_prob) in zip(due, found, strict=True):
+                        log_probs[live[place]].append(log_prob)
+                        matches[live[place]].write(token)
                 kept = [place for place, row in enumerate(live) if not matches[row].is_over]
                 if not kept:
                     break
                 if len(kept) < len(live):
                     live, cache = [live[at] for at in kept], model.select(cache, _on(device, kept))
-            model.require_room(width, time + 2)
+            _require_room(model, width, time + 2, matches[live[0]])
             hidden, cache = model.step(cache, _on(device, [matches[r].read[time] for r in live]))
     return Played(matches, log_probs)
+
+
+def _require_room(model: Model, source_length: int, length: int, match: Match) -> None:
+    try:
+        model.require_room(source_length, length)
+    except UsageError as error:
+        raise UsageError(
+            f"At turn {len(match.turns) + 1}, the episode with seed {match.seed} outgrows the "
+            f"model's positions, with {source_length + length:,} tokens. Lower max_turns or "
+            "max_length, or shorten the game's replies."
+        ) from error
 
 
 def fresh_luck(count: int, device: torch.device) -> list[int]:

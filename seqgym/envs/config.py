@@ -166,7 +166,8 @@ def check_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
     usual = KEYWORDS if is_diagnostic(name) else GAME_KEYWORDS if is_game(name) else {}
     values = {**usual, **values, "corpus": name}
     if "data" in values and "data" not in key_names(corpus):
-        raise UsageError("This environment has its own data. For your files use seqgym/Text-v1.")
+        other = "Turns-v0" if is_game(name) else "Text-v1"
+        raise UsageError(f"This environment has its own data. For your files use seqgym/{other}.")
     keywords, source = build_each([EnvConfig, corpus], values, "environment")
     if keywords.chat_template is None and has_own_prompt(values):
         keywords = replace(keywords, chat_template=False)
@@ -207,6 +208,8 @@ def _require_as_defined(keywords: EnvConfig, diagnostic: Diagnostic) -> None:
 def _require_game_keywords(keywords: EnvConfig) -> None:
     if keywords.metric != GAME_KEYWORDS["metric"]:
         raise UsageError("A game pays its own rewards: leave out the metric, or give eval_metric.")
+    if any(part.needs_references for part in keywords.judge().parts):
+        raise UsageError("A game has no references: eval_metric must score a transcript alone.")
     if keywords.source_tokenizer or not (
         keywords.tokenizer == EnvConfig.tokenizer or is_pretrained(keywords.tokenizer)
     ):

@@ -11,7 +11,7 @@ from seqgym.core.printing import visible
 from seqgym.envs.episodes import integers, out_of_range
 from seqgym.envs.mdp import MDP
 from seqgym.envs.views import ObservedEpisodes
-from seqgym.games.match import Match, keeping_global_generators
+from seqgym.games.match import Match
 from seqgym.games.task import GameTask
 
 _REPLY = 256
@@ -45,13 +45,15 @@ class GameEpisodes(ObservedEpisodes):
         self.lengths[rows], self.scores[rows], self.over[rows] = 0, 0, False
         self._fill_sources(rows)
 
-    @keeping_global_generators()
     def step(self, rows: NDArray[np.int64], actions: ArrayLike) -> NDArray[np.float64]:
         tokens = _below(actions, len(self._task.target_tokenizer), "action", len(rows))
         if self.over[rows].any():
             raise ResetNeeded("The episode has ended, or not begun: call reset() before step().")
         self.mdp.ledger.scored += len(rows)
-        return np.array([*map(self._write, rows.tolist(), tokens)])
+        with self._task.rules.isolated():
+            return np.array(
+                [self._write(*each) for each in zip(rows.tolist(), tokens, strict=True)]
+            )
 
     def _write(self, row: int, token: int) -> float:
         match, self.over[row] = self._matches[row], True  # It stays so if the game fails.

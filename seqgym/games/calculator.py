@@ -25,7 +25,7 @@ class Calculator(GameSource):
     """Of each of the two factors."""
     tool: bool = True
     """Without it, the first turn is the answer."""
-    transcripts: Annotated[int, Bounds(0, 1_000_000)] = 96
+    transcripts: Annotated[int, Bounds(0, 1_000_000)] = 128
     """How many of the training seeds come with the right play, for the warm start."""
 
     def make(self, is_pretrained: bool) -> Any:

@@ -48,8 +48,13 @@ class Spaces(NamedTuple):
         """As the game gave it, checked. GEM's games put a part of the text into `info`."""
         if self.observations is None and isinstance(given, str):
             parts = info if isinstance(info, dict) else {}
-            texts = (parts.get("prefix"), given, parts.get("suffix"))
-            return "\n".join(text for text in texts if text and isinstance(text, str))
+            before, after = (str(parts.get(key) or "") for key in ("prefix", "suffix"))
+            texts = (
+                before * (not given.startswith(before)),
+                given,
+                after * (not given.endswith(after)),
+            )
+            return "\n".join(filter(None, texts))
         if self.observations and isinstance(given, Integral) and int(given) in self.observations:
             return int(given)
         wanted = "in its Discrete observation_space" if self.observations else "text"
@@ -72,8 +77,12 @@ class Language:
         self._is_pretrained = isinstance(target, PretrainedTokenizer)
         self.has_one_token_replies = bool(spaces.observations) and not self._is_pretrained
         choices = target.allowed.nonzero()[0].tolist() if spaces.actions else []
+        if {target.decode([id_]) for id_ in choices} != {*map(str, spaces.actions or ())}:
+            raise UsageError("The game's actions are not those that the run was trained with.")
         self._actions = {id_: int(target.decode([id_])) for id_ in choices}
-        self._unknown: dict[tuple[int, ...], str] | None = {}
+        self.marks_replies = self._is_pretrained or not any(spaces)
+        """Whether end-of-sequence follows each. Only text that follows text needs that."""
+        self._unknown: dict[tuple, str] | None = None if self._is_pretrained else {}
         self._reply = lru_cache(4096)(self._encoded_reply)
         self._after_turn = None
         if getattr(source, "is_chat", False):
@@ -121,24 +130,23 @@ class Language:
         text = self.text(observation)
         if self._after_turn is not None:
             return (*self._chat("b", text)[self._after_turn :],)
-        ids = (*self._target.encode(text),)
-        if not self._is_pretrained:
-            self._notice_if_alike(text, ids)
-        # Only text that follows text needs a mark between the two.
-        is_marked = self._is_pretrained or not any(self._spaces)
-        return (*ids, self._target.last_id) if is_marked else ids
+        self.notice_if_alike("replies", text)
+        return (*self._target.encode(text), *[self._target.last_id] * self.marks_replies)
 
     def _chat(self, action: str, reply: str) -> list[int]:
         turns = zip(("user", "assistant", "user"), ("a", action, reply), strict=True)
         return self._source.encode(Conversation.of([{"role": r, "content": c} for r, c in turns]))
 
-    def _notice_if_alike(self, text: str, ids: tuple[int, ...]) -> None:
-        if self._unknown is None or self._target.unknown_id not in ids:
+    def notice_if_alike(self, kind: str, text: str) -> None:
+        """Warn once, if a text reads like an earlier one of its kind."""
+        if self._unknown is None or self._target.unknown_id not in (
+            ids := self._target.encode(text)
+        ):
             return
-        if (other := self._unknown.setdefault(ids, text)).split() != text.split():
+        if (other := self._unknown.setdefault((kind, *ids), text)).split() != text.split():
             self._unknown = None
             warnings.warn(
-                f"The model cannot tell the replies {shortened(other)!r} and {shortened(text)!r} "
+                f"The model cannot tell the {kind} {shortened(other)!r} and {shortened(text)!r} "
                 "apart, since `words` lacks the words in which they differ.",
                 stacklevel=1,
             )

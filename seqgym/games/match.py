@@ -1,9 +1,6 @@
 """One episode of a game, token by token."""
 
 import math
-import random
-from collections.abc import Iterator
-from contextlib import contextmanager
 from numbers import Real
 from typing import TYPE_CHECKING, Any
 
@@ -12,14 +9,15 @@ import numpy as np
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import attribute_error
 from seqgym.core.printing import shortened
+from seqgym.games.chance import seed_global_generators, seed_own_generators
 from seqgym.games.transcripts import Transcript, Turn, Value
 
 if TYPE_CHECKING:
+    from seqgym.games.rules import Rules
     from seqgym.games.task import GameTask
 
 _SHOWN_TURNS = 20
 _FLOAT32_MAX = 3.4e38
-_GENERATORS = (np.random.Generator, np.random.RandomState, random.Random)
 
 
 class Match:
@@ -49,6 +47,10 @@ class Match:
         return vars(self) | ({"_task": None, "_game": None} if self.is_over else {})
 
     @property
+    def rules(self) -> "Rules":
+        return self._task.rules
+
+    @property
     def observations(self) -> list[Value]:
         """Those that its turns began from."""
         return [turn.observation for turn in self.turns]
@@ -62,7 +64,10 @@ class Match:
         self.luck, self._is_seeded = luck, False
 
     def write(self, token: int) -> float:
-        """Append one of the agent's ids. If that ends its turn, the game takes a step."""
+        """Append one of the agent's ids. If that ends its turn, the game takes a step.
+
+        Call it within `Rules.isolated`.
+        """
         task, reward = self._task, 0.0
         self.places.append(len(self.read))
         self.read.append(token)
@@ -81,7 +86,8 @@ class Match:
     def _take(self, action: Value) -> float:
         rules = self._task.rules
         if not self._is_seeded:
-            _seed_own_generators(self._game, self.luck)
+            is_users = rules.source.is_users  # Ours hold one generator, and need no search.
+            seed_own_generators(self._game if is_users else self._game.np_random, self.luck)
             self._is_seeded = True
         if rules.source.is_users:
             seed_global_generators(hash((self.luck, len(self.turns))))
@@ -119,33 +125,3 @@ def _checked_step(result: Any) -> tuple[Any, float, bool, Any]:
     if not (is_number and math.fabs(reward) < _FLOAT32_MAX):
         raise UsageError(f"The reward {shortened(repr(reward))} is not a finite number.")
     return observation, float(reward), bool(terminated or truncated), info
-
-
-def _seed_own_generators(game: Any, luck: int) -> None:
-    """Those that the game, or a wrapper around it, holds as attributes."""
-    attributes = getattr(game, "__dict__", {})
-    generators = (each for each in attributes.values() if isinstance(each, _GENERATORS))
-    for number, generator in enumerate(generators):
-        if isinstance(generator, np.random.Generator):
-            bits = generator.bit_generator
-            bits.state = type(bits)([luck, number]).state
-        else:
-            generator.seed(hash((luck, number)) % 2**32)
-    if "env" in attributes:
-        _seed_own_generators(attributes["env"], luck + 1)
-
-
-def seed_global_generators(seed: int) -> None:
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
-
-
-@contextmanager
-def keeping_global_generators() -> Iterator[None]:
-    """After the block, Python's and numpy's are as they were before it."""
-    states = random.getstate(), np.random.get_state()
-    try:
-        yield
-    finally:
-        random.setstate(states[0])
-        np.random.set_state(states[1])

@@ -1,12 +1,13 @@
 """The instances of one game, which episodes borrow."""
 
+from contextlib import AbstractContextManager, nullcontext
 from typing import Any
 
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import attribute_error
 from seqgym.core.printing import shortened
+from seqgym.games.chance import keeping_global_generators, seed_global_generators
 from seqgym.games.language import Spaces
-from seqgym.games.match import seed_global_generators
 from seqgym.games.source import GameSource
 from seqgym.games.transcripts import Value
 
@@ -27,6 +28,10 @@ class Rules:
     def __reduce__(self) -> tuple[Any, ...]:
         """A copy makes instances of its own."""
         return Rules, (self.source, self._is_pretrained)
+
+    def isolated(self) -> AbstractContextManager:
+        """A block in which the game runs. Whatever it seeds or draws, no one else is affected."""
+        return keeping_global_generators() if self.source.is_users else nullcontext()
 
     def borrow(self) -> Any:
         return self._idle.pop() if self._idle else self.source.make(self._is_pretrained)

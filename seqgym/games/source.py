@@ -4,7 +4,6 @@ import os
 import sys
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
 from typing import Annotated, Any, ClassVar
 
@@ -13,7 +12,8 @@ import gymnasium as gym
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import attributing_errors, find, import_from_here, is_path, name_of
 from seqgym.core.settings import Bounds, Length
-from seqgym.data.examples import Corpus, CorpusSource, Example
+from seqgym.data.examples import Corpus, CorpusSource
+from seqgym.data.reading.chats import MESSAGES
 from seqgym.data.reading.memory import InMemory
 from seqgym.data.user_data import UserData
 from seqgym.games.transcripts import Exchange, Transcript, exchange_in
@@ -113,7 +113,10 @@ class Turns(GameSource):
             try:
                 game = gym.make(self.name, disable_env_checker=True)
             except (gym.error.Error, ModuleNotFoundError) as error:
-                raise UsageError(f"Gymnasium cannot make the game {self.name}: {error}") from error
+                raise UsageError(
+                    f"Gymnasium cannot make the game {self.name}: {error} For another library's "
+                    "game, give a function that makes it."
+                ) from error
         if not _is_game(game):
             raise UsageError(f"The game {self.name} needs the methods reset and step.")
         return game
@@ -121,16 +124,9 @@ class Turns(GameSource):
     def vocabulary(self) -> Sequence[str]:
         return str(self.words or "").split()
 
-    def stamp(self) -> tuple[str, ...]:
-        return (*(self._chats.stamp() if self.data else ()), str(id(self.code)))
-
     def demonstrations(self, seeds: range, is_pretrained: bool) -> list[Exchange]:
-        rows: Sequence[Example] = self._chats.read().splits["all"] if self.data else ()
-        return [*map(exchange_in, rows)]
-
-    @cached_property
-    def _chats(self) -> UserData:
-        return UserData(data=self.data, group=False, keep_overlap=True)
+        chats = UserData(data=self.data, source=MESSAGES, group=False, keep_overlap=True)
+        return [*map(exchange_in, chats.read().splits["all"])] if self.data else []
 
 
 def names_code(game: object) -> bool:

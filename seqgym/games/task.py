@@ -15,10 +15,11 @@ from seqgym.data.examples import SPLITS, Corpus, Example
 from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.ragged import Ragged
 from seqgym.data.task import Task
-from seqgym.data.tokenizers import Tokenizer
+from seqgym.data.tokenizers import PLACEHOLDER, Tokenizer
 from seqgym.data.vocabularies import Vocabulary
+from seqgym.games.chance import keeping_global_generators
 from seqgym.games.language import Language, word_tokenizer, words_in
-from seqgym.games.match import Match, keeping_global_generators
+from seqgym.games.match import Match
 from seqgym.games.rules import Rules
 from seqgym.games.source import GameSource
 from seqgym.games.transcripts import Exchange, Value
@@ -64,10 +65,10 @@ class GameTask(Task):
     def transcripts_hash(self) -> str | None:
         return digest_of_list(self.transcripts) if self.transcripts else None
 
-    @keeping_global_generators()
     def begin(self, split: str, indices: Iterable[int], lucks: Iterable[int]) -> list[Match]:
         pairs = zip(indices, lucks, strict=True)
-        return [Match(self, self.seeds[split][index], luck) for index, luck in pairs]
+        with self.rules.isolated():
+            return [Match(self, self.seeds[split][index], luck) for index, luck in pairs]
 
     def sources(self, split: str) -> Ragged:
         """Many seeds may have one first observation."""
@@ -87,7 +88,10 @@ class GameTask(Task):
         found = Recorded(source, [], [], [], observations)
         for number, (_, action) in enumerate(transcript):
             ids = language.turn(action)
-            if len(ids) > self.turn_length or self.target_tokenizer.unknown_id in ids:
+            if len(ids) == self.turn_length + 1:  # A turn that fills max_length has no ending.
+                ids.pop()
+            is_unknown = self.target_tokenizer.unknown_id in ids and PLACEHOLDER not in action
+            if len(ids) > self.turn_length or is_unknown:
                 raise UsageError(
                     f"The model cannot write the turn {shortened(action)!r} of a transcript. It "
                     f"must fit in max_length ({self.turn_length}), and in the vocabulary."
@@ -106,15 +110,14 @@ def load_game(
     max_length: int | None,
     saved: tuple[Tokenizer, Tokenizer] | None = None,
 ) -> GameTask:
-    """`saved` tokenizers take the place of new ones."""
-    return _game_task(source, source.stamp(), units, max_length, saved)
+    """`saved` tokenizers take the place of new ones. A user's game may have changed since it was
+    last made, so only ours are shared."""
+    return (_game_task if source.is_users else _shared_task)(source, units, max_length, saved)
 
 
-@lru_cache(maxsize=8)
 @keeping_global_generators()
 def _game_task(
     source: GameSource,
-    stamp: tuple[str, ...],
     units: tuple[Vocabulary, Vocabulary],
     max_length: int | None,
     saved: tuple[Tokenizer, Tokenizer] | None,
@@ -133,6 +136,8 @@ def _game_task(
         for split in SPLITS
     }
     rules.give_back(game)
+    for text in dict.fromkeys(example.source for example in files["train"]):
+        language.notice_if_alike("first observations", text)
     seeds["all"] = [seed for split in SPLITS for seed in seeds[split]]
     longest = max((len(language.turn(text)) for each in transcripts for _, text in each), default=0)
     usual = max(longest, _PRETRAINED_TURN if is_pretrained else _TURN)
@@ -148,6 +153,9 @@ def _game_task(
     )
     task.recorded.extend(map(task._in_ids, transcripts))
     return task
+
+
+_shared_task = lru_cache(maxsize=8)(_game_task)
 
 
 def _tokenizers(

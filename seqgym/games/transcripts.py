@@ -61,14 +61,14 @@ class Transcript:
 
 
 def exchange_in(row: Example) -> Exchange:
-    """A chat's turns. A plain pair is one turn."""
+    """A chat's turns. Its reader has left out whatever follows the last."""
     messages = messages_of(row.source)
     messages += [{"role": "assistant", "content": text} for text in row.references[:1]]
     roles = [message["role"] for message in messages]
     if roles != ["user", "assistant"] * (len(roles) // 2):
         raise UsageError(
-            "In a transcript the user, who is the game, and the assistant take turns, and the "
-            f"assistant has the last. {shortened(row.source)!r} has the roles "
+            "In a transcript the user, who is the game, and the assistant take turns, and "
+            f"nobody else speaks. {shortened(row.source)!r} has the roles "
             f"{shortened(', '.join(roles))}."
         )
     texts = [message["content"] for message in messages]

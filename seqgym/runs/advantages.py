@@ -26,7 +26,7 @@ class Episode:
     advantages: NDArray[np.float64]
     """Q - V."""
     luck: NDArray[np.float64]
-    """r + V' - Q: what a game's chance added to the token's advantage. Otherwise it is 0."""
+    """r + V' - Q: what a game's chance added to the token's advantage."""
     error: float
     """The largest standard error of an advantage, which bounds those of the values. 0 if exact."""
 

@@ -357,6 +357,8 @@ class Run(SavedRun):
     def _environment_with(self, given: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
         given = {**given, **files.without_none({"game": self._game})}
         values = {**self.keywords_under(given), **given}
+        if self.policy.has_turns and "data" in given:
+            raise UsageError("A run on a game is evaluated by playing that: leave out data.")
         if self.policy.has_turns:  # Playing needs no transcripts.
             values.pop("data", None)
         return parse_keywords(values)

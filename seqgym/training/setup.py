@@ -20,6 +20,7 @@ from seqgym.graphs.cache import Graphs
 from seqgym.models.contract import check_model
 from seqgym.models.own import OwnModel
 from seqgym.models.precision import bfloat16
+from seqgym.models.table import Table
 from seqgym.rewards.batched import BatchedMetric
 from seqgym.rewards.models import require_room
 from seqgym.runs.folder import AGENT, WARM_START
@@ -61,6 +62,11 @@ class TrainingSetup:
             check_model(model, *tokenizers, task.max_length, is_new=not config.env.is_stored)
         game = config.mdp.game  # How long its episodes are shows only in play.
         model.require_room(task.longest_source, game.turn_length if game else task.max_length)
+        if game and game.language.marks_replies and isinstance(model, Table):
+            raise UsageError(
+                "The model table sees only the last token, which in a game of text is the end of "
+                "a reply. Use lstm, or give the game a Discrete space."
+            )
         if config.init:
             model.load_state_dict(config.init.run.read_weights())
         elif not config.warm_start:

@@ -1,6 +1,7 @@
 """Games as users write them, and what the tests of turns share."""
 
 import random
+from types import SimpleNamespace
 
 import gymnasium as gym
 import torch
@@ -50,6 +51,29 @@ class OwnGenerator(Echo):
 
     def draw(self, count):
         return self.rng.randrange(count)
+
+
+class Nested(Echo):
+    """Its chance is in a space, which a helper holds in a list."""
+
+    def reset(self, seed=None, options=None):
+        self.helper = SimpleNamespace(dice=[gym.spaces.Discrete(6, seed=seed)], game=self)
+        return super().reset(seed=seed)
+
+    def draw(self, count):
+        return int(self.helper.dice[0].sample()) % count
+
+
+class WithTorch(Echo):
+    def reset(self, seed=None, options=None):
+        torch.manual_seed(seed)
+        return super().reset(seed=seed)
+
+    def draw(self, count):
+        return int(torch.randint(count, ()))
+
+
+WITH_CHANCE = [Echo, GemStyle, OwnGenerator, Nested, WithTorch]
 
 
 def own(game=Echo, **keywords):

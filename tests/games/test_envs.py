@@ -6,11 +6,12 @@ import warnings
 import gymnasium as gym
 import numpy as np
 import pytest
+import torch
 from gymnasium.utils.env_checker import check_env, data_equivalence
 from stable_baselines3.common.env_checker import check_env as check_for_sb3
 
 from seqgym import UsageError, sb3
-from tests.games.playing import Echo, GemStyle, OwnGenerator, own
+from tests.games.playing import WITH_CHANCE, Echo, GemStyle, own
 
 FEW = {"seeds": 16}
 CASES = {
@@ -91,7 +92,7 @@ def test_a_turn_that_is_cut_is_sent_and_the_last_turn_ends_the_episode():
     assert steps[-1][4]["score"] == 1
 
 
-@pytest.mark.parametrize("game", [Echo, GemStyle, OwnGenerator])
+@pytest.mark.parametrize("game", WITH_CHANCE)
 def test_an_example_decides_the_first_state_and_not_the_luck(game):
     env = gym.make("seqgym/Turns-v0", **own(game))
 
@@ -99,10 +100,11 @@ def test_an_example_decides_the_first_state_and_not_the_luck(game):
         source = env.reset(seed=seed, options={"index": 3})[0]["source"]
         return source.tolist(), read(env, [say(env, "a") for _ in range(2)][-1][0])
 
-    random.seed(1), np.random.seed(1)  # noqa: NPY002
+    random.seed(1), np.random.seed(1), torch.manual_seed(1)  # noqa: NPY002
     episodes = [*map(episode, range(6))]
     assert random.random() == random.Random(1).random()
     assert np.random.rand() == np.random.RandomState(1).rand()  # noqa: NPY002
+    assert torch.rand(()) == torch.rand((), generator=torch.Generator().manual_seed(1))
     assert episodes == [*map(episode, range(6))]
     assert all(source == episodes[0][0] for source, _ in episodes)
     assert len({replies for _, replies in episodes}) > 3
@@ -146,6 +148,25 @@ def test_replies_that_read_alike_are_pointed_out():
         [say(env, "x") for _ in range(5)]
 
 
+def test_first_observations_that_read_alike_are_pointed_out():
+    class Asking(Echo):
+        def reset(self, seed=None, options=None):
+            return ["a red.", "a blue."][seed % 2], {}
+
+    with pytest.warns(UserWarning, match="cannot tell the first observations"):
+        gym.make("seqgym/Turns-v0", **own(Asking))
+
+
+def test_a_game_that_has_changed_is_made_again():
+    def make():
+        return gym.wrappers.TransformReward(Echo(), lambda _, paid=paid: paid)
+
+    for paid in (1, 5):
+        env = gym.make("seqgym/Turns-v0", **own(make))
+        env.reset()
+        assert say(env, "a")[1] == paid
+
+
 class Unseeded(Echo):
     def reset(self, seed=None, options=None):
         return str(np.random.default_rng().random()), {}
@@ -169,6 +190,7 @@ class OldStyle(Echo):
         ({"game": OldStyle}, r"must return \(observation, info\)"),
         ({"words": None}, "needs a vocabulary"),
         ({"metric": "bleu"}, "pays its own rewards"),
+        ({"eval_metric": "bleu"}, "score a transcript alone"),
         ({"reward": "terminal"}, "pays each turn as it ends"),
         ({"tokenizer": "char"}, "leave out the tokenizer"),
         ({"max_turns": 10**9}, "at most 10,000"),

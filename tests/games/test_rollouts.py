@@ -9,11 +9,11 @@ import torch
 from seqgym import UsageError
 from seqgym.agents.game_world import world_of
 from seqgym.decoding.policy import Sources
-from tests.games.playing import LSTM, Echo, GemStyle, OwnGenerator, agent_on, own, sampled
+from tests.games.playing import LSTM, WITH_CHANCE, GemStyle, agent_on, own, sampled
 from tests.support import CPU, SMALL_SPEC, mdp_of, policy_for
 from tests.tiny_models import from_pretrained
 
-OURS = [LSTM, SMALL_SPEC, f"{SMALL_SPEC},positions=rotary", "conv:width=8", "table"]
+OURS = [LSTM, SMALL_SPEC, f"{SMALL_SPEC},positions=rotary", "conv:width=8"]
 USERS = ["tests.own_parts.Decoder", "tests.own_parts.CachedDecoder"]
 
 
@@ -24,6 +24,20 @@ def test_sampling_and_scoring_agree_across_turns(model, pretrained):
     assert rollout.turns.max() == 2
     assert rollout.batch.sources.read.shape[-1] > rollout.tokens.shape[-1] + 3
     torch.testing.assert_close(agent.score(rollout).log_probs, rollout.log_probs, atol=2e-4, rtol=0)
+
+
+def test_a_table_agrees_on_lake_and_is_refused_where_it_would_be_blind():
+    agent = agent_on("Lake-v0", model="table")
+    torch.testing.assert_close(agent.score(rollout := sampled(agent)).log_probs, rollout.log_probs)
+    with pytest.raises(UsageError, match="sees only the last token"):
+        agent_on(model="table")
+
+
+def test_an_episode_that_outgrows_the_model_is_named(pretrained):
+    agent = agent_on(model=pretrained("chat"))
+    agent.policy.model._most_positions = 20
+    with pytest.raises(UsageError, match=r"seed 15\d\d outgrows the model's positions"):
+        sampled(agent)
 
 
 def test_a_rollout_holds_what_the_environment_would_show():
@@ -45,7 +59,7 @@ def test_a_rollout_holds_what_the_environment_would_show():
         assert len({*firsts}) == len(dict(firsts)) == len({*states}) < 6
 
 
-@pytest.mark.parametrize("game", [Echo, GemStyle, OwnGenerator])
+@pytest.mark.parametrize("game", WITH_CHANCE)
 def test_a_sources_samples_have_luck_of_their_own(game):
     agent = agent_on(game=game)
     rollout = agent.world.play(agent.policy, agent.world.batch(agent.pool[:1]), 8, is_greedy=True)

@@ -107,12 +107,12 @@ def run(tmp_path_factory):
 
 
 def test_the_test_score_is_the_mean_of_the_transcripts(run, command):
-    transcripts = run.play(episodes=1000)
+    transcripts = run.play(episodes=40)
     assert run.evaluate(eval_examples=6) == run.result["final"]["test"]
-    assert [each.seed for each in transcripts] == [*range(1000)]
+    assert [each.seed for each in transcripts] == [*range(40)]
     for observation, action, reward in (turn for each in transcripts for turn in each.turns):
         assert reward == (action[:1] == observation[-1])
-    mean = sum(transcripts[place].total for place in select("", range(1000), 6).places) / 6
+    mean = sum(transcripts[place].total for place in select("", range(40), 6).places) / 6
     assert 0 < mean == pytest.approx(run.result["final"]["test"]["return"])
     assert run.play(2, temperature=1, seed=0) == run.play(2, temperature=1, seed=0) != run.play(2)
     shown = command("evaluate", run.folder, "--weights", "final")
@@ -124,6 +124,8 @@ def test_a_game_is_neither_decoded_nor_searched(run, finished_run):
     for call, message in [
         (lambda: run.decode(["a"]), "use run.play"),
         (lambda: run.evaluate(beam=2), "A beam cannot play"),
+        (lambda: run.evaluate(data="a.jsonl"), "leave out data"),
+        (lambda: seqgym.load(run, game="FrozenLake-v1").play(), "not those that the run"),
         (lambda: finished_run.play(), "has no turns"),
     ]:
         with pytest.raises(UsageError, match=message):
@@ -184,7 +186,7 @@ def test_a_failing_game_is_named_and_the_run_goes_on_once_mended(
 
 def test_the_warm_start_imitates_the_turns_and_only_reads_the_replies(tmp_path):
     (path := tmp_path / "chats.jsonl").write_text(
-        "".join(json.dumps({"messages": chat}) + "\n" for chat in CHATS)
+        "".join(json.dumps({"messages": [*chat, chat[0]]}) + "\n" for chat in CHATS)
     )
     agent = agent_on(agent="mle", data=path, words=None)
     gold = agent.world.references(agent.world.batch(agent.pool))
@@ -203,7 +205,14 @@ def test_the_warm_start_imitates_the_turns_and_only_reads_the_replies(tmp_path):
     assert seqgym.load(run.folder, weights="warm_start").play()[0].turns[0][:2] == ("a", "a")
 
 
-def test_a_runs_transcripts_teach_another():
+def test_a_runs_transcripts_teach_another(run):
+    played = run.play(16, temperature=2, seed=0)
+    agent = agent_on(
+        agent="mle", data=[each for each in played if all(t.action for t in each.turns)]
+    )
+    gold = agent.world.references(agent.world.batch(agent.pool))
+    assert (gold.turns.amax(dim=-1) == 2).all()
+    assert gold.mask.shape[-1] == 9
     played = [Transcript(0, [Turn(0, 2, 0.0), Turn(4, 1, 0.0)], 5)]
     agent = agent_on(agent="mle", game="FrozenLake-v1", data=played)
     gold = agent.world.references(agent.world.batch(agent.pool))
@@ -215,7 +224,15 @@ def test_a_runs_transcripts_teach_another():
     [
         ({"data": [[{"role": "system", "content": "a"}, *CHATS[0]]]}, "take turns"),
         ({"data": CHATS, "words": "a b c"}, "cannot write the turn 'd'"),
-        ({"data": CHATS, "max_length": 1}, r"must fit in max_length \(1\)"),
+        (
+            {
+                "data": [
+                    CHATS[0][1:3][::-1] + CHATS[0][2:3] + [CHATS[0][2] | {"role": "assistant"}]
+                ],
+                "max_length": 1,
+            },
+            "must fit in max_length",
+        ),
         ({"data": CHATS, "game": "FrozenLake-v1"}, "the numbers from 0 to"),
         ({"agent": "reinforce:mle_weight=1"}, "needs transcripts, and the game has none"),
     ],

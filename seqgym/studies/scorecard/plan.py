@@ -110,6 +110,9 @@ class _Cell(NamedTuple):
 def plan_for(given: ScorecardOptions, folder: Path | None, first_code: Code) -> Plan:
     """What is not `given` comes from the `folder`, if it has begun, or else is the default."""
     before, budget, recipes = _stored(given, folder) if folder else (_DEFAULTS, None, {})
+    if not folder and (given.lengths or given.model or given.env_options):
+        # They are meant for the diagnostics, and need not suit a game.
+        before = replace(before, tasks=(before.tasks or ())[: len(DIAGNOSTICS)])
     options, recipes = completed(given, before, KEPT), study_recipes(recipes)
     specs, tasks = (_distinct(options, key) for key in ("agents", "tasks"))
     lengths = None if options.lengths is None else sorted(_distinct(options, "lengths"))
@@ -123,19 +126,13 @@ def plan_for(given: ScorecardOptions, folder: Path | None, first_code: Code) -> 
     left_out: dict[tuple[str, str], UsageError] = {}
     for task, label in zip(tasks, map(label_of, tasks), strict=True):
         env, keywords, game = _environment(task, options.env_options)
-        try:
-            for length in lengths or (game.lengths if game else _LENGTHS):
-                own = keywords | {game.length_key if game else "length": length}
-                cell = _Cell(label, length, replace(shared, env=env, env_options=own))
-                usable = _usable(cell, recipes, left_out)
-                if usable.options.agents:
-                    spent = budget or Budget("episodes", (game and game.episodes) or _EPISODES)
-                    found, abilities[label] = _in_cell(usable, spent, recipes, folder, first_code)
-                    contenders += found
-        except UsageError:  # A model or keywords may be meant for the diagnostics.
-            is_shaped = options.model or options.env_options
-            if not (game and is_shaped and given.tasks is None and contenders):
-                raise
+        for length in lengths or (game.lengths if game else _LENGTHS):
+            own = keywords | {game.length_key if game else "length": length}
+            cell = _Cell(label, length, replace(shared, env=env, env_options=own))
+            if (usable := _usable(cell, recipes, left_out)).options.agents:
+                spent = budget or Budget("episodes", (game and game.episodes) or _EPISODES)
+                found, abilities[label] = _in_cell(usable, spent, recipes, folder, first_code)
+                contenders += found
     trained = {each.label for each in contenders}
     for (agent, _), error in left_out.items():
         if agent not in trained and given.agents is not None:
