@@ -52,6 +52,12 @@ def no_shortcuts(monkeypatch):
 
 
 @pytest.fixture
+def with_onednn(monkeypatch):
+    """The kernels that a user's CPU takes. They round differently, so cache no warm start."""
+    monkeypatch.setattr("torch.backends.mkldnn.enabled", True)
+
+
+@pytest.fixture
 def command(capsys):
     """Runs `seqgym` with those arguments, and returns what it printed."""
 
@@ -101,6 +107,7 @@ def finished_run(tmp_path_factory):
     options = QUICK | {"warm_start_updates": 120, "updates": 20, "max_length": None}
     with pytest.MonkeyPatch.context() as patch:
         shortcuts.undo(patch)
+        patch.setattr("torch.backends.mkldnn.enabled", True)
         return seqgym.train(**options, out=tmp_path_factory.mktemp("runs") / "copy")
 
 
@@ -132,6 +139,11 @@ def env_and_keywords(request, tmp_path_factory):
     return request.param, {
         "data": str(write_jsonl(tmp_path_factory.mktemp("t") / "a.jsonl", pairs))
     }
+
+
+def pytest_configure():
+    """As the command does before it imports torch. Threads that spin would cost seconds."""
+    os.environ.setdefault("OMP_WAIT_POLICY", "PASSIVE")
 
 
 @pytest.hookimpl(wrapper=True)

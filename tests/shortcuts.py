@@ -3,18 +3,27 @@
 import functools
 import gc
 import os
+import pickle
 
+import torch
+from rich.console import Console
+
+from seqgym.config import recipes, record
 from seqgym.core.process import tune_allocator
 from seqgym.data import task
-from seqgym.envs import mdp
+from seqgym.envs import mdp, winnable
 from seqgym.studies.comparison import jobs as measures
+from seqgym.studies.variance import report as variance
 from seqgym.training.callbacks import logs, probe
 
 REAL = {
     "fsync": os.fsync,
     "curves": logs.Curves.on_result,
+    "png": variance.png,
+    "print": Console.print,
     "probe": (probe._SOURCES, probe._PIECES),
 }
+_CACHED = [(task, "_corpus"), (task, "_task"), (mdp, "_shared_scorer"), (winnable, "_limits")]
 
 
 def take():
@@ -22,16 +31,40 @@ def take():
     tune_allocator()
     os.fsync = lambda _: None
     logs.Curves.on_result = lambda curves, _: curves._path.touch()
+    variance.png = lambda *_, **__: b""
+    Console.print = _print_unless_quiet
+    # oneDNN takes longer to prepare a product than tensors of this size take to multiply.
+    torch.backends.mkldnn.enabled = False
     probe._SOURCES, probe._PIECES, measures.ESTIMATES = 4, 1, 3
     # Tests share corpora, their ids and their scorers, of which a program needs only a few.
-    for module, name in [(task, "_corpus"), (task, "_task"), (mdp, "_shared_scorer")]:
-        setattr(module, name, functools.lru_cache(256)(getattr(module, name).__wrapped__))
+    # The thousands of small files that tests write must not push out the large corpora.
+    for module, name in _CACHED:
+        setattr(module, name, functools.cache(getattr(module, name).__wrapped__))
+    _remember_what_each_run_asks_again()
     # The libraries' millions of objects need not be searched for garbage again and again.
     gc.freeze()
     gc.set_threshold(50_000)
 
 
+def _print_unless_quiet(console, *given, **keywords):
+    """A quiet console would lay out its tables, and then drop them."""
+    if not console.quiet:
+        REAL["print"](console, *given, **keywords)
+
+
+def _remember_what_each_run_asks_again():
+    """Each caller still gets a copy of its own, which it may change."""
+    record.version = functools.cache(record.version)
+    recipes.catalogue = functools.cache(recipes.catalogue)
+    row_counts, shipped = functools.cache(task.Task.row_counts), recipes._shipped
+    task.Task.row_counts = lambda self, split: row_counts(self, split).copy()
+    pickled = functools.cache(lambda _, name: pickle.dumps(shipped(name)))
+    recipes._shipped = lambda name: pickle.loads(pickled(recipes.catalogue("agents"), name))
+
+
 def undo(patch):
+    patch.setattr(variance, "png", REAL["png"])
+    patch.setattr(Console, "print", REAL["print"])
     patch.setattr(os, "fsync", REAL["fsync"])
     patch.setattr(logs.Curves, "on_result", REAL["curves"])
     for name, value in zip(["_SOURCES", "_PIECES"], REAL["probe"], strict=True):

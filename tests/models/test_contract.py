@@ -12,6 +12,8 @@ from seqgym.models.registry import MODELS, Architecture, parse_model
 from tests.support import SMALL, tokenizers_for
 from tests.tiny_models import FAMILIES, PUBLISHED, RELATIVES
 
+pytestmark = pytest.mark.usefixtures("with_onednn")
+
 SOURCE, TARGET = WordTokenizer(list("abcde")), WordTokenizer(list("xyz"))
 PRETRAINED = [*FAMILIES, *RELATIVES, "t5:lora=2", "gpt2:lora=2", *PUBLISHED]
 OURS = [
@@ -61,10 +63,14 @@ def random_batch(longest=6):
     return source, source_lengths, tokens, length_mask(lengths, longest)
 
 
-@pytest.mark.parametrize("longest", [6, 150])
+# Past 128 tokens our attention takes another kernel, and T5's positions share their last bucket.
+LONGEST = dict.fromkeys(["transformer", "transformer for tags", "rotary", "t5", "gpt2"], 150)
+
+
+@pytest.mark.parametrize("is_long", [False, True])
 @torch.no_grad()
-def test_stepping_equals_the_parallel_pass(model, longest):
-    longest = min(longest, 20) if model.width > 500 else longest  # A published model is slow.
+def test_stepping_equals_the_parallel_pass(request, model, is_long):
+    longest = LONGEST.get(request.node.callspec.params["model"], 20) if is_long else 6
     source, source_lengths, tokens, mask = random_batch(longest)
     encoded = model.encode(source, source_lengths)
     hidden, cache = model.start(encoded)

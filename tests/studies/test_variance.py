@@ -75,15 +75,16 @@ def test_sampled_estimates_average_to_the_exact_expectation(spec, sources, count
     assert (moments.mean - exact.true_gradient).square().sum() > allowed
 
 
+@pytest.mark.filterwarnings("ignore:.*max_length")
 def test_the_variance_is_within_four_standard_errors_of_the_enumerated_one():
-    tiny, spec = Tiny(), "reinforce:baseline=none,samples=1"
+    tiny, spec = Tiny(cap=2), "reinforce:baseline=none,samples=1"
     agent, truth, squares = tiny.agent(spec), tiny.true_gradient(), []
     for number in range(len(tiny.episodes)):
         agent.sample = lambda *_, number=number: tiny.rollout([number])
         squares.append((tiny.estimate(agent) - truth).square().sum())
     expected = (torch.stack(squares) @ tiny.probabilities()).item() / 32
     twin = agent_of(spec, one_example(tiny), tiny.policy)
-    moments = gradients.measure(twin, 32, 300, 0, 1, lambda: None)
+    moments = gradients.measure(twin, 32, 160, 0, 1, lambda: None)
     assert abs(moments.variance - expected) < 4 * moments.variance_error < expected / 3
 
 
@@ -143,7 +144,7 @@ def test_only_small_spaces_are_enumerated():
 
 
 @pytest.mark.slow
-def test_the_report_on_tiny(tmp_path, monkeypatch):
+def test_the_report_on_tiny(tmp_path, monkeypatch, no_shortcuts):
     agents = [
         "reinforce:baseline=none",
         "reinforce:baseline=batch-mean",
@@ -195,12 +196,12 @@ def test_without_init_the_model_is_the_warm_start_of_train(tmp_path, fresh_cache
     assert own.rows[0]["bias"] is None
 
 
-def test_rewards_that_are_all_zero_give_a_report(tmp_path):
+def test_rewards_that_are_all_zero_give_a_report(tmp_path, no_shortcuts):
     report = seqgym.variance("Tiny-v0", agents=["grpo"], metric=lambda *_: 0, **FEW, out=tmp_path)
     assert [report.rows[0][key] for key in ("variance", "relative", "bias")] == [0, None, None]
 
 
-def test_the_command_keeps_a_users_text_as_text(tmp_path, monkeypatch, capsys):
+def test_the_command_keeps_a_users_text_as_text(tmp_path, monkeypatch, capsys, no_shortcuts):
     monkeypatch.chdir(tmp_path)
     recipe = "[red]$\\x$\x1b.toml"
     (tmp_path / recipe).write_text('agent = "reinforce"')
@@ -241,7 +242,7 @@ def test_a_users_parts_are_measured_against_the_true_gradient_and_marked(tmp_pat
         {"name": "ppo", "baseline": own_parts.Critic},
     ]
     options = SHORT | {"episodes": 128, "reward": "delta", "model": SMALL_SPEC, "out": tmp_path}
-    options |= {"estimates": 40, "critic_updates": 2}
+    options |= {"estimates": 24, "critic_updates": 2, "rollouts": 2}
     report = seqgym.variance("Tiny-v0", agents=agents, **options)
     ours, theirs, biased, learned = report.rows
     assert [row["is_exact"] for row in report.rows] == [True, False, False, False]

@@ -22,7 +22,7 @@ from seqgym.training.meter import Meter
 from tests.every_agent import CASES, learn, make_agent, pretrained_agent
 from tests.pretend_gpu import gpu_path, pretend_gpu
 from tests.runs.folders import assert_same_run, weights
-from tests.support import CPU, QUICK, train_until_interrupted
+from tests.support import BRIEF, CPU, QUICK, train_until_interrupted
 from tests.tiny_models import FAMILIES
 
 NEVER = 1000
@@ -105,7 +105,7 @@ def test_rewards_take_at_most_one_wait_and_a_look_is_taken_every_few_steps():
 
 
 @pytest.mark.parametrize(("spec", "tagger"), CASES)
-def test_every_agent_learns_in_bfloat16_with_a_float32_loss(spec, tagger):
+def test_every_agent_learns_in_bfloat16_with_a_float32_loss(spec, tagger, with_onednn):
     with bfloat16():
         logs, gradients = learn(make_agent(spec, tagger), [3])
     assert logs[0][-1]["loss"].dtype == torch.float32
@@ -144,8 +144,8 @@ def test_a_run_in_bfloat16_is_validated_as_it_is_later_decoded(tmp_path, agent):
 
 
 def test_a_resumed_run_keeps_its_precision(tmp_path):
-    seqgym.train(**QUICK, precision="bf16", out=tmp_path / "whole")
-    train_until_interrupted(4, **QUICK, precision="bf16", out=tmp_path / "broken")
+    seqgym.train(**BRIEF, precision="bf16", out=tmp_path / "whole")
+    train_until_interrupted(4, **BRIEF, precision="bf16", out=tmp_path / "broken")
     seqgym.train(out=tmp_path / "broken", resume=True, device="cpu", quiet=True)
     assert_same_run(tmp_path / "whole", tmp_path / "broken")
 
