@@ -39,6 +39,6 @@ def test_every_gpu_test_is_in_the_report(request):
 @pytest.mark.parametrize(("agent", "most"), [*zip(launches.AGENTS, LIMITS, strict=True)])
 def test_python_starts_few_operations_in_an_update(agent, most):
     """The count is the same for any model, since all its work is in graphs."""
-    row = launches.count(agent, "lstm:width=8", counted=1, batch_size=4)
+    row = launches.count(agent, "lstm:width=8", earlier=6, counted=1, batch_size=4)
     assert row["operations"] <= most
     assert agent != "reinforce" or row["waits"] <= 16 // 8 + 2

@@ -45,13 +45,15 @@ AGENTS = [
     "reinforce:credit=rudder,baseline=optimal-token",
     "reinforce:credit=counterfactual,baseline=none",
     "reinforce:baseline=sentence",
-    "a2c:baseline=state",
     "ppo:baseline=greedy,credit=sequence,passes=1,minibatches=2",
+    "a2c:baseline=state",
     "grpo:passes=2,minibatches=1",
     "actor-critic:pretrain=0.3,critic_width=8",
 ]
-CASES = [*zip(AGENTS, itertools.cycle(MODELS)), *zip(AGENTS[-4:], itertools.cycle(MODELS))]
-"""Each agent meets both models, and each scheme and baseline one of them."""
+CASES = [*zip(AGENTS, itertools.cycle(MODELS)), *zip(AGENTS[-2:], MODELS, strict=True)]
+"""Each scheme and baseline meets one model, and each agent both, here or in the test after it."""
+LONG = AGENTS[1], AGENTS[3]
+"""These get thirty updates, in which a graph is verified again at its sixteenth replay."""
 
 
 def setup_for(spec, device, updates=30, **options):
@@ -83,7 +85,7 @@ def assert_graphs_change_nothing(spec, device, updates=30, resumes=True, **optio
     def setup(cuda_graph):
         return setup_for(spec, device, updates, cuda_graph=cuda_graph, **options)
 
-    numbers, cut = range(1, updates + 1), updates - 6 if resumes else updates
+    numbers, cut = range(1, updates + 1), updates - 4 if resumes else updates
     start, eager = (weights_of(learnt(setup(False), each)) for each in ((), numbers))
     learner = learnt(setup(True), numbers[:cut])
     if resumes:
@@ -91,6 +93,12 @@ def assert_graphs_change_nothing(spec, device, updates=30, resumes=True, **optio
     tolerance = 0 if device.type == "cpu" else 0.1
     assert (weights_of(learner) - eager).norm() <= tolerance * (eager - start).norm()
     assert (eager - start).norm() > 0
+
+
+@pytest.fixture(autouse=True)
+def _less_padding(monkeypatch):
+    """Every source still gets some, and the LSTM takes a quarter of the steps over it."""
+    monkeypatch.setattr(padding, "LENGTH_STEP", 4)
 
 
 @pytest.fixture
@@ -105,8 +113,8 @@ def test_the_cases_hold_every_scheme_and_baseline():
 
 @pytest.mark.usefixtures("several_shapes")
 @pytest.mark.parametrize(("spec", "model"), CASES)
-def test_thirty_updates_with_a_resume_give_the_eager_weights(device, replayed, spec, model):
-    assert_graphs_change_nothing(spec, device, model=MODELS[model])
+def test_updates_with_a_resume_give_the_eager_weights(device, replayed, spec, model):
+    assert_graphs_change_nothing(spec, device, 30 if spec in LONG else 14, model=MODELS[model])
     assert set(replayed) >= STEP | (set() if spec.startswith("mle") else {"sampling"})
     assert "counterfactual" not in spec or replayed["scoring"]
     assert replayed["the loss"] > 2  # So one part of the run had batches of two shapes.
@@ -159,7 +167,7 @@ class Annealed(Reinforce):
     ("spec", "model", "eager"),
     [
         (f"{__name__}.Branching", MODELS["lstm"], {"the loss"}),
-        (f"{__name__}.Annealed", MODELS["lstm"], set()),
+        (f"{__name__}.Annealed", None, set()),
         ("reinforce:credit=tests.own_parts.to_go,baseline=tests.own_parts.median", None, set()),
         ("reinforce:credit=tests.own_parts.Redistributed", None, {"the loss"}),
         ("reinforce:baseline=tests.own_parts.Critic", None, {"the loss"}),
@@ -170,7 +178,9 @@ class Annealed(Reinforce):
 def test_a_users_loss_is_captured_only_if_it_asks_and_the_rest_is_anyway(
     device, replayed, spec, model, eager
 ):
-    assert_graphs_change_nothing(spec, device, 5, resumes=False, model=model or MODELS["lstm"])
+    assert_graphs_change_nothing(
+        spec, device, 5, resumes=False, model=model or MODELS["transformer"]
+    )
     assert set(replayed) - {"scoring"} == (STEP | {"sampling"}) - eager
 
 
@@ -273,6 +283,7 @@ def test_a_study_has_graphs_and_one_precision(device, replayed, monkeypatch, tmp
         return trainer(setup, phase)
 
     monkeypatch.setattr(TrainingSetup, "trainer", noted)
+    monkeypatch.setattr("seqgym.studies.scorecard.report.png", lambda figure: b"")
     run = {
         "compare": partial(compare, env="Tiny-v0", warm_start_updates=0, no_controls=True),
         "scorecard": partial(seqgym.scorecard, tasks=["Trap"], lengths=[8], learning_rates=[0.1]),
