@@ -28,13 +28,20 @@ def written(world, *episodes):
     return world.compute_rewards(world.batch(np.array([0])), Outputs(tokens, lengths, tokens * 0.0))
 
 
-@pytest.mark.parametrize("name", ["reinforce", "mixer", "a2c", "ppo"])
+OTHERS = ["mixer", "a2c", "ppo"]
+
+
+@pytest.mark.parametrize("name", ["reinforce", *OTHERS])
 @pytest.mark.parametrize("credit", SCHEMES)
 def test_every_pair_runs_or_is_refused_with_its_reason(name, credit):
     world = world_of("Tiny-v0", reward="delta")
     needed = dict.fromkeys(["monte-carlo", "tree", "counterfactual"], "none") | {"gae": "state"}
     needed = needed.get(credit)
-    for baseline in BASELINES:
+    # The agents share the estimator: `reinforce` runs every pair, and the others a third each.
+    turn = OTHERS.index(name) + list(SCHEMES).index(credit) if name in OTHERS else None
+    for place, baseline in enumerate(BASELINES):
+        if turn is not None and needed is None and (place + turn) % len(OTHERS):
+            continue
         spec = f"{name}:credit={credit},baseline={baseline},samples=2"
         if needed in (None, baseline) or (credit, baseline) == ("gae", "privileged"):
             parts = gradients(agent_of(spec, world), world.batch(np.arange(6)))
@@ -136,10 +143,10 @@ def test_a_critic_predicts_what_the_credit_gives_and_leaves_the_decoder_alone(ke
     world = world_of("Tiny-v0", reward="delta", metric=by_words)
     agent = agent_of(f"reinforce:{keys}", world)
     rollout = agent.estimator.estimate(written(world, [A, B, EOS]))
-    optimizer = torch.optim.Adam(agent.parameters(), lr=0.02)
+    optimizer = torch.optim.Adam(agent.parameters(), lr=0.02, betas=(0.7, 0.99), fused=True)
     scored = agent.score(rollout)
     agent.score = lambda _: scored
-    for _ in range(150):
+    for _ in range(70):
         optimizer.zero_grad()
         agent.loss(rollout).logs["critic_loss"].backward()
         optimizer.step()

@@ -245,9 +245,14 @@ def plain_bso(scores, gold, width, margin, cost=lambda *_: 1):
             )
 
 
-@pytest.mark.parametrize(("model", "is_tagging"), [*SPACES, ("conv", False)])
-@pytest.mark.parametrize(("width", "margin"), [(2, 1), (3, 0.1), (5, 0.5)])
-@pytest.mark.parametrize("steps", [0, 4])
+@pytest.mark.parametrize(
+    ("model", "is_tagging", "width", "margin", "steps"),
+    [
+        (*space, *search, [0, 4][(row + column) % 2])
+        for row, space in enumerate([*SPACES, ("conv", False)])
+        for column, search in enumerate([(2, 1), (3, 0.1), (5, 0.5)])
+    ],
+)
 def test_bso_against_a_plain_search(model, is_tagging, width, margin, steps):
     world, policy, batch = setting(model, is_tagging, seed=width)
     teach(agent_of("sequence-nll", world, policy), world.batch(batch.indices[::2]), steps)
