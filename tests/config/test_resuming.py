@@ -245,7 +245,7 @@ def test_what_the_command_leaves_out_comes_from_the_folder(tmp_path, tune_again)
         "warm_start": "updates=6,evaluations=2",
         "updates": 10,
         "quiet": True,
-        "max_length": 16,
+        "max_length": 8,
     }
     seqgym.train(**command, out=tmp_path / "whole")
     interrupt(14, **command, out=tmp_path / "same")

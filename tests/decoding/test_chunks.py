@@ -14,7 +14,7 @@ TOKENS, VOCABULARY = 7, 10
 
 @pytest.mark.parametrize("spec", [spec for spec, tagger in CASES if not tagger])
 def test_chunks_change_no_gradient_and_no_scoring_holds_more(monkeypatch, spec):
-    whole, sizes = learn(make_agent(spec), [3]), []
+    whole, sizes = learn(make_agent(spec, length=3), [3]), []
 
     def note_rows(owner, name, place):
         function = getattr(owner, name)
@@ -28,7 +28,7 @@ def test_chunks_change_no_gradient_and_no_scoring_holds_more(monkeypatch, spec):
     monkeypatch.setattr(chunks, "MOST_SCORES", TOKENS * VOCABULARY)
     note_rows(Policy, "logits", 1)
     note_rows(scoring, "linear_log_likelihood", 0)
-    torch.testing.assert_close(learn(make_agent(spec), [3]), whole, atol=1e-5, rtol=1e-4)
+    torch.testing.assert_close(learn(make_agent(spec, length=3), [3]), whole, atol=1e-5, rtol=1e-4)
     assert max(sizes) <= TOKENS
 
 

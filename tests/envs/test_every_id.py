@@ -117,10 +117,11 @@ def test_single_vector_and_agent_paths_pay_what_sacrebleu_says(env_and_keywords,
         env.reset(options={"index": index})
         tokens[row, : len(output)] = output
         single[row, : len(output)] = [env.step(token)[1] for token in output]
-        texts = [task.target_tokenizer.decode(output[:n]) for n in range(len(output) + 1)]
+        ends = range(len(output) + 1) if reward == "delta" else [len(output)]
+        texts = [task.target_tokenizer.decode(output[:end]) for end in ends]
         references = task.split("train")[index].references
         scores = [bleu.sentence_score(text, references).score / 100 for text in texts]
-        paid = scores if reward == "delta" else [0] * len(output) + scores[-1:]
+        paid = scores if reward == "delta" else [0] * len(output) + scores
         expected[row, : len(output)] = np.diff(paid)
 
     envs.reset(options={"index": indices.repeat(2)})

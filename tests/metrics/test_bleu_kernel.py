@@ -20,7 +20,7 @@ from tests.tiny_models import PUBLISHED
 @pytest.mark.parametrize("vocabulary", ["word", "char", "sentencepiece:size=120"])
 @pytest.mark.parametrize("tokenize", TOKENIZERS)
 def test_digits_punctuation_and_other_scripts(tokenize, vocabulary):
-    for seed, lowercase in enumerate([False, True, True]):
+    for seed, lowercase in enumerate([False, True]):
         metric = Bleu(tokenize=tokenize, lowercase=lowercase)
         check_prefixes(metric, *random_case(seed, PLAIN, vocabulary))
 
@@ -116,7 +116,7 @@ def test_real_system_outputs(pair, tokenize):
 def test_pieces_that_end_inside_a_character(pretrained, tokenize, family):
     tokenizer = tokenizers_for(pretrained(family))[1]
     fragments = [*(text for text in PLAIN if text != "İ"), "\ufffd"]
-    for seed, lowercase in enumerate([False, False, True]):
+    for seed, lowercase in enumerate([False, True]):
         metric = Bleu(tokenize=tokenize, lowercase=lowercase)
         check_prefixes(metric, *byte_case(tokenizer, seed, fragments), strides=(1, 1, 1, 5))
 

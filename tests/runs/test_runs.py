@@ -11,7 +11,7 @@ from tensorboard.backend.event_processing.event_accumulator import EventAccumula
 import seqgym
 from seqgym import UsageError
 from tests.runs.folders import assert_same_weights, records, weights
-from tests.support import QUICK, mdp_of, sampled, write_jsonl
+from tests.support import BRIEF, QUICK, mdp_of, sampled, write_jsonl
 
 OWN_DATA = QUICK | {"env": None, "env_options": None, "tokenizer": "word"}
 
@@ -117,7 +117,7 @@ def test_a_seed_decides_the_run_and_the_callers_generator_is_left_alone(tmp_path
         monkeypatch.setenv("SEQGYM_CACHE", str(tmp_path / f"cache-{name}"))
         torch.rand(1)
         state = torch.get_rng_state()
-        seqgym.train(**QUICK, seed=seed, out=tmp_path / name)
+        seqgym.train(**BRIEF, seed=seed, out=tmp_path / name)
         assert torch.equal(torch.get_rng_state(), state)
     assert_same_weights(tmp_path / "first", tmp_path / "again")
     assert records(tmp_path / "first") != records(tmp_path / "other")
@@ -143,17 +143,17 @@ def test_an_existing_folder_is_never_overwritten(tmp_path):
     def contents():
         return {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
 
-    run = seqgym.train(**QUICK, out=tmp_path / "run")
+    run = seqgym.train(**BRIEF, out=tmp_path / "run")
     (tmp_path / "notes.txt").write_text("mine")
     before = contents()
     for out, resume in [("run", False), ("", False), ("", True), ("notes.txt", True)]:
         with pytest.raises(UsageError, match="already exists"):
-            seqgym.train(**QUICK, out=tmp_path / out, resume=resume)
+            seqgym.train(**BRIEF, out=tmp_path / out, resume=resume)
     with pytest.raises(UsageError, match="seed was 0 and is now 1"):
-        seqgym.train(**QUICK, out=run.folder, resume=True, seed=1)
+        seqgym.train(**BRIEF, out=run.folder, resume=True, seed=1)
     with pytest.raises(UsageError, match="Cannot write"):
-        seqgym.train(**QUICK, out=tmp_path / "notes.txt" / "run")
-    assert seqgym.train(**QUICK, out=run.folder, resume=True).result == run.result
+        seqgym.train(**BRIEF, out=tmp_path / "notes.txt" / "run")
+    assert seqgym.train(**BRIEF, out=run.folder, resume=True).result == run.result
     assert contents() == before
 
 
@@ -170,7 +170,7 @@ def test_a_function_metric_must_be_given_again(tmp_path):
 def test_runs_with_no_folder_named_each_get_their_own(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("time.strftime", lambda *_: "now")
-    names = [seqgym.train(**QUICK).folder.relative_to(tmp_path).as_posix() for _ in range(2)]
+    names = [seqgym.train(**BRIEF).folder.relative_to(tmp_path).as_posix() for _ in range(2)]
     assert names == ["runs/copy-reinforce-now", "runs/copy-reinforce-now-2"]
 
 

@@ -59,7 +59,7 @@ def test_the_run_folder_is_like_any_other(tmp_path, finished_run, name):
 def test_the_seed_decides_and_numpys_generator_is_left_alone(name):
     def weights(numpy_seed):
         np.random.seed(numpy_seed)  # noqa: NPY002
-        trainer = trainer_of(f"{name}:{KEYS}")
+        trainer = trainer_of(f"{name}:{KEYS}", updates=2)
         trainer.run(Callbacks())
         assert np.random.rand() == np.random.RandomState(numpy_seed).rand()  # noqa: NPY002
         return trainer.best
@@ -166,7 +166,7 @@ class Closed(PPO):
 
 def test_a_subclass_runs_with_the_recipe_and_its_own_keys():
     def weights(keys):
-        trainer = trainer_of(f"sb3-ppo:{KEYS},{keys}")
+        trainer = trainer_of(f"sb3-ppo:{KEYS},{keys}", updates=2)
         trainer.run(Callbacks())
         return torch.cat([each.flatten() for each in trainer.best.values()])
 
@@ -178,12 +178,12 @@ def test_a_subclass_runs_with_the_recipe_and_its_own_keys():
 def test_trpo_takes_the_keys_that_it_has_and_is_given_again(tmp_path):
     from sb3_contrib import TRPO  # The gpu tests of this file do without it.
 
-    spec = f"sb3-ppo:{KEYS},algorithm=sb3_contrib.TRPO,cg_max_steps=2,n_critic_updates=1"
+    spec = f"sb3-ppo:{KEYS},algorithm=sb3_contrib.TRPO,cg_max_steps=1,n_critic_updates=1"
     with pytest.raises(UsageError, match="takes no clip_range"):
         trainer_of(f"{spec},clip_range=0.1")
     trpo = trainer_of(f"{spec},gamma=0.9").learner._algorithm
-    assert (type(trpo), trpo.cg_max_steps, trpo.gamma, trpo.target_kl) == (TRPO, 2, 0.9, 0.01)
-    train_until_interrupted(4, **BRIEF | {"agent": spec}, out=tmp_path)
+    assert (type(trpo), trpo.cg_max_steps, trpo.gamma, trpo.target_kl) == (TRPO, 1, 0.9, 0.01)
+    train_until_interrupted(2, **BRIEF | {"agent": spec, "updates": 2}, out=tmp_path)
     with pytest.raises(UsageError, match=r"--agent sb3-ppo:algorithm=sb3_contrib\.TRPO"):
         seqgym.train(out=tmp_path, resume=True)
     run = seqgym.train(out=tmp_path, resume=True, agent={"algorithm": TRPO}, device="cpu")

@@ -1,6 +1,7 @@
 """Comparisons in other processes, threads and clusters give what one process gives."""
 
 import csv
+import gc
 import signal
 import time
 import warnings
@@ -144,6 +145,7 @@ def test_a_job_gives_its_memory_back_before_it_lets_go_of_the_gpu(tmp_path, monk
         if fails:
             raise ValueError
 
+    gc.freeze()  # The job's collection need not search all that earlier tests have cached.
     tensors, seen = [], []
     monkeypatch.setattr(torch.cuda, "device_count", lambda: 1)
     monkeypatch.setattr(torch.cuda, "empty_cache", lambda: seen.append(tensors[0]() is None))

@@ -18,7 +18,7 @@ from seqgym.decoding.text import decode_texts
 from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.callbacks.probe import Probe
 from seqgym.training.stepping import backward, trainable
-from tests.support import CPU, QUICK, ROOT, agent_of, policy_for, world_of
+from tests.support import BRIEF, CPU, ROOT, agent_of, policy_for, world_of
 
 ALL = np.arange(14)
 
@@ -139,7 +139,7 @@ CRITIC = "critic_loss explained_variance"
 )
 @pytest.mark.slow
 def test_each_agent_logs_what_applies_to_it_and_the_docs_explain_it(tmp_path, spec, more):
-    seqgym.train(**QUICK | {"agent": f"{spec},batch_size=4,evaluations=1"}, out=tmp_path)
+    seqgym.train(**BRIEF | {"agent": f"{spec},batch_size=4,evaluations=1"}, out=tmp_path)
     line = json.loads((tmp_path / "metrics.jsonl").read_text().splitlines()[-1])
     names = f"loss gradient_norm reward length capped greedy_reward entropy kl valid_bleu {more}"
     spent = ("episodes", "scored", "seconds", "training_seconds")

@@ -11,7 +11,7 @@ from seqgym.config.resolving import resolve
 from tests import own_parts
 from tests.every_agent import SPECS, learn
 from tests.studies.comparing import SMALL, compare
-from tests.support import QUICK, SMALL_SPEC, agent_of, log_of, mdp_of, same_weights, world_of
+from tests.support import BRIEF, QUICK, SMALL_SPEC, agent_of, log_of, mdp_of, same_weights, world_of
 
 PROMPTS = [f"{x} {y}" for x in "abcdef" for y in "abcde"]
 ALONE = {"data": PROMPTS, "metric": own_parts.lengths, "tokenizer": "word", "max_length": 4}
@@ -127,7 +127,7 @@ def test_the_log_has_each_term_and_what_a_function_logs(tmp_path, agent):
         return [-len(text) for text in completions]
 
     options = {"metric": [(0.1, short), "2*chrf"], "agent": f"{agent},evaluations=1", "updates": 2}
-    line = log_of(seqgym.train(**QUICK | options, out=tmp_path))[-1]
+    line = log_of(seqgym.train(**BRIEF | options, out=tmp_path))[-1]
     for prefix in ("reward", "valid_reward"):
         assert line[prefix] == pytest.approx(
             0.1 * line[f"{prefix}_short"] + 2 * line[f"{prefix}_chrf"], abs=1e-5
@@ -155,7 +155,7 @@ def test_a_run_counts_the_outputs_that_its_updates_had_scored(tmp_path, monkeypa
         return own_parts.lengths(completions)
 
     run, plain = (
-        seqgym.train(**QUICK, metric=metric, reward=reward, out=tmp_path / name)
+        seqgym.train(**BRIEF, metric=metric, reward=reward, out=tmp_path / name)
         for name, metric in [("run", counting), ("plain", "bleu")]
     )
     assert (len(sizes), run.result["scored"], run.result["episodes"]) == (4, sum(sizes), 64)

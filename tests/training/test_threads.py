@@ -5,7 +5,12 @@ import torch
 
 import seqgym
 from seqgym.core import process as threads
-from tests.support import BRIEF, train_until_interrupted
+from tests.support import BRIEF, interrupting
+
+# Two threads that share a busy core wait for each other at every product, so there are few.
+LEAST = BRIEF | {"env_options": "length=1,vocabulary=3", "max_length": 2, "eval_examples": 1}
+LEAST |= {"model": "conv:width=4", "tokenizer": "tag", "metric": "hamming", "warm_start_updates": 0}
+LEAST |= {"agent": "mle:batch_size=1,evaluations=2", "updates": 2}
 
 
 @pytest.fixture(autouse=True)
@@ -21,12 +26,13 @@ def _two_threads():
 def test_only_a_small_model_gets_one(tmp_path, monkeypatch, is_left_to_us, few, expected):
     monkeypatch.setattr(threads, "_is_left_to_us", is_left_to_us)
     monkeypatch.setattr(threads, "_FEW_WEIGHTS", few)
-    run = seqgym.train(**BRIEF | {"warm_start_updates": 0, "updates": 1}, out=tmp_path)
+    run = seqgym.train(**LEAST, out=tmp_path)
     assert (run.config["machine"]["threads"], torch.get_num_threads()) == (expected, 2)
 
 
 def test_a_run_goes_on_with_the_threads_that_it_began_with(tmp_path, monkeypatch):
-    train_until_interrupted(4, **BRIEF, out=tmp_path)
+    with pytest.raises(KeyboardInterrupt):
+        seqgym.train(**LEAST, callbacks=[interrupting("agent", 1)], out=tmp_path)
     monkeypatch.setattr(threads, "_is_left_to_us", True)
     seen = set()
     watch = [lambda _: seen.add(torch.get_num_threads())]
