@@ -47,7 +47,7 @@ def test_the_run_folder_is_like_any_other(tmp_path, finished_run, name):
     assert ours == theirs
     assert run.result.keys() == finished_run.result.keys()
     assert run.result["warm_start"] == finished_run.result["warm_start"]
-    assert seqgym.load(tmp_path, "final").evaluate() == run.result["final"]["test"]
+    assert seqgym.load(tmp_path, weights="final").evaluate() == run.result["final"]["test"]
     assert [record["update"] for record in records(run)] == [0, 2, 4]
     assert {"reward", "length", "greedy_reward", "entropy", "valid_bleu"} <= records(run)[-1].keys()
     assert records(run)[-1]["kl"] > 0

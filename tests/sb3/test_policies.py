@@ -156,7 +156,7 @@ def test_an_exported_policy_is_a_run(finished_run, tmp_path, capsys, algorithm, 
     model = built(algorithm, is_warm and finished_run.folder, venv, learning_rate=0.01).learn(256)
     run = sb3.export(model, tmp_path / "run", eval_examples=40)
     examples, texts = outputs_of(model, "test", 40)
-    assert seqgym.load(run.folder, "final").decode([e.source for e in examples]) == texts
+    assert seqgym.load(run.folder, weights="final").decode([e.source for e in examples]) == texts
     bleu = sacrebleu.corpus_bleu(texts, [[example.references[0] for example in examples]]).score
     assert run.result["final"]["test"]["bleu"] == pytest.approx(bleu)
     assert (run.result["warm_start"]["test"] == finished_run.result["final"]["test"]) == is_warm
