@@ -33,7 +33,7 @@ def take():
     logs.Curves.on_result = lambda curves, _: curves._path.touch()
     variance.png = lambda *_, **__: b""
     Console.print = _print_unless_quiet
-    # oneDNN takes longer to prepare a product than tensors of this size take to multiply.
+    # oneDNN gains nothing on tensors of this size, and must prepare a kernel for each new shape.
     torch.backends.mkldnn.enabled = False
     probe._SOURCES, probe._PIECES, measures.ESTIMATES = 4, 1, 3
     # Tests share corpora, their ids and their scorers, of which a program needs only a few.
