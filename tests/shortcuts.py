@@ -56,8 +56,7 @@ def _remember_what_each_run_asks_again():
     """Each caller still gets a copy of its own, which it may change."""
     record.version = functools.cache(record.version)
     recipes.catalogue = functools.cache(recipes.catalogue)
-    row_counts, shipped = functools.cache(task.Task.row_counts), recipes._shipped
-    task.Task.row_counts = lambda self, split: row_counts(self, split).copy()
+    shipped = recipes._shipped
     pickled = functools.cache(lambda _, name: pickle.dumps(shipped(name)))
     recipes._shipped = lambda name: pickle.loads(pickled(recipes.catalogue("agents"), name))
 

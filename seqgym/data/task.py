@@ -63,6 +63,7 @@ class Task:
     _kept: tuple[Example, ...] | None = field(default=None, repr=False)
     _ids: dict[tuple[str, str], Ragged] = field(default_factory=dict, repr=False)
     _limits: dict[str, NDArray[np.int64]] = field(default_factory=dict, init=False, repr=False)
+    _counts: dict[str, NDArray[np.int64]] = field(default_factory=dict, init=False, repr=False)
 
     def split(self, name: str) -> tuple[Example, ...]:
         """The examples of `train`, `valid`, `test` or `all`."""
@@ -90,7 +91,11 @@ class Task:
 
     def row_counts(self, split: str) -> NDArray[np.int64]:
         """How many rows of the data each example stands for."""
-        return np.array([len(rows_of(example)) for example in self._examples(split)], np.int64)
+        if split not in self._counts:
+            self._counts[split] = np.array(
+                [*map(len, map(rows_of, self._examples(split)))], np.int64
+            )
+        return self._counts[split]
 
     def row_targets(self, split: str) -> Ragged:
         """As `targets`, for each row of each example in turn."""

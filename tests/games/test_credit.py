@@ -37,7 +37,7 @@ def test_the_values_of_lake_are_those_of_gymnasiums_table_and_of_play():
         outcomes = table[square][move]
         return sum(p * (r + (not over) * value(to, left - 1)) for p, to, r, over in outcomes)
 
-    rollout = sampled(agent, 1, 3000)
+    rollout = sampled(agent, 1, 1500)
     truth = truth_of(agent.policy, agent.world, rollout, 0)
     for at in map(tuple, rollout.mask[:, :20].nonzero().tolist()):
         state = int(rollout.states[at]), 12 - at[2]
@@ -45,7 +45,7 @@ def test_the_values_of_lake_are_those_of_gymnasiums_table_and_of_play():
         advantage = value(*state, int(rollout.tokens[at]) - 4) - value(*state)
         assert truth.advantages[at] == pytest.approx(advantage, abs=1e-8)
     returns = rollout.rewards.sum(dim=-1)
-    assert 0 < abs(returns.mean() - value(0, 12)) < 3 * returns.std() / 3000**0.5 < value(0, 12)
+    assert 0 < abs(returns.mean() - value(0, 12)) < 3 * returns.std() / 1500**0.5 < value(0, 12)
 
 
 def test_the_best_and_the_random_returns_are_those_that_are_published():

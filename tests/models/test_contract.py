@@ -17,8 +17,8 @@ pytestmark = pytest.mark.usefixtures("with_onednn")
 SOURCE, TARGET = WordTokenizer(list("abcde")), WordTokenizer(list("xyz"))
 PRETRAINED = [*FAMILIES, *RELATIVES, "t5:lora=2", "gpt2:lora=2", *PUBLISHED]
 OURS = [
-    *(f"{name} for tags" for name in MODELS),
-    *(name for name in MODELS if name not in ("crf", "markov")),
+    *(f"{name} for tags" for name in MODELS if name != "table"),  # That is among the games'.
+    *(name for name in MODELS if name not in ("crf", "markov", "table")),
     "rotary",
 ]
 KEYS = {"transformer": SMALL, "lstm": {"encoder_layers": 2}, "conv": {"kernel": 4, "width": 15}}

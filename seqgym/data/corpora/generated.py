@@ -32,8 +32,10 @@ class Copy(CorpusSource):
         symbols = [_symbol(number) for number in range(self.vocabulary)]
         files: dict[str, list[Example]] = {split: [] for split in SPLITS}
         for split, size in zip(SPLITS, (10_000, 500, 500), strict=True):
-            for length in random.randint(self.min_length, self.length + 1, size):
-                words = [symbols[number] for number in random.randint(len(symbols), size=length)]
+            lengths = random.randint(self.min_length, self.length + 1, size).tolist()
+            drawn = iter(random.randint(len(symbols), size=sum(lengths)).tolist())
+            for length in lengths:
+                words = [symbols[number] for number in itertools.islice(drawn, length)]
                 files[split].append(Example(" ".join(words), (" ".join(self._answer(words)),)))
         return Corpus.from_files(files)
 

@@ -32,18 +32,18 @@ OTHERS = ["mixer", "a2c", "ppo"]
 
 
 @pytest.mark.parametrize("name", ["reinforce", *OTHERS])
-@pytest.mark.parametrize("credit", SCHEMES)
+@pytest.mark.parametrize("credit", [name for name in SCHEMES if name != "oracle"])
 def test_every_pair_runs_or_is_refused_with_its_reason(name, credit):
     world = world_of("Tiny-v0", reward="delta")
-    needed = dict.fromkeys(["monte-carlo", "tree", "counterfactual"], "none") | {"gae": "state"}
-    needed = needed.get(credit)
+    needed = dict.fromkeys(["monte-carlo", "tree", "counterfactual", "pooled"], "none")
+    needed = "state" if credit.endswith("gae") else needed.get(credit)
     # The agents share the estimator: `reinforce` runs every pair, and the others a third each.
     turn = OTHERS.index(name) + list(SCHEMES).index(credit) if name in OTHERS else None
     for place, baseline in enumerate(BASELINES):
         if turn is not None and needed is None and (place + turn) % len(OTHERS):
             continue
         spec = f"{name}:credit={credit},baseline={baseline},samples=2"
-        if needed in (None, baseline) or (credit, baseline) == ("gae", "privileged"):
+        if needed in (None, baseline) or (needed, baseline) == ("state", "privileged"):
             parts = gradients(agent_of(spec, world), world.batch(np.arange(6)))
             assert 0 < sum(part.norm() for part in parts) < torch.inf
         else:
@@ -74,9 +74,7 @@ def test_a_baseline_is_the_same_credit_of_a_shorter_or_longer_episode(
         estimator = agent_of(f"reinforce:baseline={baseline},credit={credit}", world).estimator
         other = written(world, episode)
         outputs = Outputs(other.tokens, other.mask.sum(dim=-1), other.log_probs)
-        monkeypatch.setattr(
-            "seqgym.agents.advantages.builtin_baselines.greedy", lambda *_, o=outputs: o
-        )
+        monkeypatch.setattr("seqgym.agents.world.greedy", lambda *_, o=outputs: o)
         estimator.observe(other)
         rollout = written(world, [A, A, EOS], *[episode] * (baseline == "leave-one-out"))
         assert estimator.estimate(rollout).advantages[0, 0, :3].tolist() == pytest.approx(

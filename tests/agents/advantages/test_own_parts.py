@@ -172,7 +172,7 @@ class Diverging(Critic):
         ({"credit": Clashing}, "Rename temperature"),
         (
             {"credit": to_go, "gamma": 0.5},
-            "no effect: it needs credit=to-go, gae, monte-carlo or tree",
+            "no effect: it needs credit=to-go, gae, monte-carlo, tree, turn, turn-gae or pooled",
         ),
         ({"baseline": lambda c, r: c.mean(1)}, "baseline .* must broadcast.*keepdim"),
         ({"baseline": lambda c, r: math.inf}, "baseline .* returned inf"),
