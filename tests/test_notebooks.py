@@ -12,7 +12,7 @@ SMALLER = {
     "sb3": "warm_start_updates, steps = 5, 1024",
     "sentiment": "updates, max_length, eval_examples, samples = 1, 2, 2, 1",
     "t5": "updates, eval_examples = 1, 2",
-    "turns": "updates, seeds, eval_examples = 1, 1, 4",
+    "turns": "updates, episodes, seeds, eval_examples = 1, 128, 1, 4",
 }
 QUICKER = """
 import joblib
