@@ -60,7 +60,7 @@ def test_every_run_of_a_scorecard_is_published(name):
     plan = PLANS[name]
     runs = [row for row in tables.read(f"{name}/runs") if row["score"]]
     cells = (plan[key] for key in ("agents", "tasks", "lengths"))
-    planned = itertools.product(*cells, range(plan["seeds"]))
+    planned = itertools.product(*cells, range(first := plan.get("seed", 0), first + plan["seeds"]))
     found = [(row["agent"], row["task"], int(row["length"]), int(row["seed"])) for row in runs]
     assert sorted(found) == sorted(planned)
 

@@ -34,6 +34,9 @@ class Model(nn.Module, ABC, Generic[Encoded, Cache]):
     def prepare_to_explore(self) -> None:
         """Adjust a random initialization for learning from rewards alone."""
 
+    def _prepare_to_play(self) -> None:
+        """The same for a game, in which the policy must respond to the replies."""
+
     def require_room(self, source_length: int, output_length: int) -> None:
         """Refuse lengths that the model has no positions for. By default it has them for all."""
 

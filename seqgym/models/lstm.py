@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
@@ -56,6 +57,19 @@ class Lstm(StatefulModel):
         self.query = nn.Identity() if target.writes_tags else nn.Linear(width, width)
         self.reader = nn.LSTM(2 * width, width, batch_first=True)
         self.combine = nn.Sequential(nn.Linear(3 * width, width), nn.LayerNorm(width))
+
+    @torch.no_grad()
+    def _prepare_to_play(self) -> None:
+        """At first the biases and the source drown the last tokens, and the policy would settle on
+        one answer to everything. A small LayerNorm weight starts it near the uniform one."""
+        (linear, norm), context = cast(Any, self.combine), slice(self.width, 2 * self.width)
+        for layer in (self.asker, self.reader, linear):
+            for name, weight in layer.named_parameters():
+                if name.startswith("bias"):
+                    weight.zero_()
+        for weight in (cast(Tensor, self.reader.weight_ih_l0), linear.weight):
+            weight[:, context] *= 0.1
+        norm.weight.fill_(0.3)
 
     def _contextualize(self, embedded: Tensor, mask: Tensor) -> Tensor:
         return self.encoder(embedded, mask)

@@ -71,6 +71,8 @@ class TrainingSetup:
             model.load_state_dict(config.init.run.read_weights())
         elif not config.warm_start:
             model.prepare_to_explore()
+            if game:
+                model._prepare_to_play()
         self.model = model.to(config.device)
         # A batched reward may run a large model of its own.
         if fits_threads and not any(isinstance(p, BatchedMetric) for p in config.mdp.judge.parts):

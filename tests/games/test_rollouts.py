@@ -26,6 +26,13 @@ def test_sampling_and_scoring_agree_across_turns(model, pretrained):
     torch.testing.assert_close(agent.score(rollout).log_probs, rollout.log_probs, atol=2e-4, rtol=0)
 
 
+def test_a_new_lstm_is_near_uniform_and_responds_to_the_replies():
+    agent = agent_on(model="lstm:width=64")
+    scored = agent.score(sampled(agent))
+    assert scored.entropy().mean() > 0.95 * agent.policy.allowed.sum().log()
+    assert scored.hidden.std(dim=0).mean() > 0.5 * scored.hidden.std()
+
+
 def test_a_table_agrees_on_lake_and_is_refused_where_it_would_be_blind():
     agent = agent_on("Lake-v0", model="table")
     torch.testing.assert_close(agent.score(rollout := sampled(agent)).log_probs, rollout.log_probs)
