@@ -104,7 +104,7 @@ def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
 
 def _method(command: str, name: str, processor: str) -> str:
     plan = tomllib.loads((EXPERIMENTS / f"{name}.toml").read_text("utf-8"))
-    unit = "episodes" if "episodes" in plan else "seconds"
+    unit = next(key for key in ("episodes", "seconds", "updates") if key in plan)
     seeds = f"{plan['seeds']} seed{'s' * (plan['seeds'] > 1)}"
     return f"`{command}` ({seeds}, {plan[unit]:,} {unit} a run, {processor})\n\n"
 
@@ -141,6 +141,16 @@ def scorecard(length: str, processor: str, pattern: str) -> str:
     return method + markdown(header, rows)
 
 
+def game(name: str, processor: str) -> str:
+    """A scorecard of one task at one length."""
+    rows = (
+        [_named(row["agent"]), _interval(row["score"], row["margin"]), row["learning_rate"]]
+        for row in read(f"{name}/results")
+    )
+    method = _method(f"seqgym scorecard experiments/{name}.toml", name, processor)
+    return method + markdown(["Agent", "Score", "Rate"], rows)
+
+
 def word_error_rates(processor: str) -> str:
     """For each agent and language of `g2p`, and for the shared task's baseline."""
     cells: dict[str, dict[str, str]] = {}
@@ -156,7 +166,7 @@ def word_error_rates(processor: str) -> str:
 
 def filled(page: str) -> str:
     """The page with each of its tables written anew."""
-    tables: list[Callable[..., str]] = [comparison, gains, scorecard, word_error_rates]
+    tables: list[Callable[..., str]] = [comparison, gains, scorecard, game, word_error_rates]
 
     def answer(request: re.Match[str]) -> str:
         name, *arguments = shlex.split(request[2])

@@ -78,7 +78,7 @@ def test_a_scheme_or_a_baseline_gives_credit_or_says_why_not(key):
 
 @pytest.mark.parametrize("name", ["sb3-ppo", "sb3-dqn"])
 def test_stable_baselines3_trains_on_turns(name, tmp_path):
-    agent = {"name": name, "n_envs": 3, "n_steps": 12, "batch_size": 12, "evaluations": 1}
+    agent = {"name": name, "n_envs": 3, "n_steps": 36, "batch_size": 54, "evaluations": 1}
     run = seqgym.train(**brief() | {"agent": agent, "updates": 1}, out=tmp_path)
     assert run.result["episodes"] >= 3
     assert has_learnt(run)

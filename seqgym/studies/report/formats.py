@@ -66,10 +66,11 @@ def keys_text(keys: Mapping[str, Any]) -> str:
 
 def keys_notes(rows: Sequence[Row]) -> list[str]:
     """A sentence for each agent that has `keys` of its own."""
+    found = [(row["agent"], keys_text(row["keys"]).split(",")) for row in rows if row["keys"]]
     notes = (
-        f"{row['agent']} differs from the others in {keys_text(row['keys']).replace(',', ', ')}."
-        for row in rows
-        if row["keys"]
+        f"{agent} differs from the others in {', '.join(keys)}."
+        for agent, keys in found
+        if not any(agent == other and {*keys} < {*more} for other, more in found)
     )
     return [*dict.fromkeys(notes)]
 
