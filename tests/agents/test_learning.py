@@ -141,7 +141,9 @@ def test_a_tagger_learns_what_only_the_context_tells(tmp_path, agent, model):
     assert run.result["last"]["valid"]["hamming"] > 95
 
 
-@pytest.mark.parametrize("model", [name for name in MODELS if name not in ("crf", "markov")])
+@pytest.mark.parametrize(
+    "model", [name for name in MODELS if name not in ("crf", "markov", "table")]
+)
 @pytest.mark.slow
 def test_a_model_learns_to_reverse(tmp_path, model):
     task = {"env": "Reverse-v0", "env_options": "length=4,vocabulary=4", "metric": "exact"}

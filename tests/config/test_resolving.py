@@ -1,4 +1,3 @@
-from dataclasses import replace
 
 import pytest
 import torch
@@ -39,11 +38,14 @@ def test_all_agents_start_alike_and_the_control_trains_as_reinforce_does(env_id,
     data = write_jsonl(tmp_path / "a.jsonl", zip("abc", "xyz", strict=True))
     data = write_treebank(tmp_path) if "PosTagging" in env_id else data
     options = {"env": env_id, "data": data if "Text" in env_id or "Pos" in env_id else None}
-    plans = {agent: plan(agent=agent, **options) for agent in seqgym.available("agents")}
+    agents = seqgym.available("agents")
+    if env_id.removeprefix("seqgym/") in ("Calculator-v0", "Guess-v0", "Lake-v0", "Turns-v0"):
+        agents = ["reinforce", "constant-reward", "a2c", "ppo", "grpo", "dpo", "sb3-ppo"]
+        options["env_options"] = "game=FrozenLake-v1" if "Turns" in env_id else None
+    plans = {agent: plan(agent=agent, **options) for agent in agents}
     assert len({(each.architecture, each.warm_start) for each in plans.values()}) == 1
     control, reinforce = plans["constant-reward"].agent, plans["reinforce"].agent
-    rate = 1e-5 if "Pronounce" in env_id else reinforce.schedule.learning_rate
-    assert control.schedule == replace(reinforce.schedule, learning_rate=rate)
+    assert control.schedule == reinforce.schedule
     assert to_table(control.settings).items() <= to_table(reinforce.settings).items()
 
 

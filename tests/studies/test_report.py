@@ -61,7 +61,8 @@ def test_the_page_in_chromium(tmp_path, monkeypatch, open_page):
         tmp_path / "a.jsonl", [(f"{SCRIPT} {n}", f"{SCRIPT} a b </td> {n % 3}") for n in range(40)]
     )
     (tmp_path / (recipe := "_<i>$\\x$.toml")).write_text('agent = "reinforce"\ncredit = "to-go"')
-    options = {"env": None, "data": data, "tokenizer": "word", "warm_start_updates": 30}
+    options = {"env": None, "data": data, "tokenizer": "word", "warm_start_updates": 60}
+    options["warm_start"] = "learning_rate=0.01,evaluations=1"
     agents = ["mle", "reinforce", f"{recipe}:reward=delta"]
     compare("out", **ALONE | options, agents=agents, plots=True)
 

@@ -84,7 +84,7 @@ def main():
     ranks.connect(CPU)
     found = {}
     with ExitStack() as patches:
-        for module in ("base", "candidates"):
+        for module in ("world", "candidates"):
             patches.enter_context(mock.patch(f"seqgym.agents.{module}.sample", sample_apart))
         patches.enter_context(mock.patch.object(pooling, "_BUCKET", 1000))
         for spec in SPECS:
