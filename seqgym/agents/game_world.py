@@ -14,9 +14,9 @@ from seqgym.agents.world import BRANCH_ROWS, World
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import NoTurnsError, UsageError
 from seqgym.data.ragged import Ragged
-from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
+from seqgym.decoding.policy import Policy, Sources, gather_sources
 from seqgym.decoding.rows import Prefixes
-from seqgym.decoding.turns import Played, as_tensors, fresh_luck, play, stacked
+from seqgym.decoding.turns import as_tensors, fresh_luck, play, stacked
 from seqgym.envs.mdp import MDP
 from seqgym.envs.wrapped import WrappedEnv
 from seqgym.games.match import Match
@@ -60,7 +60,7 @@ class GameWorld(World):
         indices = batch.indices.repeat(samples).tolist()
         matches = self.task.begin(self.mdp.split, indices, fresh_luck(len(indices), self.device))
         sources = Sources(batch.sources.tokens, batch.sources.lengths)
-        _, log_probs = self._played(policy, sources, matches, is_greedy)
+        log_probs = self._played(policy, sources, matches, is_greedy)
         dialogues, outputs = as_tensors(sources, matches, policy.tokenizer.pad_id)
         rewards, chances = (
             stacked(rows, len(batch.indices), self.device, np.float64).to(outputs.log_probs)
@@ -140,14 +140,11 @@ class GameWorld(World):
 
     def _played(
         self, policy: Policy, sources: Sources, matches: list[Match], is_greedy: bool = False
-    ) -> Played:
-        played = play(policy, sources, matches, is_greedy)
+    ) -> list[list[float]]:
+        log_probs = play(policy, sources, matches, is_greedy)
         self.played += len(matches)
         self.mdp.ledger.scored += sum(len(match.turns) for match in matches)
-        return played
-
-    def compute_rewards(self, batch: Batch, outputs: Outputs, is_noisy: bool = True) -> NoReturn:
-        raise NoTurnsError("it asks for the rewards of outputs that the game has not answered")
+        return log_probs
 
     def host_rewards(self, *_: Any, **__: Any) -> NoReturn:
         raise NoTurnsError("it asks for the rewards of outputs that the game has not answered")

@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import lru_cache
 from itertools import count, islice
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -28,24 +27,21 @@ _ROWS, _TOKENS = 512, 1 << 15  # Of a batch in an evaluation.
 _USUAL_TURNS = 8
 
 
-class Played(NamedTuple):
-    matches: list[Match]
-    log_probs: list[list[float]]
-    """Of each one's tokens. Those that it had before it was handed over have 0."""
-
-
 @torch.no_grad()
-def play(policy: Policy, sources: Sources, matches: list[Match], is_greedy: bool = False) -> Played:
+def play(
+    policy: Policy, sources: Sources, matches: list[Match], is_greedy: bool = False
+) -> list[list[float]]:
     """Play the matches to their ends. Each source has an equal number of them, in its order.
 
     At each step every row reads one id: the next of a reply, or one that it has just written.
+    Returns the log-probabilities of each match's tokens, with 0 for those that it had already.
     """
     policy.use_dropout(False)
     model, device, width = policy.model, sources.tokens.device, sources.tokens.shape[1]
     log_probs = [[0.0] * len(match.places) for match in matches]
     live = [row for row, match in enumerate(matches) if not match.is_over]
     if not live:
-        return Played(matches, log_probs)
+        return log_probs
     with without_autocast(device):
         start = model.start_shared if policy.takes_shortcuts else model.start
         hidden, cache = start(model.encode(*sources))
@@ -67,7 +63,7 @@ def play(policy: Policy, sources: Sources, matches: list[Match], is_greedy: bool
                     live, cache = [live[at] for at in kept], model.select(cache, _on(device, kept))
             _require_room(model, width, time + 2, matches[live[0]])
             hidden, cache = model.step(cache, _on(device, [matches[r].read[time] for r in live]))
-    return Played(matches, log_probs)
+    return log_probs
 
 
 def _require_room(model: Model, source_length: int, length: int, match: Match) -> None:
