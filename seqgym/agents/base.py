@@ -105,7 +105,7 @@ class Agent(nn.Module, ABC):
     @property
     def pool(self) -> NDArray[np.int64]:
         """The examples that its batches are drawn from."""
-        return self.world.labelled_rows if self.imitates else self.world.mdp.task.labelled("all")
+        return self.world.labelled_rows if self.imitates else self.world.mdp.task.pool
 
     def progress(self, share: float) -> float:
         """From 0 at the first update to 1 after that share of them, and always at the last."""

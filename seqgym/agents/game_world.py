@@ -115,6 +115,19 @@ class GameWorld(World):
         shown = self.task.language.shown
         return [*(shown(read[at + 1 : later], read[at]) for at, later in pairwise(places)), ""]
 
+    def texts(self, rollout: Rollout) -> dict[str, list]:
+        """A completion has a line for each of the agent's turns, and one for each reply."""
+        texts, samples = super().texts(rollout), rollout.tokens.shape[1]
+        for row, ids in enumerate(texts["completion_ids"]):
+            replies, lines, start = self.replies(rollout, *divmod(row, samples)), [], 0
+            for end, reply in enumerate(replies, 1):
+                if reply or end == len(ids):
+                    lines += [self.task.target_tokenizer.decode(ids[start:end]), reply]
+                    start = end
+            texts["completions"][row] = "\n".join(lines[:-1])
+        del texts["finished"]
+        return texts
+
     def _replayed(
         self, rollout: Rollout, cells: list[list[int]], lucks: list[int], keeps_token: bool
     ) -> list[Match]:

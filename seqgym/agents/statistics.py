@@ -29,6 +29,15 @@ def token_mean(values: Tensor, mask: Tensor) -> Pooled:
     return Pooled(torch.stack([total, mask.sum()]), _mean)
 
 
+def mean_of_all(values: Tensor | float, device: torch.device, before: Pooled | None) -> Pooled:
+    """Of those values, and any that came `before`."""
+    if not isinstance(values, Tensor):
+        return mean_of_all(torch.full((), float(values), device=device), device, before)
+    total = values.detach().to(device).float().sum()
+    sums = torch.stack([total, total.new_full((), values.numel())])
+    return Pooled(sums + before.sums if before else sums, _mean)
+
+
 def _mean(total: Tensor, count: Tensor) -> Tensor:
     return total / count.clamp(min=1)
 

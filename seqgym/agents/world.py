@@ -3,6 +3,7 @@
 import warnings
 from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import compress
 from typing import Any
 
 import numpy as np
@@ -12,21 +13,29 @@ from rapidfuzz.distance import Postfix, Prefix
 
 from seqgym.agents.credit import rewards_to_go
 from seqgym.agents.rollouts import Batch, Rollout
+from seqgym.agents.statistics import Pooled, mean_of_all
 from seqgym.core.devices import to_device
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import UsageError
 from seqgym.data.ragged import Ragged
+from seqgym.data.selection import Selection
 from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
 from seqgym.decoding.sampling import Prefixes, greedy, sample
 from seqgym.envs.episodes import compute_rewards
 from seqgym.envs.mdp import MDP
 from seqgym.envs.wrapped import WrappedEnv
+from seqgym.models.base import Model
+from seqgym.rewards.completions import Completions
+from seqgym.rewards.function import arguments_of
 
 BRANCH_ROWS = 1024  # Decoded together. There is a prefix for every token, so memory needs a bound.
 
 
 class World:
     """The training split as an agent meets it: sources, rewards, and the labelled references."""
+
+    open_model: Callable[[str], Model]
+    """From a run folder or hf:NAME to a frozen model. Whoever sets up the training gives it."""
 
     def __init__(
         self,
@@ -41,6 +50,7 @@ class World:
         self.mdp, self.labelled, self.device, self.ranks = mdp, labelled, device, ranks
         self.played = 0
         """Episodes rewarded so far, those that only serve a baseline included."""
+        self._figures: dict[str, Pooled] = {}
         self.sources = mdp.task.sources(mdp.split)
         cap, ending = mdp.task.max_length, mdp.task.target_tokenizer.ending
         self._is_labelled = np.zeros(len(mdp.examples), bool)
@@ -149,6 +159,32 @@ class World:
         for row, own in enumerate(played):
             rewards[row, : len(own)] = own
         return rewards
+
+    @property
+    def may_reward_tokens(self) -> bool:
+        """Whether any reward may come before an episode's last token."""
+        terms = (getattr(part, "is_per_token", False) for part in self.mdp.metric.parts)
+        is_stepwise = self.mdp.reward == "delta" or bool(self.wrapped)
+        return is_stepwise or any(each is not False for each in terms)
+
+    def texts(self, rollout: Rollout) -> dict[str, list]:
+        """The lists that a batched reward would be given for those episodes."""
+        places = rollout.batch.indices.repeat(rollout.tokens.shape[1]).tolist()
+        rows = zip(*(x.flatten(0, 1).tolist() for x in (rollout.tokens, rollout.mask)), strict=True)
+        examples = [self.mdp.examples_with_columns[place] for place in places]
+        chosen, outputs = (
+            Selection(self.mdp.split, places, examples),
+            [[*compress(*r)] for r in rows],
+        )
+        return arguments_of(Completions.of(chosen, outputs, self.mdp.task.target_tokenizer))
+
+    def log(self, name: str, value: torch.Tensor | float) -> None:
+        self._figures[name] = mean_of_all(value, self.device, self._figures.get(name))
+
+    def take_figures(self) -> dict[str, Pooled]:
+        """What has been logged since the last call."""
+        figures, self._figures = self._figures, {}
+        return figures
 
     def whole_batch(self, tensor: torch.Tensor) -> torch.Tensor:
         """A tensor with a row for each source, joined with those of the run's other processes.

@@ -161,14 +161,15 @@ class Evaluate(_WithRun):
     """Where the run's data is, if it has moved."""
     eval_metric: str | None = None
     """A second metric to report. By default the run's, unless --metric is given."""
+    samples: int | None = None
+    """Also draw N samples of each example, for pass@1 to pass@N."""
     game: str | None = None
     """The dotted path of the run's game, if that is your own."""
 
     def __call__(self) -> None:
         run = _load(self.run, self.weights, self.device, self.model, self.game)
-        scores = run.evaluate(
-            self.split, self.beam, self.eval_examples, self.metric, self.data, self.eval_metric
-        )
+        metrics = self.metric, self.data, self.eval_metric
+        scores = run.evaluate(self.split, self.beam, self.eval_examples, *metrics, self.samples)
         _print_scores(scores, f"{self.split} split", run.search(self.beam))
 
 
@@ -314,7 +315,8 @@ def _print_scores(scores: Mapping[str, Any], split: str, *search: str) -> None:
     print(split, f"{scores['examples']} examples", *search, sep=", ")
     for name, value in scores.items():
         if signature := scores.get(f"{name}_signature"):
-            print(visible(f"{name} {value:.{4 if name == 'function' else 2}f}  {signature}"))
+            digits = 4 if name == "function" or name.startswith("pass@") else 2
+            print(visible(f"{name} {value:.{digits}f}  {signature}"))
     for name, value in scores.items():
         if name.startswith("reward"):
             print(visible(f"mean {name} {value:.4f}"))

@@ -23,7 +23,6 @@ def score_lines(
     """The split that was scored, and the scores. `values` are an environment's keywords."""
     keywords, source = parse_keywords(values)
     corpus, judge = load_corpus(source), keywords.judge()
-    judge.require_references(corpus.has_references)
     judge.prepare()
     limit = checked("eval_examples", limit, Count | None)
     names = [split] if split else ["test", "all"]
@@ -38,6 +37,7 @@ def score_lines(
         except UsageError:
             raise error from None
     _, places, examples = select(split, corpus.splits[split], limit)
+    judge.require_references(examples)
     is_whole = len(lines) >= len(corpus.splits[split])
     texts = [clean(lines[n]) for n in (places if is_whole else range(len(places)))]
     ids: list[list[int]] = [[] for _ in texts]

@@ -15,6 +15,7 @@ _READING = (
     "env.reader_version",
     "env.group_by",
     "env.plain_chats",
+    "env.unlabelled",
     *(f"env.{each.name}" for each in fields(ReadingOptions)),
 )
 # They split a gradient and leave it as it is, so a run that ran out of memory may raise them.

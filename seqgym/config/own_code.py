@@ -8,13 +8,17 @@ from typing import Any
 
 import gymnasium as gym
 
+from seqgym.agents.advantages.base import WARM_START
+from seqgym.agents.advantages.builtin_schemes import Teacher
 from seqgym.config.run_config import RunConfig
 from seqgym.core.errors import UsageError
 from seqgym.core.fingerprint import fingerprint
 from seqgym.core.parts import parts_of
 from seqgym.core.plugins import is_path, name_of
 from seqgym.core.storage import FORMAT, write_atomically
+from seqgym.huggingface import is_pretrained
 from seqgym.rewards.function import Function
+from seqgym.runs.saved import SavedRun
 
 CODE = "code.json"
 Code = dict[str, str]
@@ -48,9 +52,11 @@ def shared_code(config: RunConfig) -> Code:
 def agent_code(config: RunConfig) -> Code:
     phase = config.agent
     parts = {phase.agent: phase.kind} | {part.name: part.code for part in parts_of(phase.settings)}
-    return {
-        f"part {_short(name)}": fingerprint(code) for name, code in parts.items() if is_path(name)
-    }
+    code = {f"part {_short(k)}": fingerprint(each) for k, each in parts.items() if is_path(k)}
+    teacher = phase.to_table()["teacher"] if Teacher in parts.values() else None
+    if teacher and not (teacher == WARM_START or is_pretrained(teacher)):  # It may be trained anew.
+        code[f"teacher {teacher}"] = SavedRun(teacher, "best").weights_hash
+    return code
 
 
 def _short(name: str) -> str:

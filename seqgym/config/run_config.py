@@ -147,7 +147,7 @@ class Environment:
     def pool_size(self, phase: Phase) -> int:
         """How many examples the phase draws its batches from."""
         task, count = self.mdp.task, self.keywords.labelled
-        return len(task.labelled_rows(count) if phase.kind.imitates else task.labelled("all"))
+        return len(task.labelled_rows(count) if phase.kind.imitates else task.pool)
 
 
 @dataclass(frozen=True)

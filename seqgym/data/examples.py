@@ -25,7 +25,7 @@ SPLIT_NAMES = {
 class Example(NamedTuple):
     """A source and its references as read: NFC, trimmed, none of them empty.
 
-    In a corpus of sources alone, no example has references, and a source may be untrimmed.
+    An unlabelled example has no references. In a corpus of those alone, a source may be untrimmed.
     """
 
     source: str
@@ -65,7 +65,7 @@ def joined(rows: Sequence[Example], imitates_all: bool) -> Example:
     example = _WithColumns(rows[0].source, tuple(dict.fromkeys(references_of(rows))))
     example.columns = dict(columns_of(rows[0]))
     if imitates_all:
-        example.rows = tuple(text for row in rows for text in rows_of(row))
+        example.rows = tuple(text for row in rows if row.references for text in rows_of(row))
     return example
 
 
@@ -177,9 +177,10 @@ class Corpus:
         files = {split: reading.examples for split, reading in readings.items()}
         return replace(cls.from_files(files), readings=readings)
 
-    @property
+    @cached_property
     def has_references(self) -> bool:
-        return bool(self.splits["train"][0].references)
+        """Whether any training example has one."""
+        return any(example.references for example in self.splits["train"])
 
     @cached_property
     def columns_hash(self) -> str | None:

@@ -1,11 +1,12 @@
 """From the rows of a user's data to examples: one for each source, in one split alone."""
 
 from collections.abc import Collection, Mapping, Sequence
+from dataclasses import replace
 
 import regex
 
 from seqgym.core.errors import UsageError
-from seqgym.data.examples import Example, clean, columns_of, joined, with_columns
+from seqgym.data.examples import Corpus, Example, clean, columns_of, joined, with_columns
 from seqgym.data.reading.rules import Rules
 
 ANY_COLUMN = "*"
@@ -38,6 +39,14 @@ def without_overlap(files: Mapping[str, Sequence[Example]]) -> Sequence[Example]
             "on. Give splits that differ, or keep_overlap=true to score on what is trained on."
         )
     return kept
+
+
+def with_unlabelled(corpus: Corpus, rows: Sequence[Example], keeps_overlap: bool) -> Corpus:
+    """With those rows in its training split, less any whose source it has held out."""
+    taken = set() if keeps_overlap else {_wording(each.source) for each in corpus.held_out}
+    kept = tuple(row for row in rows if _wording(row.source) not in taken)
+    longer = {name: corpus.splits[name] + kept for name in ("train", "all")}
+    return replace(corpus, splits={**corpus.splits, **longer})
 
 
 def grouped(rows: Sequence[Example], columns: Collection[str], rules: Rules) -> list[Example]:

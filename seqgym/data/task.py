@@ -139,12 +139,24 @@ class Task:
         """In tokens and over all splits, so that they have one observation space."""
         return max(int(self.sources(split).lengths.max(initial=1)) for split in SPLITS)
 
+    @property
+    def pool(self) -> NDArray[np.int64]:
+        """The indices of all training examples."""
+        return np.arange(len(self.split("train")))
+
     def labelled(self, count: int | str) -> NDArray[np.int64]:
-        """The indices of `count` training examples, or of "all". Fewer are a subset of more."""
-        size = len(self.split("train"))
-        if isinstance(count, str) or count >= size:
-            return np.arange(size)
-        return np.sort(np.random.RandomState(0).permutation(size)[:count])
+        """The indices of `count` of those that have a reference, or of "all".
+
+        Fewer are a subset of more.
+        """
+        places = self._with_references if self.corpus.has_references else self.pool
+        if isinstance(count, str) or count >= len(places):
+            return places
+        return places[np.sort(np.random.RandomState(0).permutation(len(places))[:count])]
+
+    @cached_property
+    def _with_references(self) -> NDArray[np.int64]:
+        return np.flatnonzero([len(example.references) for example in self.split("train")])
 
     def labelled_rows(self, count: int | str) -> NDArray[np.int64]:
         """The same, each as often as it has rows."""
@@ -195,8 +207,9 @@ def _task(
     if source_units == target_units and isinstance(target_units, Pieces):
         source = target = target_units.learn(sources + targets, other_sources + other_targets)
     elif isinstance(source_units, Pretrained) and isinstance(target_units, Pretrained):
-        source = source_units.learn(sources, other_sources, train)
-        target = target_units.learn(targets, other_targets, train)
+        pairs = [example for example in train if example.references]
+        source = source_units.learn(sources, other_sources, pairs)
+        target = target_units.learn(targets, other_targets, pairs)
     else:
         source = source_units.learn(sources, other_sources)
         target = target_units.learn(targets, other_targets)

@@ -4,12 +4,12 @@ import os
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, fields, replace
 from pathlib import Path
-from typing import Annotated, Any, ClassVar
+from typing import Annotated, Any, ClassVar, Literal
 
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Bounds, Natural
 from seqgym.data.examples import Corpus, CorpusSource, Example, Reading, fill_columns
-from seqgym.data.grouping import grouped, without_overlap
+from seqgym.data.grouping import grouped, with_unlabelled, without_overlap
 from seqgym.data.reading.chats import MESSAGES, REPLY
 from seqgym.data.reading.columns import Columns
 from seqgym.data.reading.doubts import faults
@@ -59,6 +59,9 @@ class UserData(ReadingOptions, CorpusSource):
     """The columns in which rows must agree to be joined. By default those that a reward reads."""
     plain_chats: bool | None = None
     """Whether a plain prompt gets its row's `system` and `tools`. By default for a chat model."""
+    unlabelled: Literal["drop", "train", "keep"] | None = None
+    """What becomes of rows with no reference. `train` keeps them for training alone. By default
+    they are kept wherever the metrics need none."""
     keeps_columns: ClassVar[bool] = False
 
     def __post_init__(self) -> None:
@@ -92,14 +95,21 @@ class UserData(ReadingOptions, CorpusSource):
             for fault in faults(reading.examples):
                 columns.rules.refuse(f"In {reading.origin}: {fault}")
         readings = assign_splits(readings, columns.rules)
-        if len({bool(reading.examples[0].references) for reading in readings.values()}) > 1:
-            raise UsageError(
-                "Some splits of the data have references, and some have none. Add them, or give "
-                "target=none to read the sources alone."
-            )
+        self._require_references(readings, columns)
         if self.keeps_columns or self.group_by:
             fill_columns([example for each in readings.values() for example in each.examples])
         return self._corpus(readings, columns.rules)
+
+    def _require_references(self, readings: Mapping[str, Reading], columns: Columns) -> None:
+        has_any = {k: any(e.references for e in each.examples) for k, each in readings.items()}
+        advice = "Add them, or give target=none to read the sources alone."
+        if len({*has_any.values()}) > 1 and not (has_any["train"] and self.unlabelled == "keep"):
+            raise UsageError(
+                f"Some splits of the data have references, and some have none. {advice}"
+            )
+        has_strings = isinstance(self.data, InMemory) and isinstance(self.data["train"][0], str)
+        if columns.has_targets and not (has_any["train"] or has_strings):
+            raise UsageError(f"No row of {readings['train'].origin} has a reference. {advice}")
 
     def _corpus(self, readings: Mapping[str, Reading], rules: Rules) -> Corpus:
         files: dict[str, Sequence[Example]] = {k: each.examples for k, each in readings.items()}
@@ -114,7 +124,14 @@ class UserData(ReadingOptions, CorpusSource):
             files = {k: grouped(each, self.group_by or (), rules) for k, each in files.items()}
             if (examples := sum(map(len, files.values()))) < rows:
                 notes.append(f"{rows:,} rows are grouped by source into {examples:,} examples.")
+        unlabelled = [each for each in files["train"] if not each.references]
+        if is_apart := self.unlabelled == "train" and len(unlabelled) < len(files["train"]):
+            count = sum(not e.references for k, each in files.items() if k != "train" for e in each)
+            notes += [f"Held-out rows left out as they have no reference: {count:,}."] * (count > 0)
+            files = {k: [e for e in each if e.references] for k, each in files.items()}
         corpus = Corpus.from_files(files, join_paraphrases=True, folds=rules.parts_splits)
+        if is_apart:
+            corpus = with_unlabelled(corpus, unlabelled, bool(self.keep_overlap))
         if rules.covers_splits:
             corpus = replace(corpus, given=(*files.get("valid", ()), *files.get("test", ())))
         return replace(corpus, readings=readings, notes=tuple(notes))
@@ -138,7 +155,9 @@ class UserData(ReadingOptions, CorpusSource):
             _names(None if self.source == "" else self.source),
             None if [*map(str.lower, names)] == ["none"] else names,
             self.keeps_columns or bool(self.group_by),
-            Rules.of(self.reader_version)._replace(plain_chats=bool(self.plain_chats)),
+            Rules.of(self.reader_version)._replace(
+                plain_chats=bool(self.plain_chats), unlabelled=self.unlabelled in ("train", "keep")
+            ),
         )
 
     def _reader(self, columns: Columns) -> FileReader:

@@ -101,7 +101,8 @@ def word_list_sides(corpus: Corpus) -> tuple[Side, Side] | None:
 
     Phrases count as words if they spell the other side, as a lemma with its tags does a form.
     """
-    examples = evenly_spaced(corpus.splits["train"], _SAMPLE)
+    labelled = [example for example in corpus.splits["train"] if example.references]
+    examples = evenly_spaced(labelled or corpus.splits["train"], _SAMPLE)
     sides = side_of(sources_of(examples)), side_of(references_of(examples))
     if "words" not in sides or "text" in sides:
         return None

@@ -4,12 +4,13 @@ from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from itertools import islice
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
+from seqgym.core.devices import seeded
 from seqgym.core.distributed import ALONE, Ranks
 from seqgym.core.errors import NoTurnsError, is_out_of_memory
 from seqgym.data.examples import Example, sources_of
@@ -21,8 +22,10 @@ from seqgym.decoding.policy import Outputs, Policy, Sources, gather_sources
 from seqgym.decoding.sampling import greedy, sample
 from seqgym.decoding.turns import play_split
 from seqgym.games.match import Match
+from seqgym.games.task import GameTask
 from seqgym.metrics.base import Metric
 from seqgym.rewards.completions import Completion, Completions
+from seqgym.rewards.pass_at import PassAt, pass_at
 from seqgym.rewards.reports import Judge, Report, values_of
 
 LONGEST_SOURCE = 32_768
@@ -155,13 +158,60 @@ def evaluate(
     beam: int | None = None,
     ranks: Ranks = ALONE,
 ) -> Report:
+    if judge.game and beam not in (None, 1):
+        raise NoTurnsError("a search cannot take back a move", "A beam")
+    right = None
+    if isinstance(judge.eval_metric, PassAt):
+        right = _sample_right(policy, source_tokenizer, chosen, judge, judge.eval_metric, ranks)
     if judge.game:
-        if beam not in (None, 1):
-            raise NoTurnsError("a search cannot take back a move", "A beam")
-        matches = play_split(policy, judge.game, chosen, ranks)
-        return judge(Completions([*map(_completion, *chosen[1:], matches)], chosen.split, None))
+        return judge(_played(policy, judge.game, chosen, ranks, is_greedy=True), right)
     outputs = decode_ids(policy, source_tokenizer, sources_of(chosen.examples), beam, ranks)
-    return judge(Completions.of(chosen, outputs, policy.tokenizer))
+    return judge(Completions.of(chosen, outputs, policy.tokenizer), right)
+
+
+def every_pass_at(
+    policy: Policy, source_tokenizer: Tokenizer, chosen: Selection, judge: Judge, samples: int
+) -> dict[str, Any]:
+    """For each k up to the number of `samples`, with the other keys of any that the judge has."""
+    usual = judge.eval_metric if isinstance(judge.eval_metric, PassAt) else PassAt(1)
+    each_k = [replace(usual, k=k, samples=samples) for k in range(1, samples + 1)]
+    checker = judge.checker(each_k[0])
+    right = _sample_right(policy, source_tokenizer, chosen, judge, each_k[0])
+    scores: dict[str, Any] = {}
+    for each in each_k:
+        scores[each.name] = pass_at(right, each.k).mean().item()
+        scores[f"{each.name}_signature"] = each.signature_under(checker)
+    return scores
+
+
+def _sample_right(
+    policy: Policy,
+    source_tokenizer: Tokenizer,
+    chosen: Selection,
+    judge: Judge,
+    passing: PassAt,
+    ranks: Ranks = ALONE,
+) -> NDArray[np.bool_]:
+    """`[examples, samples]`: which samples are right. The same weights get the same ones."""
+    policy, count = replace(policy, temperature=passing.temperature), passing.count
+    examples = [each for each in chosen.examples for _ in range(count)]
+    repeated = Selection(chosen.split, np.repeat(chosen.places, count).tolist(), examples)
+    with seeded([ranks.rank], policy.device):
+        if judge.game:
+            samples = _played(policy, judge.game, repeated, ranks, is_greedy=False)
+        else:
+            texts = sources_of(chosen.examples)
+            drawn = _write(policy, source_tokenizer, texts, sample, count, ranks)
+            outputs = [ids for each in drawn for ids, _ in each]
+            samples = Completions.of(repeated, outputs, policy.tokenizer)
+    return judge.right(samples, passing)
+
+
+def _played(
+    policy: Policy, game: GameTask, chosen: Selection, ranks: Ranks, is_greedy: bool
+) -> Completions:
+    matches = play_split(policy, game, chosen, ranks, is_greedy)
+    return Completions([*map(_completion, *chosen[1:], matches)], chosen.split, None)
 
 
 def _completion(place: int, example: Example, match: Match) -> Completion:

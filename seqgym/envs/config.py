@@ -18,7 +18,7 @@ from seqgym.core.settings import (
     choose,
     key_names,
 )
-from seqgym.data.examples import SplitName
+from seqgym.data.examples import SplitName, columns_of
 from seqgym.data.pretrained import SLOT
 from seqgym.data.pretrained_vocabulary import Pretrained
 from seqgym.data.reading.lines import read_text
@@ -42,7 +42,7 @@ from seqgym.huggingface import is_pretrained
 from seqgym.metrics.base import Metric
 from seqgym.metrics.bleu import Bleu
 from seqgym.metrics.costs import Costs, checked_costs, parse_costs
-from seqgym.rewards.columns import columns_read
+from seqgym.rewards.columns import columns_read, is_blank, reads_references
 from seqgym.rewards.models import in_version
 from seqgym.rewards.reports import Judge
 from seqgym.rewards.specs import Spec, make_metric, metric_names
@@ -153,11 +153,29 @@ def parse_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
         units = keywords.vocabularies()[0]
         if isinstance(units, Pretrained) and units.is_chat:
             source = replace(source, plain_chats=True)
+    if source.unlabelled is None and Rules.of(source.reader_version).unlabelled:
+        source = _keeping_unlabelled(source, keywords.judge())
     chosen: dict[str, Any] = {"bleu_tokenize": "13a"}
     lacking = [key for key in ("metric", "unit", "bleu_tokenize") if values.get(key) is None]
     if lacking and not writes_tags(keywords.tokenizer):
         chosen |= suited_metric(load_corpus(source))
     return replace(keywords, **{key: chosen[key] for key in lacking if key in chosen}), source
+
+
+def _keeping_unlabelled(source: UserData, judge: Judge) -> UserData:
+    """The data with its rows that have no reference, in each split whose metrics need none."""
+    if reads_references(judge.metric.parts):
+        return replace(source, unlabelled="drop")
+    kept = replace(source, unlabelled="train" if reads_references(judge.parts) else "keep")
+    examples = load_corpus(kept).splits["all"]
+    rows = [columns_of(example) for example in examples if not example.references]
+    if len(rows) in (0, len(examples)):
+        return kept
+    # A function may read the references under the name of their column.
+    blank = [name for name in rows[0] if all(is_blank(row[name]) for row in rows)]
+    if reads_references(judge.metric.parts, blank):
+        return replace(source, unlabelled="drop")
+    return replace(source, unlabelled="train") if reads_references(judge.parts, blank) else kept
 
 
 def check_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:

@@ -1,5 +1,6 @@
 """The Markov decision process that an environment's keywords define."""
 
+import warnings
 from dataclasses import dataclass, field, replace
 from functools import cached_property, lru_cache
 from typing import cast
@@ -11,8 +12,8 @@ from seqgym.core.errors import UsageError, unknown
 from seqgym.data.examples import Example
 from seqgym.data.task import CAP_WITHOUT_REFERENCES, CorpusSource, Task, load_corpus, load_task
 from seqgym.data.tokenizers import Tokenizer
-from seqgym.data.user_data import UserData
-from seqgym.envs.config import EnvConfig, RewardTiming
+from seqgym.data.user_data import UserData, UserDataWithColumns
+from seqgym.envs.config import EnvConfig, RewardTiming, all_keywords
 from seqgym.envs.diagnostics.base import Diagnostic
 from seqgym.envs.diagnostics.scorer import DiagnosticScorer
 from seqgym.envs.winnable import require_winnable
@@ -47,6 +48,7 @@ class MDP:
     """The corpus, if it is one."""
     bleu: Bleu = field(default_factory=Bleu)
     """What is reported beside the metrics."""
+    source: CorpusSource | None = field(default=None, compare=False)
 
     def __post_init__(self) -> None:
         if self.game and self.reward != "delta":
@@ -73,6 +75,17 @@ class MDP:
     @cached_property
     def examples(self) -> tuple[Example, ...]:
         return self.task.split(self.split)
+
+    @cached_property
+    def examples_with_columns(self) -> tuple[Example, ...]:
+        """A user's data keeps its other columns only for a reward, so it may be read again."""
+        if type(self.source) is not UserData:
+            return self.examples
+        with warnings.catch_warnings(action="ignore"):
+            again = load_corpus(UserDataWithColumns(**all_keywords(self.source)))
+        rows = (each.splits[self.split] for each in (self.task.corpus, again))
+        twins = {id(plain): whole for plain, whole in zip(*rows, strict=True)}
+        return tuple(twins[id(each)] for each in self.examples)
 
     @cached_property
     def scorer(self) -> PrefixScorer:
@@ -115,14 +128,15 @@ def load_mdp(
         cuts_chats = is_imitated or any(part.needs_references for part in judge.parts)
         task = load_task(source, *keywords.vocabularies(cuts_chats), keywords.max_length)
     costs = None if keywords.costs is None else _cost_matrix(cast(Costs, keywords.costs), task)
-    judge.require_references(task.corpus.has_references)
+    splits = task.corpus.splits
+    judge.require_references([*splits["valid"], *splits["test"]], splits["train"])
     if isinstance(source, UserData) and not keywords.max_length:
         task = _with_room(task, judge.metric, is_pretrained(keywords.tokenizer))
     if not (saved or is_stored):
         require_winnable(task, keywords)
     mdp = MDP(task, keywords.split, judge.metric, keywords.reward, costs, judge.eval_metric)
     diagnostic = source if isinstance(source, Diagnostic) else None
-    return replace(mdp, diagnostic=diagnostic, bleu=judge.bleu)
+    return replace(mdp, diagnostic=diagnostic, bleu=judge.bleu, source=source)
 
 
 def _with_room(task: Task, metric: Metric, is_pretrained: bool) -> Task:

@@ -25,6 +25,10 @@ from seqgym.envs.views import RENDER_MODES, Observation, require_known_options
 
 _NEXT_STEP, _SAME_STEP = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP
 _MODES = {"next-step": _NEXT_STEP, "same-step": _SAME_STEP, "disabled": AutoresetMode.DISABLED}
+_SHARED = (
+    *("task", "diagnostic", "observation_space", "action_space"),
+    *("render_mode", "metadata", "spec"),
+)
 
 
 class SequenceVectorEnv(VectorEnv):
@@ -118,6 +122,27 @@ class SequenceVectorEnv(VectorEnv):
     def oracle(self, distance: Distance | None = None) -> NDArray[np.bool_]:
         """`[num_envs, vocabulary]`: each row's best next tokens, as a single environment's."""
         return best_actions(self._episodes, distance)
+
+    def action_masks(self) -> NDArray[np.bool_]:
+        """`[num_envs, vocabulary]`: true for the tokens that a policy may generate."""
+        return np.tile(self.task.target_tokenizer.allowed, (self.num_envs, 1))
+
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """For each row, what a single environment's method returns, or its attribute."""
+        if name in ("action_masks", "oracle", "render"):
+            rows = getattr(self, name)(*args, **kwargs)
+            return (None,) * self.num_envs if rows is None else tuple(rows)
+        if name not in _SHARED:
+            raise AttributeError(
+                f"A row of this vector environment has no {name!r}. It has action_masks, oracle, "
+                f"render, {', '.join(_SHARED)}. For rows that are objects, make it with "
+                "vectorization_mode='sync'."
+            )
+        return (getattr(self, f"single_{name}" if "space" in name else name),) * self.num_envs
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """As in Gymnasium's own vector environments, a method is called."""
+        return self.call(name)
 
     def _restart(self, rows: NDArray[np.int64]) -> None:
         if len(rows):

@@ -69,7 +69,7 @@ def _limits(
 
 def _samples(task: Task, count: int = _SAMPLE) -> Iterator[tuple[str, Sequence[Example]]]:
     return (
-        (name, evenly_spaced(task.split(name), count))
+        (name, evenly_spaced([each for each in task.split(name) if each.references], count))
         for name in SPLITS
         if task.corpus.splits[name]
     )

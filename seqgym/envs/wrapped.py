@@ -169,13 +169,13 @@ class WrappedEnv:
         """
         if self._plays_held_out():
             return replace(judge, environment=self._returns)
-        if not (judge.eval_metric or has_begun):
+        if not (judge.scores_without_reward or has_begun):
             raise UsageError(
                 f"The environment {self.name} cannot pay for held-out examples, so nothing could "
                 "score them or choose a checkpoint. Name a score with eval_metric, or look each "
                 "example up in env.unwrapped.task.split('train') when it is played."
             )
-        return replace(judge, knows_reward=not judge.eval_metric)
+        return replace(judge, knows_reward=not judge.scores_without_reward)
 
     def _returns(self, outputs: Completions) -> NDArray[np.float64]:
         indices, ids = zip(*((row.place, row.ids) for row in outputs.rows), strict=True)

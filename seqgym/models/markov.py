@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor, nn
 
 from seqgym.data.tokenizers import Tokenizer
@@ -38,6 +39,13 @@ class Markov(ChainModel):
     @property
     def transitions(self) -> Tensor:  # type: ignore[override]
         return _TRANSITION_SCALE * self.following
+
+    @torch.no_grad()
+    def start_from(self, emissions: NDArray, transitions: NDArray) -> None:
+        """Set the logits `[source vocabulary, n]` and `[n, n]` of the last n ids of the outputs."""
+        ids = slice(-len(transitions), None)
+        self.source_embedding.weight[:, ids] += torch.from_numpy(emissions).float()
+        self.following[ids, ids] = torch.from_numpy(transitions) / _TRANSITION_SCALE
 
     def encode(self, source: Tensor, lengths: Tensor) -> Memory:
         source = nn.functional.pad(source, (0, 1))  # A finished row may still be stepped.

@@ -82,7 +82,12 @@ class BatchedFunction(Function, BatchedMetric):
         return values
 
     def score_batch(self, batch: Completions) -> Any:
-        arguments = self._arguments(batch)
+        arguments: dict[str, Any] = {
+            **arguments_of(batch),
+            "trainer_state": copy.copy(batch.ledger.trainer_state),
+            "log_metric": lambda name, value: batch.ledger.log(name, value),
+            "log_extra": lambda column, values: None,  # There is no table of completions.
+        }
         try:
             inspect.signature(self.function).bind(**arguments)
         except TypeError as error:
@@ -93,30 +98,24 @@ class BatchedFunction(Function, BatchedMetric):
         values = self.function(**arguments)
         return _run_async(values) if inspect.isawaitable(values) else values
 
-    @staticmethod
-    def _arguments(batch: Completions) -> dict[str, Any]:
-        rows = [columns_of(row.example) for row in batch.rows]
-        prompts, completions = [], []
-        for row, columns, text in zip(batch.rows, rows, batch.raw_texts, strict=True):
-            source: Any = columns.get("prompt", row.example.source)
-            is_chat = isinstance(source, Conversation)
-            prompts.append([*map(dict, source.messages)] if is_chat else source)
-            completions.append([{"role": "assistant", "content": text}] if is_chat else text)
-        return {
-            "references": [[*texts] for texts in batch.references],
-            "finished": [row.finished for row in batch.rows],
-            **{
-                name: [_copied(columns[name]) for columns in rows]
-                for name in rows[0]
-                if name != "prompt"
-            },
-            "prompts": prompts,
-            "completions": completions,
-            "completion_ids": [[*row.ids] for row in batch.rows],
-            "trainer_state": copy.copy(batch.ledger.trainer_state),
-            "log_metric": lambda name, value: batch.ledger.log(name, value),
-            "log_extra": lambda column, values: None,  # There is no table of completions.
-        }
+
+def arguments_of(batch: Completions) -> dict[str, list]:
+    """What a batched function is told of each output."""
+    rows = [columns_of(row.example) for row in batch.rows]
+    prompts, completions = [], []
+    for row, columns, text in zip(batch.rows, rows, batch.raw_texts, strict=True):
+        source: Any = columns.get("prompt", row.example.source)
+        is_chat = isinstance(source, Conversation)
+        prompts.append([*map(dict, source.messages)] if is_chat else source)
+        completions.append([{"role": "assistant", "content": text}] if is_chat else text)
+    return {
+        "references": [[*texts] for texts in batch.references],
+        "finished": [row.finished for row in batch.rows],
+        **{name: [_copied(each[name]) for each in rows] for name in rows[0] if name != "prompt"},
+        "prompts": prompts,
+        "completions": completions,
+        "completion_ids": [[*row.ids] for row in batch.rows],
+    }
 
 
 def _copied(value: Any) -> Any:

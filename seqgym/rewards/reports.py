@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError
+from seqgym.data.examples import Example
 from seqgym.games.task import GameTask
 from seqgym.metrics.base import CorpusScore, Metric, References
 from seqgym.metrics.bleu import Bleu
@@ -16,6 +17,7 @@ from seqgym.rewards.batched import BatchedMetric, nothing_applies
 from seqgym.rewards.completions import Completions
 from seqgym.rewards.function import Function, score_example
 from seqgym.rewards.models import on_device
+from seqgym.rewards.pass_at import PassAt, is_right, pass_at
 from seqgym.rewards.sums import WeightedSum, log_names, terms_of, with_parts
 
 PAID, EVAL_MEAN = "reward", "eval_mean"
@@ -48,21 +50,28 @@ class _Precomputed(Metric):
 class Report:
     """Each user's function and each model is called once."""
 
-    def __init__(self, judge: "Judge", outputs: Completions) -> None:
+    def __init__(self, judge: "Judge", outputs: Completions, right: NDArray | None = None) -> None:
+        """`right` is that of `Judge.right`. Without it, pass@k is left out."""
         self.outputs, self.hypotheses = outputs, outputs.texts
-        self._metrics: dict[str, Metric] = {"bleu": judge.bleu} if outputs.references[0] else {}
+        self._metrics: dict[str, Metric] = {"bleu": judge.bleu} if all(outputs.references) else {}
         self._values: dict[str, NDArray] = {}
         terms = self._score(judge.metric, PAID)
         if judge.environment:
             self._values[PAID] = judge.environment(outputs)
-        if judge.eval_metric:
-            self._score(judge.eval_metric, EVAL_MEAN)
+        if not isinstance(passing := judge.eval_metric, PassAt):
+            if judge.eval_metric:
+                self._score(judge.eval_metric, EVAL_MEAN)
+        elif right is not None:
+            self._values[EVAL_MEAN] = self._values[passing.name] = pass_at(right, passing.k)
         self.scores: dict[str, Any] = {}
         """Each corpus score with its signature, the means, and how many `examples` there were."""
         for name, metric in self._metrics.items():
             value, signature = metric.corpus_score(self.hypotheses, outputs.references)
             self.scores |= {name: value, f"{name}_signature": signature}
         self.scores |= {name: statistics.fmean(values) for name, values in self._values.items()}
+        if isinstance(passing, PassAt) and right is not None:
+            signature = passing.signature_under(judge.checker(passing))
+            self.scores[f"{passing.name}_signature"] = signature
         for name, values in zip(log_names(judge.metric), terms, strict=False):
             if len(given := values[~np.isnan(values)]):
                 self.scores[name] = statistics.fmean(given)
@@ -109,6 +118,18 @@ class Judge:
     game: GameTask | None = None
     """If there is one, outputs are its transcripts, and come from playing it."""
 
+    def __post_init__(self) -> None:
+        others = self.metric.parts if isinstance(self.eval_metric, PassAt) else self.parts
+        if wrong := next((part for part in others if isinstance(part, PassAt)), None):
+            raise UsageError(f"{wrong.name} scores many samples: give it alone, as eval_metric.")
+        if isinstance(self.eval_metric, PassAt):
+            self.checker(self.eval_metric)
+
+    @property
+    def scores_without_reward(self) -> bool:
+        """Whether `eval_metric` can score outputs where the reward is not known."""
+        return not (self.eval_metric is None or isinstance(self.eval_metric, PassAt))
+
     @property
     def reported(self) -> Metric:
         return self.eval_metric or self.metric
@@ -122,22 +143,41 @@ class Judge:
         other = self.eval_metric and on_device(self.eval_metric, device)
         return replace(self, metric=on_device(self.metric, device), eval_metric=other)
 
-    def require_references(self, has_references: bool) -> None:
-        for part in () if has_references else self.parts:
-            if part.needs_references:
+    def require_references(self, scored: Sequence[Example], paid: Sequence[Example] = ()) -> None:
+        """Both metrics see the examples that are `scored`, and only the reward those `paid`."""
+        for parts, examples in [(self.parts, scored), (self.metric.parts, paid)]:
+            name = next((part.name for part in parts if part.needs_references), None)
+            if not name or not (lacking := sum(not each.references for each in examples)):
+                continue
+            if lacking < len(examples):
                 raise UsageError(
-                    f"The metric {part.name} needs references, and the data has none. Use one that "
-                    "does not, such as your own function or classifier:model=NAME,label=LABEL, "
-                    "with metric= (--metric)."
+                    f"The metric {name} needs references, and {lacking:,} of {len(examples):,} "
+                    "examples have none. A new run leaves such rows out with unlabelled=drop."
                 )
+            raise UsageError(
+                f"The metric {name} needs references, and the data has none. Use one that does "
+                "not, such as your own function or classifier:model=NAME,label=LABEL, with "
+                "metric= (--metric)."
+            )
 
     def prepare(self) -> None:
         for part in self.parts:
             if isinstance(part, BatchedMetric):
                 part.prepare()
 
-    def __call__(self, outputs: Completions) -> Report:
-        return Report(self, outputs)
+    def checker(self, passing: PassAt) -> Metric:
+        return passing.checker(self.reported if self.scores_without_reward else self.metric)
+
+    def right(self, samples: Completions, passing: PassAt) -> NDArray[np.bool_]:
+        """`[examples, samples]`: which of each example's samples, in turn, have full marks."""
+        checker = self.checker(passing)
+        examples = [row.example for row in samples.rows[:: passing.count]]
+        if self.environment and not (self.scores_without_reward or passing.term):
+            return is_right(self.environment(samples).reshape(len(examples), -1), None, examples)
+        return is_right(values_of(checker, samples).reshape(len(examples), -1), checker, examples)
+
+    def __call__(self, outputs: Completions, right: NDArray | None = None) -> Report:
+        return Report(self, outputs, right)
 
 
 def values_of(metric: Metric, outputs: Completions) -> NDArray[np.float64]:

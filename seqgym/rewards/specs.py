@@ -16,6 +16,7 @@ from seqgym.rewards.checker import Checker
 from seqgym.rewards.diagnostic import Return
 from seqgym.rewards.function import as_metric
 from seqgym.rewards.models import Classifier, Embedding
+from seqgym.rewards.pass_at import PREFIX, PassAt
 from seqgym.rewards.sums import summed
 
 BUILT_IN: dict[str, type[Metric]] = METRICS | {
@@ -117,6 +118,8 @@ def _terms(spec: str, defaults: _Defaults) -> list[tuple[float, Metric]]:
 def _term(name: str, options: dict[str, str], defaults: _Defaults) -> Metric:
     if re.fullmatch(r"[\w.-]+/[\w.-]+", name):
         raise UsageError(f"For a reward model, write the metric classifier:model={name}.")
+    if name.startswith(PREFIX):
+        return build(PassAt, options | {"k": name.removeprefix(PREFIX)}, name)
     name, code = find("metric", name, BUILT_IN)
     if not is_path(name):
         usual = next((keys for kind, keys in defaults.items() if issubclass(code, kind)), {})

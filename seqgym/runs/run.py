@@ -41,6 +41,7 @@ from seqgym.decoding.text import (
     Output,
     decode_texts,
     evaluate,
+    every_pass_at,
     least_risk,
     nbest_texts,
     sample_texts,
@@ -261,12 +262,15 @@ class Run(SavedRun):
         metric: Spec | None = None,
         data: str | os.PathLike | Iterable | None = None,
         eval_metric: Spec | None = None,
+        samples: int | None = None,
     ) -> dict[str, Any]:
         """The scores of a split, laid out as in `result.json`.
 
         `beam`, `eval_examples` and the metrics are by default the run's. `data` is where that now
-        is, or the rows again if they were in memory.
+        is, or the rows again if they were in memory. With n `samples` of each example, there are
+        also `pass@1` to `pass@n`.
         """
+        samples = checked("samples", samples, Few | None)
         split, beam = checked("split", split, SplitName), checked("beam", beam, Few | None)
         limit = self.config.get("eval_examples") if eval_examples is None else eval_examples
         limit = checked("eval_examples", limit, Count | Literal["all"] | None)
@@ -279,15 +283,18 @@ class Run(SavedRun):
         is_head = self.config.get("eval_head", False)
         chosen = select(split, corpus.splits[split], None if limit == "all" else limit, is_head)
         judge = replace(keywords.judge(), game=game).on(self.policy.device)
-        judge.require_references(corpus.has_references)
+        judge.require_references(chosen.examples)
         with explained():
             if metric is None and self.config["env"].get("wrapper"):
-                if judge.eval_metric and not self._env:
+                if judge.scores_without_reward and not self._env:
                     judge = replace(judge, knows_reward=False)
                 else:
                     mdp = load_mdp(keywords, source, self.tokenizers)
                     judge = self._wrapped(mdp, split).judging(judge)
-            return evaluate(self.policy, self.tokenizers[0], chosen, judge, beam).scores
+            scores = evaluate(self.policy, self.tokenizers[0], chosen, judge, beam).scores
+            if samples:
+                scores |= every_pass_at(self.policy, self.tokenizers[0], chosen, judge, samples)
+        return scores
 
     def play(
         self,

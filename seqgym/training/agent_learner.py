@@ -108,12 +108,15 @@ class AgentLearner(Learner):
         """
         agent = self.agent
         self._stepper.begin_update(update, self.schedule)
+        self.world.take_figures()  # Those of a check or a measurement.
         with torch.no_grad():
             experience = agent.collect(batch)
             share, means = share_of(self._ranks, len(batch.indices)), self._episode_log(experience)
             logs = [pooled_log(self._ranks, {k: weighted(v, share) for k, v in means.items()})]
             logs += [self._step(step, batch) for step in steps_of(agent, experience)]
         share_of(self._ranks, None)
+        figures = {own_name(name): each for name, each in self.world.take_figures().items()}
+        logs[0] |= pooled_log(self._ranks, figures)
         return logs
 
     def _step(self, experience: Any, batch: Batch) -> Log:

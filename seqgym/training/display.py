@@ -54,7 +54,7 @@ class Display:
         config, task = self._config, self._config.mdp.task
         train, valid, test = (len(task.split(name)) for name in SPLITS)
         labelled, first = len(task.labelled(config.env.keywords.labelled)), config.mdp.examples[0]
-        labels = f"{labelled:,} labelled" if first.references else "no references"
+        labels = f"{labelled:,} labelled" if task.corpus.has_references else "no references"
         if game := config.mdp.game:
             labels = (
                 f"seeds, and {len(game.labelled_rows(config.env.keywords.labelled)):,} transcripts"
@@ -144,11 +144,11 @@ class Display:
         """The first few outputs that training changed, for better or worse."""
         rows = sorted(zip(examples, before, after, strict=True), key=lambda row: row[1] == row[2])
         table = Table(box=box.SIMPLE_HEAD)
-        references = ["reference"] if examples[0].references else []
+        references = ["reference"] * any(example.references for example in examples)
         for heading in ("test source", *references, "warm start", "final"):
             table.add_column(heading, overflow="fold")
         for example, *texts in rows[:_SHOWN_OUTPUTS]:
-            cells = [example.source, *example.references[:1], *texts]
+            cells = [example.source, *(*example.references, "")[: len(references)], *texts]
             table.add_row(*(visible(shortened(text)) for text in cells))
         self._console.print(table)
 

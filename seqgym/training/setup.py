@@ -2,6 +2,7 @@
 
 from contextlib import AbstractContextManager, suppress
 from dataclasses import replace
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -15,15 +16,18 @@ from seqgym.core.errors import UsageError
 from seqgym.core.process import fit_threads
 from seqgym.core.storage import cache_folder, write_to_cache
 from seqgym.decoding.policy import Policy
+from seqgym.envs.diagnostics.fork import Fork
 from seqgym.envs.wrapped import WrappedEnv
 from seqgym.graphs.cache import Graphs
 from seqgym.models.contract import check_model
+from seqgym.models.markov import Markov
 from seqgym.models.own import OwnModel
 from seqgym.models.precision import bfloat16
 from seqgym.models.table import Table
 from seqgym.rewards.batched import BatchedMetric
 from seqgym.rewards.models import require_room
 from seqgym.runs.folder import AGENT, WARM_START
+from seqgym.runs.other_models import open_model
 from seqgym.runs.tensors import Tensors, read_tensors, serialize
 from seqgym.training.agent_learner import AgentLearner
 from seqgym.training.evaluation import Validator
@@ -73,6 +77,8 @@ class TrainingSetup:
             model.prepare_to_explore()
             if game:
                 model._prepare_to_play()
+            if isinstance(fork := config.env.source, Fork) and isinstance(model, Markov):
+                model.start_from(*fork.habit(task.source_tokenizer, config.seed))
         self.model = model.to(config.device)
         # A batched reward may run a large model of its own.
         if fits_threads and not any(isinstance(p, BatchedMetric) for p in config.mdp.judge.parts):
@@ -109,7 +115,9 @@ class TrainingSetup:
         mdp, wrapper = config.mdp, config.env.wrapper
         labelled = config.env.keywords.labelled
         wrapped = WrappedEnv(wrapper, mdp) if wrapper else None
-        return world_of(mdp, labelled, config.device, config.machine.ranks, wrapped)
+        world = world_of(mdp, labelled, config.device, config.machine.ranks, wrapped)
+        world.open_model = cache(partial(open_model, task=mdp.task, device=config.device))
+        return world
 
     def in_precision(self) -> AbstractContextManager:
         """Within the block, models use the run's precision."""

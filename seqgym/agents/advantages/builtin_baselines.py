@@ -103,7 +103,7 @@ class OptimalToken(_Unbiased):
     Each weighs W_t, the sum so far of the squared norms of its tokens' gradients at the logits.
     """
 
-    needs_samples = 2
+    needs_samples, _needs = 2, "reads the policy's logits"
 
     def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
         scored = self.score(rollout)
@@ -121,6 +121,8 @@ class OptimalToken(_Unbiased):
 class Greedy(_IgnoresOtherSamples):
     """Rennie et al. 2017: the credit of the source's greedy output."""
 
+    _needs = "decodes a greedy output"
+
     def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
         best = self.world.play(self.policy, rollout.batch, 1, rollout.prefixes, is_greedy=True)
         return equations.greedy(credit, self.scheme(best.padded_to(credit.shape[-1])))
@@ -129,7 +131,7 @@ class Greedy(_IgnoresOtherSamples):
 class StateValue(_IgnoresOtherSamples):
     """A critic's value of the decoder's state before each token."""
 
-    capturable = True
+    capturable, _needs = True, "trains a critic"
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
@@ -153,7 +155,7 @@ class Privileged(_IgnoresOtherSamples):
     """A critic's value of each state, for which it also reads the reference."""
 
     _serves_as = "state"
-    capturable = True
+    capturable, _needs = True, "trains a critic"
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

@@ -1,5 +1,6 @@
 """The built-in credit schemes. `seqgym.agents.credit` has their equations as pure functions."""
 
+import os
 import warnings
 from dataclasses import dataclass
 from typing import Any, Literal
@@ -16,6 +17,7 @@ from seqgym.agents.advantages.truth import Oracle
 from seqgym.agents.advantages.turn_schemes import Pooled, Turn, TurnGae
 from seqgym.agents.rollouts import Rollout
 from seqgym.agents.world import World
+from seqgym.core.errors import UsageError
 from seqgym.core.settings import (
     Few,
     Positive,
@@ -68,9 +70,7 @@ class Immediate(LinearCredit):
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
-        terms = (getattr(part, "is_per_token", False) for part in world.mdp.metric.parts)
-        may_pay_tokens = world.wrapped or any(each is not False for each in terms)
-        if world.mdp.reward == "terminal" and not may_pay_tokens:
+        if not world.may_reward_tokens:
             warnings.warn(
                 "With reward=terminal, credit=immediate credits only the last token of an "
                 "episode. Add reward=delta to pay every token.",
@@ -118,12 +118,11 @@ class MonteCarlo(CreditScheme):
         """Branch only before tokens that are less likely than this (Guo et al. 2025)."""
 
     needs_baseline = ("none", "subtracts its own state values")
-    is_in_reward_units = True
+    is_in_reward_units, _needs = True, "samples new episodes from each prefix"
 
     def forward(self, rollout: Rollout) -> Tensor:
-        starts, branches, gamma = self._starts(rollout), self.settings.branches, self.settings.gamma
-        returns = self.world.branch_returns(self.policy, rollout, starts, branches, gamma)
-        return self._given(returns.double().mean(dim=-1).to(returns), rollout)
+        branches, gamma = self.settings.branches, self.settings.gamma
+        return self._given(self.branch(rollout, self._starts(rollout), branches, gamma), rollout)
 
     def expected(self, episodes: Enumerated) -> Tensor:
         rollout = episodes.rollout
@@ -184,6 +183,39 @@ class Tree(CreditScheme):
         return gaps - self.settings.gamma * pad(gaps[..., 1:], (0, 1))
 
 
+class Teacher(CreditScheme):
+    """On-policy distillation: the teacher's log-probability of a token, less the policy's.
+
+    Its gradient is that of KL(policy || teacher) at each visited state. It reads no reward.
+    """
+
+    @dataclass(frozen=True)
+    class Settings:
+        teacher: str | os.PathLike | None = None
+        """A run folder, or hf:NAME."""
+
+        def __post_init__(self) -> None:
+            if self.teacher is not None:
+                object.__setattr__(self, "teacher", os.fspath(self.teacher))
+
+    _default_baseline, _needs = "none", "scores the rollout under another model"
+
+    def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
+        super().__init__(settings, policy, world)
+        if not settings.teacher:
+            raise UsageError("credit=teacher needs teacher=RUN, a run folder, or teacher=hf:NAME.")
+        self._other(settings.teacher)  # So that a wrong one is refused before any training.
+
+    def forward(self, rollout: Rollout) -> Tensor:
+        own = self.score(rollout).log_probs if rollout.age else rollout.log_probs
+        credit = (self.score(rollout, self.settings.teacher).log_probs - own) * rollout.sampled
+        self.log("teacher_kl", -credit.sum() / rollout.sampled.sum())
+        return credit
+
+    def expected(self, episodes: Enumerated) -> Tensor:
+        return self(episodes.rollout)
+
+
 def _true_values(every: Rollout, gamma: float) -> Tensor:
     """From every possible episode: the mean return to go of those that share each prefix."""
     returns = equations.rewards_to_go(every.rewards, gamma)
@@ -210,4 +242,5 @@ SCHEMES: dict[str, type[CreditScheme]] = {
     "turn-gae": TurnGae,
     "pooled": Pooled,
     "oracle": Oracle,
+    "teacher": Teacher,
 }

@@ -49,7 +49,7 @@ class Counterfactual(CreditScheme):
                 )
 
     needs_baseline = ("none", "compares each token with its alternatives")
-    is_in_reward_units = True
+    is_in_reward_units, _needs = True, "asks the reward to score other outputs"
 
     def __init__(self, settings: Settings, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

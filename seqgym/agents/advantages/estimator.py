@@ -40,7 +40,8 @@ class AdvantageKeys(HasParts):
     def default_part(cls, key: str, chosen: Mapping[str, Part]) -> Any:
         scheme = chosen["credit"].code if "credit" in chosen else None
         needed = getattr(scheme, "needs_baseline", None) if key == "baseline" else None
-        return needed[0] if needed else getattr(cls, key)
+        usual = getattr(scheme, "_default_baseline", None) if key == "baseline" else None
+        return needed[0] if needed else usual or getattr(cls, key)
 
     def check_parts(self, samples: int) -> None:
         """Refuse a scheme, a baseline and a number of samples that do not go together."""

@@ -44,6 +44,8 @@ def make(base: Any, part: Part, policy: Policy, world: World) -> Any:
     with attributing_errors(KINDS[base], part.name):
         made = kind(kind.Settings(**part.keys), policy, world)
     if is_path(part.name):
+        if is_class and isinstance(policy, Policy):
+            made._remember_start()
         made.forward = partial(_checked, base, part.name, made.forward if is_class else part.code)
         made.loss = partial(_checked_loss, base, part.name, made.loss)
         made.observe = attributing_errors(KINDS[base], part.name)(made.observe)

@@ -23,6 +23,7 @@ class Rudder(CreditScheme):
     """
 
     capturable = is_in_reward_units = True
+    _needs = "trains a network on the policy's hidden states"
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

@@ -55,6 +55,7 @@ class Oracle(CreditScheme):
     """The true advantage. No agent could have it: it is the ceiling for the other schemes."""
 
     needs_baseline = ("none", "is an advantage already")
+    _needs = "needs the exact values of a task"
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

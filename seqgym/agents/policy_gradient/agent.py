@@ -11,16 +11,19 @@ from torch import Tensor
 
 from seqgym.agents.advantages.base import Enumerated
 from seqgym.agents.advantages.estimator import AdvantageEstimator
-from seqgym.agents.base import Loss
+from seqgym.agents.base import Loss, require_samples
 from seqgym.agents.losses import episode_mean, per_length
+from seqgym.agents.policy_gradient.dynamic_sampling import informative
 from seqgym.agents.policy_gradient.idle import skipping_idle_sources
 from seqgym.agents.policy_gradient.sampling import SamplingAgent, SamplingSettings
 from seqgym.agents.rollouts import Batch, CreditedRollout, Rollout
 from seqgym.agents.world import World
 from seqgym.core.parts import Part
-from seqgym.core.settings import Bounds
+from seqgym.core.settings import Bounds, Few
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.scored import Scored
+
+_ROUNDS = 9
 
 
 class Actions(NamedTuple):
@@ -51,16 +54,27 @@ class PolicyGradient(SamplingAgent):
         """Learn only from this share of a batch's tokens: those of highest entropy."""
         length_norm: bool = False
         """Divide each episode's advantages by its length."""
+        dynamic_sampling: bool | Few | None = None
+        """Replace the sources whose samples all have one return, from at most so many further
+        batches. `true` is 9."""
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)
+        if settings.dynamic_sampling:
+            require_samples("dynamic_sampling", settings.samples)
         self.estimator = AdvantageEstimator(*self._credit_and_baseline(), self.policy, world)
 
     def _credit_and_baseline(self) -> tuple[Part, Part]:
         return self.settings.credit, self.settings.baseline
 
     def collect(self, batch: Batch) -> CreditedRollout:
-        return self.assign_credit(self.sample(batch, self.settings.samples))
+        if rounds := self.settings.dynamic_sampling:
+            rounds = _ROUNDS if rounds is True else rounds
+            return self.assign_credit(informative(self._draw, batch, self.world, self.pool, rounds))
+        return self.assign_credit(self._draw(batch))
+
+    def _draw(self, batch: Batch) -> Rollout:
+        return self.sample(batch, self.settings.samples)
 
     def assign_credit(self, rollout: Rollout) -> CreditedRollout:
         """All that needs the whole batch. The loss may then see any of its sources."""
@@ -99,7 +113,8 @@ class PolicyGradient(SamplingAgent):
         return self._scaled(self.estimator.subtract_baseline(rollout).advantages, rollout)
 
     def expected_experience(self, episodes: Enumerated) -> CreditedRollout | None:
-        return None if self.settings.entropy_quantile else self.estimator.expected(episodes)
+        depends_on_batch = self.settings.entropy_quantile or self.settings.dynamic_sampling
+        return None if depends_on_batch else self.estimator.expected(episodes)
 
     def _scaled(self, advantages: Tensor, rollout: CreditedRollout) -> Tensor:
         if rollout.selected is not None:

@@ -10,7 +10,7 @@ from seqgym.agents.advantages.estimator import AdvantageKeys
 from seqgym.agents.base import Loss
 from seqgym.agents.losses import episode_mean
 from seqgym.agents.policy_gradient.agent import PolicyGradient
-from seqgym.agents.rollouts import Batch, CreditedRollout, Rollout
+from seqgym.agents.rollouts import Batch, Rollout
 from seqgym.agents.statistics import token_mean
 from seqgym.core.settings import NonNegative, Share
 from seqgym.decoding.sampling import Prefixes
@@ -39,9 +39,8 @@ class Mixer(PolicyGradient):
         "replay": "an old episode's gold prefix would be off its schedule"
     }
 
-    def collect(self, batch: Batch) -> CreditedRollout:
-        prefixes = self._gold_prefixes(batch)
-        return self.assign_credit(self.sample(batch, self.settings.samples, prefixes))
+    def _draw(self, batch: Batch) -> Rollout:
+        return self.sample(batch, self.settings.samples, self._gold_prefixes(batch))
 
     def regularizers(self, rollout: Rollout, scored: Scored, weights: Tensor | int = 1) -> Loss:
         """With the cross-entropy of the forced tokens."""

@@ -56,6 +56,6 @@ class Treebank(CorpusSource):
     def _files(self, warn: bool = False) -> dict[str, list[Path]]:
         if self.data is None:
             return {s: [UD_EWT.path(n)] for s, n in zip(SPLITS, UD_EWT.checksums, strict=True)}
-        columns = Columns((), (), rules=Rules.of(self.reader_version))
+        columns = Columns((), (), rules=Rules.of(self.reader_version)._replace(unlabelled=False))
         found = find_files(Path(self.data).expanduser().absolute(), columns, warn)
         return {split: [paths[0] for paths in shards] for split, shards in found.items()}

@@ -66,6 +66,11 @@ class Columns:
         """Those of the user's names that every file must have: all but the further targets."""
         return self.wanted[: self.source_count + 1]
 
+    @property
+    def needs_targets(self) -> bool:
+        """Whether a row without one is dropped."""
+        return self.has_targets and not self.rules.unlabelled
+
     def naming(self, source: str, targets: Sequence[str] | None) -> "Columns":
         """The same choice, once the names are known."""
         return Columns([source], targets, self.keeps_rest, self.rules)
@@ -115,6 +120,7 @@ class Columns:
         if self._lacks_source:
             raise UsageError(_GIVE_BOTH)
         places: list[int] = []
+        least = self.source_count + (self.needs_targets or kind == "column")
         for number, wanted in enumerate(self.wanted):
             matches = [
                 place
@@ -129,10 +135,10 @@ class Columns:
                 raise UsageError(f"{origin} has {len(matches)} {kind}s named {wanted!r}: keep one.")
             if matches:
                 self._found.add(wanted)
-            elif number <= self.source_count or wanted not in self._absent:
+            elif number < least or wanted not in self._absent:
                 choices = [name[:40] for name in names[:30] if name]
                 error = UsageError(f"In {origin}: {unknown(kind, wanted, choices)}")
-                if number <= self.source_count:
+                if number < least:
                     raise error
                 self._absent[wanted] = error
             places += matches

@@ -51,6 +51,8 @@ def read_records(
     if not (seen := list(islice(flat, _SAMPLE))):
         raise NoRowsError(f"{origin} holds no examples.")
     names, guessed_from = list(seen[0][1]), []
+    if columns.rules.unlabelled and columns.has_targets:  # The first may have no reference.
+        names = [*max((record for _, record in seen), key=len)]
     columns.keep_whole(names)
     if are_splits([*splits.values()]) and columns.rules.split_column:
         names = [name for name in names if fold(name) != SPLIT]
@@ -73,7 +75,7 @@ def read_records(
         _rows(every, origin, columns, unit, guessed_from),
         origin,
         form,
-        has_references=columns.has_targets,
+        has_references=columns.needs_targets,
         is_verbatim=not columns.has_targets,
         keeps_space=columns.rules.white_space,
         splits=splits if SPLIT not in map(fold, columns.wanted) else None,
@@ -119,7 +121,7 @@ def _constant(
 ) -> list[int]:
     """The places of the keys that never change. It moves records from `rest` to `seen` to tell."""
     first = seen[0][1]
-    same = [name for name in names if isinstance(first[name], str | Real | None)]
+    same = [name for name in names if isinstance(first.get(name, ()), str | Real | None)]
     same = [name for name in same if all(each.get(name, ()) == first[name] for _, each in seen)]
     while same and (following := next(rest, None)):
         seen.append(following)
@@ -140,7 +142,8 @@ def _rows(
         if list(record) != names:
             names, where = list(record), f"{unit.lower()} {number} of {origin}"
             keys = [names[place] for place in columns.named(where, names, "key")]
-            keys += _more_references(names, guessed_from, keys[1], where) if guessed_from else []
+            if guessed_from:
+                keys += _more_references(names, guessed_from, columns.wanted[1], where)
             sources, targets = keys[:count], keys[count:]
         parts, references = [], []
         try:

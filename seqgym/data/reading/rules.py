@@ -53,6 +53,9 @@ class Rules(NamedTuple):
     white_space: bool = True
     """A text remembers the white space around it."""
 
+    unlabelled: bool = True
+    """A row with no reference is an example, where the reward needs none."""
+
     def refuse(self, message: str) -> None:
         """It returns only for a stored run that began with such a file, and must go on."""
         if self.strict:
@@ -65,4 +68,4 @@ class Rules(NamedTuple):
 
 
 _SINCE_2 = Rules._fields[: Rules._fields.index("refusals") + 1]
-LATEST = Rules()
+LATEST = Rules(unlabelled=False)

@@ -102,6 +102,9 @@ class Diagnostic(CorpusSource):
         every_token = Example("", (" ".join(letters[: self.tokens]),))
         return replace(corpus, held_out=(*corpus.held_out, every_token))
 
+    def _best_returns(self, examples: Iterable[Example]) -> NDArray:
+        return recursion.best_values(tables_of(self, symbols_of(examples)))[:, 0, 0].max(axis=-1)
+
     def _returns(self, examples: Iterable[Example], outputs: list[list[int]]) -> NDArray:
         """For the metric `return`: the reward given so far for each output or prefix of ids."""
         ids, lengths = np.zeros((len(outputs), self.length), np.int64), []

@@ -10,11 +10,12 @@ from seqgym.envs.diagnostics.aligned import Aligned
 from seqgym.envs.diagnostics.base import Diagnostic
 from seqgym.envs.diagnostics.chain import Chain
 from seqgym.envs.diagnostics.delay import Delay
+from seqgym.envs.diagnostics.fork import Fork
 from seqgym.envs.diagnostics.pivot import Pivot
 from seqgym.envs.diagnostics.trap import Trap
 
 DIAGNOSTICS: dict[str, type[Diagnostic]] = {
-    kind.__name__.lower(): kind for kind in (Aligned, Pivot, Delay, Trap, Chain)
+    kind.__name__.lower(): kind for kind in (Aligned, Pivot, Delay, Trap, Chain, Fork)
 }
 KEYWORDS = {"tokenizer": "tag", "source_tokenizer": "word", "metric": "return", "reward": "delta"}
 """The defaults of an environment whose corpus is a diagnostic."""

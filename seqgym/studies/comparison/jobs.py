@@ -100,6 +100,7 @@ def _test(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, A
     examples = (chosen := setup.config.scored("test")).examples
     report = evaluate(policy, task.source_tokenizer, chosen, setup.validate.judge, beam)
     length = len if setup.config.env.keywords.unit == "char" else lambda text: len(text.split())
+    has_all = all(example.references for example in examples)
     wanted = sum(length(text) for example in examples for text in example.references[:1])
     return {
         "search": search_name(policy, beam),
@@ -107,7 +108,7 @@ def _test(setup: TrainingSetup, policy: Policy, beam: int | None) -> dict[str, A
         "signature": report.scores.get(f"{criterion}_signature", _MEANS.get(criterion)),
         "resampled": report.resampled(criterion, resampling(len(examples))).round(6).tolist(),
         "reward": report.scores.get(PAID),
-        "length_ratio": sum(map(length, report.hypotheses)) / wanted if wanted else None,
+        "length_ratio": sum(map(length, report.hypotheses)) / wanted if has_all else None,
     }
 
 

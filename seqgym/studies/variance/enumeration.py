@@ -45,7 +45,7 @@ class Enumeration:
 
     def __init__(self, agent: Agent) -> None:
         self._agent, world = agent, agent.world
-        batch = world.batch(world.mdp.task.labelled("all"))
+        batch = world.batch(world.mdp.task.pool)
         outputs = _every_output(agent.policy, len(batch.indices))
         with seeded([0], world.device):
             rollout = world.compute_rewards(batch, outputs)

@@ -51,7 +51,7 @@ class Recursion:
     def _gradient(self, gamma: float) -> Tensor:
         """The mean of the sum over t of G_t grad log p(y_t), where G is discounted by `gamma`."""
         policy, world, due = self._agent.policy, self._agent.world, self._scorer.due
-        examples = world.mdp.task.labelled("all")
+        examples = world.mdp.task.pool
         waits, parts = due - np.arange(len(due)), []
         for indices in np.array_split(examples, -(-len(examples) // _SOURCES)):
             tables, chances = tables_and_chances(policy, self._scorer, world.batch(indices))

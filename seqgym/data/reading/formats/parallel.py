@@ -47,7 +47,7 @@ def read_parallel(
         ((n, joined(row[:count]), row[count:]) for n, row in rows if "".join(row).strip()),
         describe_columns([texts[0].name, *(path.name for path in paths[1:])], count),
         f"parallel {'SGML' if any(marked) else 'text'}, {encodings}",
-        has_references=columns.has_targets,
+        has_references=columns.needs_targets,
         keeps_space=columns.rules.white_space and not any(marked) and any(map(has_indents, sides)),
     )
 

@@ -36,7 +36,7 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
         "standing above the header (see header=)": [n for n, row in titles if _filled(row) > 1],
         "repeating the header": [n for n, row in body if row == names],
         "being a rule": [n for n, row in body[:1] if _is_rule(row)],
-        "having one cell": [n for n, row in body if len(row) == 1],
+        "having one cell": [n for n, row in body if len(row) == 1 and not columns.rules.unlabelled],
     }
     gone = {number for numbers in dropped.values() for number in numbers}
     body = [(n, row) for n, row in body if n not in gone]
@@ -85,7 +85,7 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
     refuse_converted(origin, texts, columns.rules)
     is_code = columns.rules.white_space and cells.separator != "pipe" and has_indents(texts)
     return to_reading(
-        picked, origin, form, dropped, columns.has_targets, splits=splits, keeps_space=is_code
+        picked, origin, form, dropped, columns.needs_targets, splits=splits, keeps_space=is_code
     )
 
 

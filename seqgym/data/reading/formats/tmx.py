@@ -60,7 +60,7 @@ def read_xml(content: bytes, name: str, columns: Columns, encoding: str | None) 
         return unit.line, source, [text for language in targets for text in texts[language]]
 
     form += f", {describe_columns(chosen, columns.source_count)}"
-    return to_reading(map(row, units), name, form, None, columns.has_targets)
+    return to_reading(map(row, units), name, form, None, columns.needs_targets)
 
 
 def _places(name: str, languages: list[str], columns: Columns) -> list[int]:
