@@ -35,5 +35,5 @@ $(BIN)/pip:
 	@touch $@
 
 .venv/.installed-extras: setup.cfg constraints.txt | $(BIN)/pip
-	$(INSTALL) ".[dev,hf,metrics,mlflow,reasoning,wandb]"
+	$(INSTALL) ".[dev,hf,metrics,mlflow,reasoning,trl,wandb]"
 	@touch $@ .venv/.installed

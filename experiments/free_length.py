@@ -80,17 +80,15 @@ def retest(comparison: Path) -> None:
     control, *agents = sorted(scores, key=lambda agent: agent.partition(":")[0] != CONTROL)
     tests = [
         significance.paired_test(
-            np.subtract(scores[agent], scores[control]),
+            scores[agent],
+            scores[control],
             np.subtract(resampled[agent], resampled[control]),
         )
         for agent in agents
     ]
     rows = [_row(control, scores[control]) | {"verdict": "control"}]
-    for agent, test, p in zip(agents, tests, significance.holm([t.p for t in tests]), strict=True):
-        claim = "better" if test.mean > 0 else "worse"
-        verdict = claim if p < significance.LEVEL else "within noise"
-        found = {"difference": test.mean, "difference_margin": test.margin, "p": p}
-        rows.append(_row(agent, scores[agent]) | found | {"verdict": verdict})
+    for agent, found in zip(agents, significance.verdicts(tests), strict=True):
+        rows.append(_row(agent, scores[agent]) | found)
     (comparison / "free-length.csv").write_text(as_csv(rows), "utf-8")
     (comparison / "free-length-runs.csv").write_text(as_csv(runs), "utf-8")
 

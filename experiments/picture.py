@@ -4,8 +4,8 @@ python -m experiments.picture
 """
 
 from experiments import tables
-from seqgym.studies.scorecard.report import curves
-from seqgym.training.callbacks.logs import png
+from seqgym.studies.report.plots import figure_files
+from seqgym.studies.scorecard.report import figures
 
 PATH = tables.EXPERIMENTS.parent / "docs/images/scorecard.png"
 CREDITS = ("to-go", "to-go,gamma=0.7", "immediate", "gae", "counterfactual")
@@ -14,7 +14,8 @@ AGENTS = ("reinforce", *(f"reinforce:credit={credit}" for credit in CREDITS))
 
 def drawn() -> bytes:
     rows = [row for row in tables.read("scorecard/results") if row["agent"] in AGENTS]
-    return png(curves([row | {"length": int(row["length"])} for row in rows]))
+    typed = [row | {"length": int(row["length"]), "label": row["agent"]} for row in rows]
+    return figure_files(figures(typed))["lengths.png"]
 
 
 if __name__ == "__main__":

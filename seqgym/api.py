@@ -1,7 +1,7 @@
 """The public functions. Each imports what it needs when called, so `import seqgym` is light."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import TYPE_CHECKING, Any, cast
 
 import gymnasium as gym
@@ -44,7 +44,8 @@ def compare(env: _Env = None, **options: Any) -> "Comparison":
 
     The options are the flags of `seqgym compare`, with underscores for hyphens:
     `compare("seqgym/Copy-v0", agents=["reinforce", "mrt"], seeds=3, out="runs/copy")`, or
-    `compare(experiment="mine.toml")`. The result has `rows`, `runs` and a `folder`.
+    `compare(experiment="mine.toml")`. `agents` may be a dictionary from labels to specs, and
+    `tune` one from keys to their values. The result has `rows`, `pairs`, `runs` and a `folder`.
     """
     checked = with_experiment(CompareOptions, {"env": env, **options})
     from seqgym.studies.comparison.study import ComparisonStudy
@@ -65,8 +66,8 @@ def variance(env: _Env = None, **options: Any) -> "VarianceReport":
     return measure_variance(checked)
 
 
-def scorecard(agents: Sequence[Any] | None = None, **options: Any) -> "Report":
-    """Score agents from 0 to 1 on the diagnostic tasks. The result has `rows` and a `folder`.
+def scorecard(agents: Sequence[Any] | Mapping[str, Any] | None = None, **options: Any) -> "Report":
+    """Score agents from 0 to 1 on the diagnostic tasks. It has `rows`, `pairs` and a `folder`.
 
     The options are the flags of `seqgym scorecard`, with underscores for hyphens:
     `scorecard(["reinforce", {"credit": my_function}], tasks=["Pivot"], lengths=[8, 64])`, or

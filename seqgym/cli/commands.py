@@ -82,12 +82,14 @@ class _WithCudaGraph:
     """Launch every kernel from Python. It is slower, and computes the same."""
 
 
-def _with_graphs(options: dict[str, Any]) -> dict[str, Any]:
-    if not options.pop("no_cuda_graph", False):
-        return options
-    if options.get("cuda_graph"):
-        raise UsageError("Give one of --cuda-graph and --no-cuda-graph, not both.")
-    return options | {"cuda_graph": False}
+def _with_negations(options: dict[str, Any]) -> dict[str, Any]:
+    for key in ("cuda_graph", "variance"):
+        if options.pop(f"no_{key}", False):
+            if options.get(key):
+                flag = key.replace("_", "-")
+                raise UsageError(f"Give one of --{flag} and --no-{flag}, not both.")
+            options[key] = False
+    return options
 
 
 @dataclass(frozen=True)
@@ -95,20 +97,31 @@ class Train(_WithCudaGraph, TrainOptions):
     __doc__ = TrainOptions.__doc__
 
     def __call__(self) -> None:
-        api.train(**_with_graphs(asdict(self)))
+        api.train(**_with_negations(asdict(self)))
 
 
 @dataclass(frozen=True)
-class Compare(_WithCudaGraph, CompareOptions):
-    __doc__ = CompareOptions.__doc__
-
+class _StudyFlags(_WithCudaGraph):
     experiment: _Experiment = None
     """An experiment: these options in TOML. Flags overrule it."""
+    agents: tuple[str, ...] | None = None
+    """SPEC or LABEL=SPEC, with spaces between them. A spec is as for --agent of `seqgym train`."""
+    tune: tuple[str, ...] | None = None
+    """Grids with spaces between them, such as learning_rate=3e-4,1e-3 gamma=0.9,1. Each agent
+    tries those of its own keys, on validation and on seeds that are not reported."""
+
+
+@dataclass(frozen=True)
+class Compare(_StudyFlags, CompareOptions):
+    __doc__ = CompareOptions.__doc__
+
+    no_variance: bool = False
+    """Do not measure the agents' gradient variance."""
     device: str | None = None  # type: ignore[assignment]
     """cpu, cuda, cuda:N, or auto (the default) for CUDA when it is there."""
 
     def __call__(self) -> None:
-        _exit_if_failed(api.compare(**_with_graphs(_typed_flags(self))).failed)
+        _exit_if_failed(api.compare(**_with_negations(_typed_flags(self))).failed)
 
 
 @dataclass(frozen=True)
@@ -120,16 +133,14 @@ class Variance(VarianceOptions):
 
 
 @dataclass(frozen=True)
-class Scorecard(_WithCudaGraph, ScorecardOptions):
+class Scorecard(_StudyFlags, ScorecardOptions):
     __doc__ = ScorecardOptions.__doc__
 
-    experiment: _Experiment = None
-    """An experiment: these options in TOML. Flags overrule it."""
     device: str | None = None  # type: ignore[assignment]
     """cpu (the default), cuda or cuda:N. The default model is too small to gain from a GPU."""
 
     def __call__(self) -> None:
-        _exit_if_failed(api.scorecard(**_with_graphs(_typed_flags(self))).failed)
+        _exit_if_failed(api.scorecard(**_with_negations(_typed_flags(self))).failed)
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ class Guess(GameSource):
     """The secret is from 1 to this."""
     turns: TurnCount = 4
 
-    length_key, lengths, episodes = "turns", (4,), 12_800
+    length_key = "turns"
 
     def make(self, is_pretrained: bool) -> Any:
         return _Game(self.numbers, self.turns_of(None), is_pretrained)

@@ -22,8 +22,6 @@ class Lake(GameSource):
     """The side of the lake. 4 and 8 have Gymnasium's own maps."""
     slippery: bool = True
 
-    lengths = (32, 64)
-
     def make(self, is_pretrained: bool) -> Any:
         squares = MAPS.get(f"{self.size}x{self.size}") or generate_random_map(self.size, seed=0)
         return FrozenLakeEnv(desc=squares, is_slippery=self.slippery)

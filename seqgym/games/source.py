@@ -36,10 +36,7 @@ class GameSource(CorpusSource):
     is_users: ClassVar[bool] = False
     """If so, it may draw from the global generators, which are then seeded for it."""
     length_key: ClassVar[str] = "max_turns"
-    lengths: ClassVar[tuple[int, ...]] = ()
-    """That key's values in a scorecard. A game that has any knows its best and random returns."""
-    episodes: ClassVar[int | None] = None
-    """A run's budget there, if the usual one would be hopeless."""
+    """The keyword that a scorecard's length sets."""
 
     @property
     def name(self) -> str:

@@ -119,9 +119,12 @@ def comparison_settings(settings: Table) -> Table:
 def comparison_lineup(folder: Path, lineup: Table | None, settings: Table) -> Table:
     """The content of `lineup.json`, which the first comparisons do not have.
 
-    Its `is_guessed` says that the agents are only the defaults of that time.
+    Its `is_guessed` says that the agents are only the defaults of that time. Format 1 chose among
+    learning rates on the seeds that it reported.
     """
     lineup = {"is_default_start": False} | (lineup or _inferred_lineup(folder, settings))
+    if lineup.get("format", 1) == 1 and lineup["options"].get("learning_rates"):
+        lineup["tunes_on_reported_seeds"] = True
     return lineup | {"config": config(lineup["config"] | {"format": lineup.get("format", 1)})}
 
 

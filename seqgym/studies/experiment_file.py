@@ -9,7 +9,7 @@ from seqgym.config.schedule import BUDGETS
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import build
 from seqgym.core.storage import read_toml
-from seqgym.studies.options import CompareOptions, Options, ScorecardOptions
+from seqgym.studies.options import CompareOptions, Options, ScorecardOptions, split_label
 
 _COMMANDS = {CompareOptions: "compare", ScorecardOptions: "scorecard"}
 
@@ -47,6 +47,13 @@ def _from_folder(table: dict[str, Any], folder: Path) -> dict[str, Any]:
     }
     if "env" in table:
         paths["env"] = moved_if_file(table["env"])
-    for key in table.keys() & {"agents", "tasks"}:
-        paths[key] = [*map(moved_if_file, table[key])]
+    if "tasks" in table:
+        paths["tasks"] = [*map(moved_if_file, table["tasks"])]
+    if isinstance(agents := table.get("agents"), Mapping):
+        paths["agents"] = {label: moved_if_file(spec) for label, spec in agents.items()}
+    elif agents is not None:
+        paths["agents"] = [
+            moved_if_file(spec) if label is None else f"{label}={moved_if_file(spec)}"
+            for label, spec in map(split_label, agents)
+        ]
     return table | paths

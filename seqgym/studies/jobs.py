@@ -2,6 +2,7 @@
 
 import json
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,6 +11,7 @@ from filelock import FileLock
 
 from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.studies.plan import Variant
+from seqgym.studies.report.formats import keys_text
 from seqgym.training.callbacks.base import Callbacks
 from seqgym.training.display import Display, ProgressBar
 from seqgym.training.setup import TrainingSetup
@@ -25,9 +27,12 @@ class Job(ABC):
     variant: Variant
     seed: int
     beam: int | None = None
+    is_trial: bool = False
+    """If so, it is for tuning, and never decodes the test split."""
 
     def __str__(self) -> str:
-        return f"{self.label}, seed {self.seed}"
+        keys = f" with {keys_text(self.variant.tuned)}" * bool(self.variant.tuned)
+        return f"{self.label}{keys}, seed {self.seed}"
 
     @property
     @abstractmethod
@@ -67,6 +72,11 @@ class Job(ABC):
         findings = self._find(setup, Display(config, setup.validate, quiet=True))
         self.path.parent.mkdir(parents=True, exist_ok=True)
         write_atomically(self.path, json.dumps({"format": FORMAT, "beam": self.beam, **findings}))
+
+
+def any_of(jobs: Sequence[Job]) -> Job:
+    """Of jobs that would find the same, one that is done, or else the first."""
+    return next((job for job in jobs if job.findings()), jobs[0])
 
 
 def load_warm_start(setup: TrainingSetup, display: Display) -> None:

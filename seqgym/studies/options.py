@@ -20,6 +20,15 @@ from seqgym.core.settings import (
 Spec = str | os.PathLike | type | Mapping
 
 
+def split_label(given: Spec) -> tuple[str | None, Spec]:
+    """From `LABEL=SPEC`. An `=` after a colon belongs to a key, and a file's name may have one."""
+    head = given.partition(":")[0] if isinstance(given, str) else ""
+    if "=" not in head or os.path.isfile(head):  # noqa: PTH113
+        return None, given
+    label = head.rpartition("=")[0]
+    return label.strip(), str(given)[len(label) + 1 :].strip()
+
+
 @dataclass(frozen=True)
 class VarianceOptions(StartOptions):
     """Compare the agents' gradient estimates on one model: their variance and their bias.
@@ -51,8 +60,22 @@ class VarianceOptions(StartOptions):
     and none elsewhere."""
 
 
+@dataclass(frozen=True, kw_only=True)
+class StudyOptions(SpeedOptions):
+    tune: tuple[str, ...] | Mapping | None = None
+    """Grids with spaces between them, such as learning_rate=3e-4,1e-3 gamma=0.9,1. Each agent
+    tries those of its own keys, on validation and on seeds that are not reported."""
+    learning_rates: tuple[Positive, ...] | None = None
+    """Rates with spaces between them: short for --tune learning_rate=..."""
+    tuning_seeds: Few | None = None
+    """How many seeds each trial has. By default 2."""
+    against: str | None = None
+    """The label of the agent that the others are tested against. By default a comparison's
+    control, and the first agent of a scorecard."""
+
+
 @dataclass(frozen=True)
-class CompareOptions(SpeedOptions, StartOptions):
+class CompareOptions(StudyOptions, StartOptions):
     """Train several agents over seeds, from the same warm starts and on the same budget.
 
     By default it compares the main credit schemes on Pronounce.
@@ -60,8 +83,8 @@ class CompareOptions(SpeedOptions, StartOptions):
 
     experiment: str | os.PathLike | None = None
     """A TOML file of these options. Flags overrule it."""
-    agents: tuple[Spec, ...] | None = None
-    """Agent specs with spaces between them, each as for --agent of `seqgym train`."""
+    agents: tuple[Spec, ...] | Mapping | None = None
+    """SPEC or LABEL=SPEC, with spaces between them. A spec is as for --agent of `seqgym train`."""
     seeds: Few | None = None
     """How many seeds, counted from --seed. By default 5."""
     episodes: Count | None = None
@@ -72,10 +95,10 @@ class CompareOptions(SpeedOptions, StartOptions):
     """Or in seconds of training."""
     evaluations: Count | None = None
     """How often each run is validated. By default as often as the first agent's recipe says."""
-    learning_rates: tuple[Positive, ...] | None = None
-    """Rates with spaces between them. Each agent is reported at its best on validation."""
     no_controls: bool = False
     """Leave out continued mle and constant-reward."""
+    variance: bool | None = None
+    """Measure each agent's gradient variance. That is the default, but for a pretrained model."""
     beam: Several | None = None
     """Also score the test split with a beam of this width."""
     jobs: Few | None = None
@@ -85,30 +108,28 @@ class CompareOptions(SpeedOptions, StartOptions):
 
 
 @dataclass(frozen=True)
-class ScorecardOptions(SpeedOptions):
+class ScorecardOptions(StudyOptions):
     """Score agents from 0 to 1 on the diagnostic tasks, over a ladder of lengths.
 
-    All get the same budget, and the same tuning of the learning rate on seeds of its own.
+    All get the same budget. By default each tries 0.3, 1 and 3 times its recipe's learning rate.
     """
 
     experiment: str | os.PathLike | None = None
     """A TOML file of these options. Flags overrule it."""
-    agents: tuple[Spec, ...] | None = None
-    """Agent specs, each as for --agent of `seqgym train`. By default the main credit schemes."""
+    agents: tuple[Spec, ...] | Mapping | None = None
+    """SPEC or LABEL=SPEC, as for `seqgym compare`. By default the main credit schemes."""
     tasks: tuple[str | os.PathLike | type, ...] | None = None
-    """Tasks with any keys, as in Pivot Delay:delay=12 Lake mine.Task. By default all seven."""
+    """Tasks with any keys, as in Pivot Delay:delay=12 Lake mine.Task. By default all eight."""
     lengths: tuple[Count, ...] | None = None
-    """Of the episodes, in a game's turns. By default 8 32 128; Lake has 32 64, and Guess 4."""
+    """Of the episodes, in a game's turns. By default each task has its own."""
     seeds: Few | None = None
     """How many seeds, counted from --seed. By default 5."""
     seed: Seed | None = None
     """By default 0."""
     episodes: Count | None = None
-    """Each run's budget in episodes. By default 640, and on Guess 12,800."""
+    """Each run's budget in episodes. By default each task has its own."""
     updates: Count | None = None
     """Or in updates, so that a scheme's extra rollouts are free."""
-    learning_rates: tuple[Positive, ...] | None = None
-    """Rates to choose among. By default 0.3, 1 and 3 times that of each agent's recipe."""
     env_options: str | Mapping | None = None
     """Keywords for every task, such as noise=0.5."""
     model: str | Mapping | Callable | None = None

@@ -1,6 +1,5 @@
 """Who is trained in a study, on which budget, and under which names their runs are kept."""
 
-import os
 import pickle
 import re
 from collections.abc import Iterable, Mapping, Sequence
@@ -12,23 +11,23 @@ import cloudpickle
 
 from seqgym.agents.base import Agent
 from seqgym.agents.registry import AGENTS
-from seqgym.config.options import DEFAULT_AGENT
 from seqgym.config.own_code import Code, agent_code, edits, shared_code
 from seqgym.config.recipes import Table, parse_agent
 from seqgym.config.run_config import Machine, RunConfig
 from seqgym.config.schedule import BUDGETS
 from seqgym.core.distributed import ALONE
-from seqgym.core.errors import UsageError
+from seqgym.core.errors import UsageError, unknown
 from seqgym.core.parts import parts_of
-from seqgym.core.plugins import name_of
 from seqgym.core.settings import checked
 from seqgym.core.storage import digest
 from seqgym.runs import migrate
 from seqgym.runs.folder import without_none
+from seqgym.studies.grid import OF_THE_STUDY, RATE, Grid, combinations, distance, grid_of
+from seqgym.studies.labels import as_typed
 from seqgym.studies.options import CompareOptions, Spec
+from seqgym.studies.resolver import Resolver
 from seqgym.training.setup import TrainingSetup
 
-OF_THE_STUDY = ("name", "evaluations", *BUDGETS)
 _OVERRUN, _SPARE_SECONDS = 1.5, 5
 _UNITS = {"updates": "updates", "episodes": "sampled episodes", "seconds": "seconds of training"}
 
@@ -62,12 +61,12 @@ class Budget(NamedTuple):
 
 @dataclass(frozen=True)
 class Variant:
-    """An agent at one learning rate, on the study's budget."""
+    """An agent at one point of its grid, on the study's budget."""
 
     config: RunConfig | bytes
     name: str
     """For its folder. Specs that come to the same settings share one."""
-    learning_rate: float
+    tuned: Table
     budget: Budget
     device: str
     """As it was asked for, since each worker chooses among its own."""
@@ -85,6 +84,10 @@ class Variant:
         is_sealed = isinstance(self.config, bytes)
         return vars(self) | ({} if is_sealed else {"config": cloudpickle.dumps(self.config)})
 
+    @property
+    def learning_rate(self) -> float:
+        return self.keys[RATE]
+
     def for_seed(self, seed: int, device: str) -> RunConfig:
         config = pickle.loads(self.config) if isinstance(self.config, bytes) else self.config
         machine = Machine.of(device, config.machine.precision, self.cuda_graph, ALONE)
@@ -94,13 +97,21 @@ class Variant:
 @dataclass(frozen=True)
 class Entry:
     label: str
+    spec: str
     agent: str
     variants: list[Variant]
+    """Those nearest to its own keys come first."""
     has_gradients: bool
     """Whether they can be measured."""
+    leader: str | None
+    """The label of the agent whose tuned keys it takes, if it is a control."""
+
+    def at_any_rate(self, chosen: Variant) -> list[Variant]:
+        """The variants that differ from that one in their learning rate at most."""
+        return [v for v in self.variants if v.tuned | {RATE: 0} == chosen.tuned | {RATE: 0}]
 
 
-def given_budget(options: CompareOptions, specs: list[Spec]) -> Budget | None:
+def given_budget(options: CompareOptions, specs: Iterable[Spec]) -> Budget | None:
     """A spec may name it too, but then for all."""
     budgets = {Budget(unit, amount) for unit in BUDGETS if (amount := getattr(options, unit))}
     for keys in (parse_agent(spec).keys for spec in specs):
@@ -119,7 +130,8 @@ def given_budget(options: CompareOptions, specs: list[Spec]) -> Budget | None:
 
 def entries_for(
     options: CompareOptions,
-    configs: Sequence[tuple[Spec, RunConfig]],
+    agents: Mapping[str, Spec],
+    resolver: Resolver,
     setup: TrainingSetup,
     budget: Budget,
     runs: Path | None,
@@ -131,39 +143,77 @@ def entries_for(
     `first_code` has each of the user's parts as the study first met it, and gets any new ones. Runs
     of code that has been edited since are kept under other names.
 
-    Unless rates are given, each agent is tried at its recipe's, or at those `factors` of it.
+    An agent whose rate is neither given nor in the grid tries those `factors` of its recipe's.
     """
-    if options.learning_rates == ():
-        raise UsageError("Give at least one rate, as in --learning-rates 1e-4 3e-4.")
-    entries: dict[str, Entry] = {}
-    parts: dict[str, Any] = {}
-    of_all = shared_code(setup.config)
-    shared = edits(first_code, of_all)
+    entries, of_all = [], shared_code(setup.config)
+    shared, parts = edits(first_code, of_all), dict[str, Any]()
     start = f"warm-starts-{digest(shared)[:8]}" if shared else "warm-starts"
-    for spec, config in configs:
-        keys, label, phase = parse_agent(spec).keys, label_of(spec), config.agent
-        if label in entries:
-            raise UsageError(f"The agent {label} is named twice: keep one, or rename a function.")
-        for part in parts_of(phase.settings):  # Two with one name could share their runs.
-            if parts.setdefault(part.name, part.code) != part.code:
-                raise UsageError(f"Two different parts are called {part.name}: rename one of them.")
-        if options.learning_rates and "learning_rate" in keys:
-            raise UsageError(f"--learning-rates tunes every agent: leave the rate out of {label}.")
-        if "evaluations" in keys and int(keys["evaluations"]) != options.evaluations:
-            raise UsageError(
-                f"All agents are validated alike: give --evaluations, and not {label}."
-            )
-        try_out(setup, config)
-        usual = phase.schedule.learning_rate
-        around = [float(f"{usual * each:.3g}") for each in factors if "learning_rate" not in keys]
-        rates = options.learning_rates or around or [usual]
-        code = of_all | agent_code(config)
-        variants = [
-            _variant(options, config, budget, rate, runs, start, code, edits(first_code, code))
-            for rate in sorted({*rates})
-        ]
-        entries[label] = Entry(label, phase.agent, variants, issubclass(phase.kind, Agent))
-    return [*entries.values()]
+    for label, spec in agents.items():
+        leaders = resolver.leaders(spec, agents)
+        inherited = resolver.inherited(spec, [agents[each] for each in leaders])
+        variants, tried = {}, set()
+        for tuned, config in _trials(options, spec, resolver, inherited, factors):
+            own = parts_of(config.agent.settings)
+            for part in own:  # Two with one name could share their runs.
+                if parts.setdefault(part.name, part.code) != part.code:
+                    raise UsageError(f"Two different parts are called {part.name}: rename one.")
+            if (names := tuple(part.name for part in own)) not in tried:
+                try_out(setup, config)
+                tried.add(names)
+            code = of_all | agent_code(config)
+            edited = edits(first_code, code)
+            variant = _variant(options, config, budget, tuned, runs, start, code, edited)
+            variants[variant.name] = variant
+        phase, leader = config.agent, next(iter(leaders), None)
+        is_ours = issubclass(phase.kind, Agent)
+        entries.append(
+            Entry(label, as_typed(spec), phase.agent, [*variants.values()], is_ours, leader)
+        )
+    return entries
+
+
+def _trials(
+    options: CompareOptions,
+    spec: Spec,
+    resolver: Resolver,
+    inherited: Table,
+    factors: Sequence[float],
+) -> list[tuple[Table, RunConfig]]:
+    """The checked values of the keys that are tuned, and the configuration that they give."""
+    given, grid = parse_agent(spec).keys, grid_of(options) or {}
+    if clashing := [key for key in grid if key in given]:
+        raise UsageError(
+            f"Tuning {clashing[0]} tunes every agent that has it: leave it out of {as_typed(spec)}."
+        )
+    if "evaluations" in given and int(given["evaluations"]) != options.evaluations:
+        raise UsageError(
+            f"All agents are validated alike: give --evaluations, and not {as_typed(spec)}."
+        )
+
+    def table_with(keys: Table) -> Table:
+        return _keys_of(resolver(spec, inherited | keys))
+
+    usual = table_with({})
+    if factors and RATE not in (*given, *grid):
+        grid[RATE] = [float(f"{usual[RATE] * each:.3g}") for each in factors]
+    trials = [
+        ({key: table_with(keys)[key] for key in keys}, resolver(spec, inherited | keys))
+        for keys in combinations(grid, table_with)
+    ]
+    return sorted(trials, key=lambda trial: distance(trial[0], usual))
+
+
+def _keys_of(config: RunConfig) -> Table:
+    timing = {} if config.agent.kind.imitates else {"reward": config.mdp.reward}
+    return config.agent.to_table() | timing
+
+
+def require_tuned(grid: Grid | None, entries: Sequence[Entry]) -> None:
+    variants = [variant for entry in entries for variant in entry.variants]
+    for key in grid or ():
+        if not any(key in variant.tuned for variant in variants):
+            keys = (each for variant in variants for each in variant.keys)
+            raise UsageError(f"No agent has a key to tune. {unknown('key', key, keys)}")
 
 
 def try_out(setup: TrainingSetup, config: RunConfig) -> None:
@@ -178,14 +228,14 @@ def _variant(
     options: CompareOptions,
     config: RunConfig,
     budget: Budget,
-    rate: float,
+    tuned: Table,
     runs: Path | None,
     start: str,
     code: Code,
     edited: Code,
 ) -> Variant:
     length = {"episodes": None, "seconds": None, budget.unit: budget.amount}
-    phase = config.agent.scheduled(**length, evaluations=options.evaluations, learning_rate=rate)
+    phase = config.agent.scheduled(**length, evaluations=options.evaluations)
     table = without_none(phase.to_table()) | {"reward": config.mdp.reward}
     forms = (
         {k: repr(v) for k, v in each.items()} | edited
@@ -198,7 +248,7 @@ def _variant(
     return Variant(
         replace(config, agent=phase),
         name,
-        rate,
+        tuned,
         budget,
         options.device,
         has_graphs,
@@ -228,16 +278,3 @@ def folder_name(stem: str, forms: Iterable[Any], parent: Path | None, suffix: st
     stem = re.sub(r"[^-0-9A-Za-z_]+", "-", stem)[-40:] + suffix
     names = [f"{stem}-{digest(each)[:8]}" for each in forms]
     return next((name for name in names if parent and (parent / name).is_dir()), names[0])
-
-
-def label_of(spec: object) -> str:
-    """The spec as it would be typed."""
-    if isinstance(spec, Mapping):
-        name = label_of(spec.get("name", DEFAULT_AGENT))
-        keys = ",".join(f"{key}={label_of(value)}" for key, value in spec.items() if key != "name")
-        return f"{name}{',' if ':' in name else ':'}{keys}" if keys else name
-    if isinstance(spec, str | os.PathLike):
-        return os.fspath(spec)
-    if not callable(spec):
-        return str(spec)
-    return next((name for name, kind in AGENTS.items() if kind is spec), name_of(spec))

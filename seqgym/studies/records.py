@@ -10,6 +10,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from seqgym.agents.registry import NAMES, find_agent
 from seqgym.config.recipes import parse_agent
 from seqgym.core.errors import UsageError
@@ -18,11 +20,12 @@ from seqgym.core.plugins import is_path, not_given
 from seqgym.core.settings import parse_spec
 from seqgym.core.storage import FORMAT, write_atomically
 from seqgym.runs import folder as files
+from seqgym.studies.grid import PARTS, grid_of
+from seqgym.studies.labels import as_typed, labelled
 from seqgym.studies.options import Options
-from seqgym.studies.plan import label_of
 from seqgym.studies.resolver import study_recipes
 
-_ALWAYS_KEPT = ("agents", "seeds", "learning_rates", "precision", "cuda_graph")
+_ALWAYS_KEPT = ("agents", "seeds", "tune", "tuning_seeds", "against", "precision", "cuda_graph")
 
 
 def write_record(
@@ -30,9 +33,13 @@ def write_record(
 ) -> None:
     """`keys` are the options that this kind of study keeps besides those that all do."""
     kept: dict[str, Any] = {key: getattr(options, key) for key in (*_ALWAYS_KEPT, *keys)}
-    kept["agents"] = [*map(label_of, kept["agents"])]
+    kept["agents"] = {label: as_typed(spec) for label, spec in kept["agents"].items()}
     record = {"format": FORMAT, "options": kept, "recipes": study_recipes(recipes)}
-    write_atomically(path, json.dumps(record | more, default=label_of) + "\n")
+    write_atomically(path, json.dumps(record | more, default=_plain) + "\n")
+
+
+def _plain(value: Any) -> Any:
+    return value.item() if isinstance(value, np.generic) else as_typed(value)
 
 
 def read_json(path: Path) -> dict[str, Any]:
@@ -52,10 +59,18 @@ def reading(folder: Path, kind: str) -> Iterator[None]:
 
 def completed(given: Options, before: Options, keys: Iterable[str]) -> Options:
     """With what was recorded for the options left out. What names code must be given again."""
-    for label in () if given.agents is not None else before.agents or ():
-        _require_built_in(str(label))
-    if any("learning_rate" in parse_agent(spec).keys for spec in given.agents or ()):
-        before = replace(before, learning_rates=None)
+    stored, agents = labelled(before.agents or ()), labelled(given.agents or ())
+    grid = grid_of(before) or {}
+    for spec in () if given.agents is not None else stored.values():
+        _require_built_in(as_typed(spec))
+    for key in grid.keys() & {*PARTS} if given.tune is None else ():
+        for name in filter(is_path, grid[key]):
+            raise not_given(key, name, "repeat the command's --tune")
+    for key in (key for spec in agents.values() for key in parse_agent(spec).keys):
+        grid.pop(key, None)
+    is_gone = before.against in stored and before.against not in (agents or stored)
+    against = None if is_gone else before.against
+    before = replace(before, agents=stored, tune=grid, against=against)
     left_out = (key for key in (*_ALWAYS_KEPT, *keys) if getattr(given, key) is None)
     return replace(given, **{key: getattr(before, key) for key in left_out})
 

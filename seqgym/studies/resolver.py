@@ -11,8 +11,8 @@ from seqgym.config.run_config import RunConfig
 from seqgym.config.stored import Stored
 from seqgym.core.devices import choose_device
 from seqgym.core.errors import UsageError
+from seqgym.studies.grid import OF_THE_STUDY
 from seqgym.studies.options import CompareOptions, Spec
-from seqgym.studies.plan import OF_THE_STUDY
 
 
 def study_recipes(stored: Mapping[str, Table]) -> dict[str, Table]:
@@ -36,12 +36,13 @@ class Resolver:
             self._start |= {"device": "cpu", "precision": options.precision}
         self._resolve = partial(resolve, stored=stored, recipes=recipes)
         self._recipes = recipes or {}
-        self._known: dict[str | int, RunConfig] = {}
+        self._known: dict[tuple[str | int, str], RunConfig] = {}
 
-    def __call__(self, spec: Spec) -> RunConfig:
-        key = spec if isinstance(spec, str) else id(spec)
+    def __call__(self, spec: Spec, keys: Table | None = None) -> RunConfig:
+        key = spec if isinstance(spec, str) else id(spec), repr(keys or {})
         if key not in self._known:
-            self._known[key] = self._resolve(TrainOptions(**self._start, agent=spec))
+            agent = {"name": spec, **keys} if keys else spec
+            self._known[key] = self._resolve(TrainOptions(**self._start, agent=agent))
         return self._known[key]
 
     def with_one_start(self, specs: Sequence[Spec]) -> list[RunConfig]:
@@ -61,27 +62,22 @@ class Resolver:
         _require_one_start(configs)
         return configs
 
-    def with_controls_following(
-        self, specs: Sequence[Spec], configs: Sequence[RunConfig]
-    ) -> list[RunConfig]:
-        """A control takes the keys on which the agents that it `follows` agree, but for its own."""
-        found = []
-        for spec, config in zip(specs, configs, strict=True):
-            leader = self._recipes.get(config.agent.agent, {}).get("follows")
-            tables = [each.agent.to_table() for each in configs if each.agent.agent == leader]
-            _, recipe, given = parse_agent(spec)
-            keys = {
-                key: tables[0][key]
-                for key, value in (config.agent.to_table().items() if tables and not recipe else ())
-                if key not in (*OF_THE_STUDY, *given)
-                and value != tables[0][key]
-                and all(table[key] == tables[0][key] for table in tables)
-            }
-            agent = {"name": spec, **keys}
-            found.append(
-                self._resolve(TrainOptions(**self._start, agent=agent)) if keys else config
-            )
-        return found
+    def leaders(self, spec: Spec, agents: Mapping[str, Spec]) -> list[str]:
+        """If it is a control that `follows` some of the agents, their labels."""
+        name = self._recipes.get(self(spec).agent.agent, {}).get("follows")
+        labels = [label for label, other in agents.items() if self(other).agent.agent == name]
+        return [] if parse_agent(spec).recipe else labels
+
+    def inherited(self, spec: Spec, leaders: Sequence[Spec]) -> Table:
+        """A control takes the keys on which its leaders agree, but for its own."""
+        tables, given = [self(each).agent.to_table() for each in leaders], parse_agent(spec).keys
+        return {
+            key: tables[0][key]
+            for key, value in (self(spec).agent.to_table().items() if tables else ())
+            if key not in (*OF_THE_STUDY, *given)
+            and value != tables[0][key]
+            and all(table[key] == tables[0][key] for table in tables)
+        }
 
 
 def _require_one_start(configs: Sequence[RunConfig]) -> None:

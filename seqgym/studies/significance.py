@@ -11,14 +11,36 @@ from scipy import optimize, special, stats
 
 LEVEL = 0.05
 RESAMPLES = 1000
-_LEAST_P = 1e-15
+NOISE = "within noise"
+_LEAST_P, _DIGITS = 1e-15, 9
 
 
 class Difference(NamedTuple):
+    """A mean difference, with the standard errors that its seeds and its examples give it.
+
+    The bootstrap gives the noise of the examples. A few seeds are too few to resample, so theirs
+    is Student's. The two margins are added in squares, which holds the level whatever their ratio
+    (Banerjee, 1960). Welch's degrees of freedom do not, when a few seeds happen to agree.
+    """
+
     mean: float
-    margin: float
-    """Half the width of its confidence interval."""
-    p: float
+    seeds: int
+    of_seeds: float
+    of_examples: float
+
+    def margin(self, level: float = LEVEL) -> float:
+        """Half the width of its confidence interval."""
+        student = special.stdtrit(max(self.seeds - 1, 1), level / 2)
+        return math.hypot(student * self.of_seeds, special.ndtri(level / 2) * self.of_examples)
+
+    @property
+    def p(self) -> float:
+        """The level at which the interval touches 0."""
+        if not (size := abs(self.mean)):
+            return 1
+        if self.margin(_LEAST_P) <= size:
+            return _LEAST_P
+        return 10 ** optimize.brentq(lambda x: self.margin(10**x) - size, math.log10(_LEAST_P), 0)
 
 
 def resampling(examples: int) -> NDArray[np.float64]:
@@ -37,28 +59,23 @@ def margin(values: Sequence[float]) -> float | None:
     return float(stats.t.isf(LEVEL / 2, len(values) - 1) * stats.sem(values))
 
 
-def paired_test(differences: ArrayLike, resampled: ArrayLike) -> Difference:
-    """From each seed's difference in score, and the same on each bootstrap sample of the test set.
+def paired_test(ours: ArrayLike, theirs: ArrayLike, resampled: ArrayLike = ((0, 0),)) -> Difference:
+    """From each seed's two scores, and their difference on each bootstrap sample of the test set.
 
-    The bootstrap gives the noise of the examples. A few seeds are too few to resample, so theirs
-    is Student's. The two margins are added in squares, which holds the level whatever their ratio
-    (Banerjee, 1960). Welch's degrees of freedom do not, when a few seeds happen to agree.
+    Seeds that tie show that scores come in steps, and not that they do not vary. Each score is then
+    taken to vary at least as a coin does, between two values as close as any that were seen.
     """
-    differences = np.asarray(differences)
-    seeds, mean = len(differences), float(differences.mean())
-    of_seeds = stats.sem(differences) if seeds > 1 else 0
-    of_examples = np.asarray(resampled).mean(axis=0).std(ddof=1)
-    if math.hypot(of_seeds, of_examples) < 1e-9:
-        return Difference(mean, 0, float(abs(mean) < 1e-9))
-
-    def margin_at(level: float) -> float:
-        student = -special.stdtrit(max(seeds - 1, 1), level / 2)
-        return math.hypot(student * of_seeds, special.ndtri(level / 2) * of_examples)
-
-    p = _LEAST_P
-    if margin_at(p) > abs(mean):
-        p = 10 ** optimize.brentq(lambda x: margin_at(10**x) - abs(mean), math.log10(p), 0)
-    return Difference(mean, margin_at(LEVEL), p)
+    differences = np.subtract(ours, theirs)
+    seeds, rounded = len(differences), differences.round(_DIGITS)
+    variance = differences.var(ddof=1) if seeds > 1 else 0
+    if len({*rounded}) < seeds and rounded.any():
+        step = np.diff(np.unique(np.round([ours, theirs], _DIGITS))).min()
+        variance = max(variance, step**2 / 2)
+    mean = float(differences.mean())
+    of_examples = float(np.asarray(resampled).mean(axis=0).std(ddof=1))
+    return Difference(
+        mean * bool(round(mean, _DIGITS)), seeds, (variance / seeds) ** 0.5, of_examples
+    )
 
 
 def holm(ps: Sequence[float]) -> list[float]:
@@ -66,6 +83,28 @@ def holm(ps: Sequence[float]) -> list[float]:
     order = np.argsort(ps, kind="stable")
     scaled = np.maximum.accumulate(np.take(ps, order) * np.arange(len(ps), 0, -1))
     return scaled.clip(max=1)[np.argsort(order)].tolist()
+
+
+def verdicts(family: Sequence[Difference], sign: int = 1) -> list[dict[str, Any]]:
+    """Each margin is at the level at which Holm's steps tested that difference, or stopped.
+
+    So an interval excludes 0 just where the verdict is a claim. `sign` is -1 if less is better.
+    """
+    ps = [each.p for each in family]
+    corrected, rows = holm(ps), []
+    claims = sum(p < LEVEL for p in corrected)
+    for each, p, own in zip(family, corrected, ps, strict=True):
+        step = min(claims, sum(other < own for other in ps))
+        claim = "better" if sign * each.mean > 0 else "worse"
+        rows.append(
+            {
+                "difference": each.mean,
+                "difference_margin": each.margin(LEVEL / (len(family) - step)),
+                "p": p,
+                "verdict": claim + " on this seed" * (each.seeds == 1) if p < LEVEL else NOISE,
+            }
+        )
+    return rows
 
 
 def mean_of(values: Sequence[Any]) -> float | None:

@@ -5,6 +5,7 @@ import warnings
 from abc import ABC, abstractmethod
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, ClassVar
 
@@ -17,8 +18,11 @@ from seqgym.core.plugins import explained
 from seqgym.core.printing import shortened
 from seqgym.core.storage import writing_to
 from seqgym.runs import folder as files
-from seqgym.studies import workers
+from seqgym.studies import tuning, workers
+from seqgym.studies.grid import grid_of
 from seqgym.studies.jobs import Job
+from seqgym.studies.labels import labelled
+from seqgym.studies.plan import Entry
 from seqgym.training.display import say
 
 _LINES = 40  # At most so many lines of progress, in each stage.
@@ -37,7 +41,8 @@ class Study(ABC):
 
     def __init__(self, options: Any, begun: Path | None) -> None:
         """Plan it. Whatever the options leave out comes from a folder where it has `begun`."""
-        self.options = options
+        agents = None if options.agents is None else labelled(options.agents)
+        self.options = replace(options, agents=agents, tune=grid_of(options), learning_rates=None)
         self.errors: dict[Path, str] = {}
         """Of each job that failed, by its path."""
         self.first_code = read_code(begun)
@@ -75,6 +80,14 @@ class Study(ABC):
             where = f" See {folder / 'errors'}." * (folder / "errors").is_dir()
             warnings.warn(f"{count} of the jobs failed. The first: {first}{where}", stacklevel=4)
         return report
+
+    def tune(
+        self, groups: Sequence[Sequence[Entry]], jobs_of: tuning.TrialJobs, sign: int = 1
+    ) -> list[tuning.Choice]:
+        """Run every trial, and choose for each group's agents. One that fails is passed over."""
+        self.finish([job for group in groups for job in tuning.trial_jobs(group, jobs_of)])
+        errors, self.errors = self.errors, {}
+        return [each for group in groups for each in tuning.choices(group, jobs_of, errors, sign)]
 
     def finish(self, jobs: Sequence[Job]) -> None:
         """Do those that are still to do, and note the `errors` of those that fail."""

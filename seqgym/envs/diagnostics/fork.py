@@ -7,21 +7,22 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.envs.diagnostics.base import Diagnostic
 
 _FOLLOW = 0  # The symbol after each choice.
-_WORSE = 0.5
-_LEANS, _SURE = (0.5, 2.0), 6.0  # In nats.
+_SYMBOLS, _WORSE = 8, 0.5
+_LEANS, _SURE = (0.4, 1.4), 6.0  # In nats.
 
 
 class Fork(Diagnostic):
     """Each choice of a or b must be followed through, by c or d. The worse choice pays half.
 
     The better choice is its symbol's parity. The state is 1 after the worse choice, 2 after the
-    better, and 3 and 4 for the same if that was b. A last symbol with none after it is idle.
+    better, and 3 and 4 for the same if that was b. All positions share a few symbols, so that
+    every unbiased scheme has enough episodes to learn them.
     """
 
     tokens, states = 4, 5
 
     def source(self, random: np.random.RandomState) -> NDArray:
-        symbols = 2 + np.arange(self.length) + random.randint(2, size=self.length)
+        symbols = 1 + random.randint(_SYMBOLS, size=self.length)
         symbols[1::2] = _FOLLOW
         return symbols
 
@@ -40,7 +41,7 @@ class Fork(Diagnostic):
         random = np.random.default_rng(seed)
         emissions, transitions = np.zeros((len(sources), 4)), np.zeros((4, 4))
         emissions[sources.encode(str(_FOLLOW)), :2] = -_SURE
-        for symbol in range(2, self.length + 3):
+        for symbol in range(1, 1 + _SYMBOLS):
             ids = sources.encode(str(symbol))
             emissions[ids, 2:], emissions[ids, 1 - symbol % 2] = -_SURE, random.uniform(*_LEANS)
         transitions[0, 3] = transitions[1, 2] = -_SURE

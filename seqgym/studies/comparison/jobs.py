@@ -1,6 +1,7 @@
 """The work of a comparison, and what it measures of trained policies and of agents' gradients."""
 
 import json
+import shutil
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +12,7 @@ from seqgym.agents.base import Agent
 from seqgym.agents.game_world import GameWorld
 from seqgym.agents.rollouts import Rollout
 from seqgym.core.devices import seeded
+from seqgym.core.distributed import ALONE
 from seqgym.decoding.beam import search_name
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.text import evaluate
@@ -18,16 +20,20 @@ from seqgym.rewards.reports import EVAL_MEAN, PAID
 from seqgym.runs import folder as files
 from seqgym.runs.folder import AGENT
 from seqgym.runs.run import Run
-from seqgym.studies.jobs import Findings, Job, load_warm_start
+from seqgym.studies.jobs import Findings, Job, any_of, load_warm_start
 from seqgym.studies.significance import resampling
+from seqgym.studies.tuning import Choice
 from seqgym.studies.variance import gradients
+from seqgym.training.callbacks.base import Callbacks
+from seqgym.training.callbacks.checkpoints import Checkpoints
 from seqgym.training.callbacks.probe import Probe
 from seqgym.training.display import Display
 from seqgym.training.runner import Runner
 from seqgym.training.setup import TrainingSetup
 from seqgym.training.train import claimed
 
-_CURVES = ("update", "episodes", "scored", "training_seconds", "valid_reward", "entropy", "length")
+_SPENT = ("update", "episodes", "scored", "training_seconds")
+CURVES = (*_SPENT, "valid_reward", "entropy", "length")
 
 EPISODES, ESTIMATES = 64, 50
 """Gradient variance is that of an estimate from so many episodes, and is taken from so many."""
@@ -37,6 +43,9 @@ _MEANS = {PAID: "the mean reward", EVAL_MEAN: "the mean of eval_metric over sing
 
 
 class WarmStartJob(Job):
+    def __str__(self) -> str:
+        return f"{self.label}, seed {self.seed}"
+
     @property
     def path(self) -> Path:
         return self._starts / f"seed-{self.seed}.json"
@@ -44,7 +53,28 @@ class WarmStartJob(Job):
     def _find(self, setup: TrainingSetup, display: Display) -> Findings:
         load_warm_start(setup, display)
         valid = setup.validate(setup.warm_policy)[0][f"valid_{setup.validate.criterion}"]
-        return {"valid": valid} | _of_policy(setup, setup.warm_policy, self.beam)
+        more = {} if self.is_trial else _of_policy(setup, setup.warm_policy, self.beam)
+        return {"valid": valid} | more
+
+
+class TrialJob(Job):
+    """A run for tuning. It has a folder only while it may have to go on from a checkpoint."""
+
+    @property
+    def path(self) -> Path:
+        return self.root / "tuning" / self.variant.name / f"seed-{self.seed}.json"
+
+    def _find(self, setup: TrainingSetup, display: Display) -> Findings:
+        setup.check(setup.config.agent)
+        load_warm_start(setup, display)
+        with claimed(self.path.with_suffix(""), self.label, setup, resume=True) as folder:
+            trainer, checkpoints = setup.trainer(setup.config.agent), Checkpoints(folder, ALONE)
+            checkpoints.restore(trainer)
+            trainer.run(Callbacks([checkpoints]))
+        shutil.rmtree(folder)
+        best = next(line for line in trainer.records if line["update"] == trainer.best_update)
+        spent = {key: value for key, value in trainer.records[-1].items() if key in _SPENT}
+        return {"valid": best[f"valid_{setup.validate.criterion}"], **spent}
 
 
 class RunJob(Job):
@@ -63,7 +93,7 @@ class RunJob(Job):
         criterion = setup.validate.criterion
         lines = map(json.loads, (folder / files.METRICS).read_text("utf-8").splitlines())
         log = [
-            {key: line[key] for key in _CURVES if key in line}
+            {key: line[key] for key in CURVES if key in line}
             | ({"valid": line[f"valid_{criterion}"]} if f"valid_{criterion}" in line else {})
             for line in lines
             if line["phase"] == AGENT
@@ -73,6 +103,11 @@ class RunJob(Job):
 
 
 class GradientJob(Job):
+    @classmethod
+    def of(cls, root: Path, chosen: Choice, seed: int) -> Job:
+        variants = chosen.entry.at_any_rate(chosen.best)
+        return any_of([cls(root, chosen.entry.label, variant, seed) for variant in variants])
+
     def __str__(self) -> str:
         return f"{self.label}, gradient variance"
 

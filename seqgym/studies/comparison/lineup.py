@@ -9,10 +9,14 @@ from seqgym.config.own_code import Code
 from seqgym.config.recipes import Table
 from seqgym.config.run_config import RunConfig
 from seqgym.config.stored import Stored
+from seqgym.core.errors import UsageError
 from seqgym.metrics.compiled import CompiledScorer
+from seqgym.studies.grid import grid_of
+from seqgym.studies.labels import label_named, labelled
 from seqgym.studies.options import CompareOptions, Spec
-from seqgym.studies.plan import Budget, Entry, entries_for, given_budget
+from seqgym.studies.plan import Budget, Entry, entries_for, given_budget, require_tuned
 from seqgym.studies.resolver import Resolver, study_recipes
+from seqgym.studies.tuning import tuning_seeds
 from seqgym.training.setup import TrainingSetup
 
 CONTROLS = ("mle", "constant-reward")
@@ -41,10 +45,13 @@ class Lineup:
     """Of the first entry: its data and its metric are everyone's."""
     options: CompareOptions
     """With the agents, the seeds and the evaluations filled in."""
+    tuning_seeds: range
 
     @property
     def yardstick(self) -> Entry:
         """What the others are tested against."""
+        if self.options.against:
+            return next(each for each in self.entries if each.label == self.options.against)
         control = _controls(self.setup.config)[0]
         return next((each for each in self.entries if each.agent == control), self.entries[0])
 
@@ -71,23 +78,27 @@ def line_up(
 ) -> Lineup:
     """All but the options are those of the folder, if the comparison has begun."""
     resolver = Resolver(options, stored, study_recipes(recipes or {}))
-    specs = _default_agents(resolver) if options.agents is None else [*options.agents]
-    configs = resolver.with_one_start(specs)
+    agents = labelled(_default_agents(resolver) if options.agents is None else options.agents)
+    configs, grid = resolver.with_one_start([*agents.values()]), grid_of(options)
     first, named = configs[0], [config.agent.agent for config in configs]
     evaluations = options.evaluations or first.agent.schedule.evaluations
     seeds = range(first.seed, first.seed + (options.seeds or SEEDS))
-    options = replace(options, agents=tuple(specs), evaluations=evaluations, seeds=len(seeds))
+    options = replace(options, agents=agents, evaluations=evaluations, seeds=len(seeds))
     if not options.no_controls:
-        controls = [name for name in _controls(first) if name not in named]
-        specs = [*controls, *specs]
-        configs = resolver.with_one_start(specs)
-    budget = given_budget(options, specs) or budget or _default_budget(resolver)
+        controls = {name: name for name in _controls(first) if name not in named}
+        if taken := sorted(controls.keys() & agents.keys()):
+            raise UsageError(f"{taken[0]} is the name of a control: choose another label.")
+        agents = {**controls, **agents}
+        configs = resolver.with_one_start([*agents.values()])
+    against = options.against and label_named(options.against, agents)
+    options = replace(options, tune=grid, learning_rates=None, against=against)
+    budget = given_budget(options, agents.values()) or budget or _default_budget(resolver)
     setup, runs = TrainingSetup(configs[0]), stored.folder / "runs" if stored else None
-    given = [*zip(specs, resolver.with_controls_following(specs, configs), strict=True)]
-    entries = entries_for(
-        options, given, setup, budget, runs, {} if first_code is None else first_code
-    )
-    return Lineup(entries, seeds, budget, setup, options)
+    code = {} if first_code is None else first_code
+    entries = entries_for(options, agents, resolver, setup, budget, runs, code)
+    require_tuned(grid, entries)
+    trials = tuning_seeds(options, seeds) if grid else range(0)
+    return Lineup(entries, seeds, budget, setup, options, trials)
 
 
 def _controls(config: RunConfig) -> tuple[str, ...]:

@@ -7,17 +7,17 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
-from matplotlib.ticker import EngFormatter
+from matplotlib.ticker import EngFormatter, LogLocator
 
-from seqgym.core.printing import visible
 from seqgym.studies.comparison.jobs import EPISODES
 from seqgym.studies.comparison.summary import Row, Series, Summary
-from seqgym.studies.report.plots import add_legend, name_for, style_of, tidy
+from seqgym.studies.report.plots import LINE, add_legend, column, name_for, style_of
 from seqgym.studies.significance import margin
 
 NAMES = ("differences", "curves", "behaviour", "variance")
 _VERDICTS = {"better": "#0b6fb8", "worse": "#c4510a"}
 _GREY = "#707070"
+_MOST_BANDS, _MARKS = 2, 4
 _AXES = {"episodes": "episodes", "training_seconds": "seconds of training"}
 
 
@@ -37,29 +37,31 @@ def figures(summary: Summary) -> Iterator[tuple[str, Figure]]:
             curves.append(("episodes", "valid_reward", "validation reward"))
         yield "curves", _curves(agents, curves)
     logged = {key for each in agents for run in each.found.values() for key in run["log"][-1]}
-    labels = {"entropy": "entropy, in nats for each token", "length": "tokens in a sampled episode"}
+    labels = {"entropy": "entropy, nats per token", "length": "tokens per episode"}
     if panels := [("episodes", key, label) for key, label in labels.items() if key in logged]:
         yield "behaviour", _curves(agents, panels)
     if measured := [row for row in rows if row["variance"]]:
         yield "variance", _variances(measured)
 
 
-def _by_agent(rows: list[Row], label: str) -> tuple[Figure, Axes]:
-    names = [name_for(row["agent"]) for row in rows]
-    size = (0.085 * max(map(len, names)) + 5, 0.3 * len(rows) + 1.1)
-    figure = Figure(figsize=size, layout="constrained")
+def _by_agent(rows: list[Row], label: str) -> tuple[Figure, Axes, np.ndarray]:
+    """Each name stands above its mark, where it takes none of the width. Also the marks' places."""
+    names, label = [name_for(row["label"], 52) for row in rows], name_for(label)
+    places = np.cumsum([name.count("\n") + 2.2 for name in names])
+    figure = column(LINE * (places[-1] + label.count("\n")) + 0.6)
     axes = figure.subplots()
-    axes.set_yticks(range(len(rows)), names, parse_math=False)
-    axes.set_ylim(len(rows) - 0.4, -0.6)
-    axes.set_xlabel(visible(label), parse_math=False)
-    tidy(axes)
-    return figure, axes
+    axes.set(yticks=[], ylim=(places[-1] + 0.8, 0.4), xlabel=label)
+    axes.spines["left"].set_visible(False)
+    text: Any = {"transform": axes.get_yaxis_transform(), "va": "bottom", "size": 7}
+    for name, place in zip(names, places, strict=True):
+        axes.text(0, place - 0.45, name, bbox={"color": "white", "alpha": 0.8, "pad": 0}, **text)
+    return figure, axes, places
 
 
 def _differences(rows: list[Row], label: str) -> Figure:
-    figure, axes = _by_agent(rows, f"{label}; hollow is within noise")
+    figure, axes, places = _by_agent(rows, label)
     axes.axvline(0, color="black", linewidth=0.8)
-    for place, row in enumerate(rows):
+    for place, row in zip(places, rows, strict=True):
         colour = _VERDICTS.get(row["verdict"].split()[0], _GREY)
         style: Any = {"color": colour, "markerfacecolor": "white" if colour == _GREY else colour}
         axes.errorbar(row["difference"], place, xerr=row["difference_margin"], fmt="o", **style)
@@ -67,33 +69,46 @@ def _differences(rows: list[Row], label: str) -> Figure:
 
 
 def _variances(rows: list[Row]) -> Figure:
-    figure, axes = _by_agent(rows, f"variance of a gradient from {EPISODES} episodes")
+    figure, axes, places = _by_agent(rows, f"variance of a gradient from {EPISODES} episodes")
     values, errors = ([row[key] for row in rows] for key in ("variance", "variance_error"))
-    axes.errorbar(values, range(len(rows)), xerr=errors, fmt="o", color=_VERDICTS["better"])
+    axes.errorbar(values, places, xerr=errors, fmt="o", color=_VERDICTS["better"])
     axes.set_xscale("log")
+    axes.xaxis.set_major_locator(LogLocator(subs=_ticks(values)))
+    axes.xaxis.set_major_formatter("{x:g}")
+    axes.minorticks_off()
     return figure
 
 
+def _ticks(values: list[float]) -> tuple[float, ...]:
+    return (1, 2, 5) if max(values) < 300 * min(values) else (1,)
+
+
 def _curves(agents: list[Series], panels: list[tuple[str, str, str]]) -> Figure:
-    """An agent has the same line in every figure."""
-    figure = Figure(figsize=(10, 3.9 + 0.11 * len(agents)), layout="constrained")
+    """An agent has the same line in every figure. Many bands would hide each other, so beyond two
+    the intervals are bars, at other places for each agent.
+    """
+    figure = column(1.95 * len(panels))
     lines: dict[str, Line2D] = {}
-    all_axes = figure.subplots(1, len(panels), squeeze=False)[0]
+    all_axes = figure.subplots(len(panels), squeeze=False)[:, 0]
     for axes, (x, y, label) in zip(all_axes, panels, strict=True):
         for place, series in enumerate(agents):
-            if curve := _seed_curves(series, x, y):
-                xs, heights = curve
-                mean, style = heights.mean(axis=0), style_of(place)
-                lines[series.label] = axes.plot(xs, mean, marker="." * (len(xs) < 15), **style)[0]
-                if len(heights) > 1:
-                    half = np.array([*map(margin, heights.T)])
-                    axes.fill_between(
-                        xs, mean - half, mean + half, color=style["color"], alpha=0.15, linewidth=0
-                    )
-        axes.set(xlabel=_AXES[x], ylabel=label)
+            if not (curve := _seed_curves(series, x, y)):
+                continue
+            (xs, heights), style = curve, style_of(place)
+            mean, half = heights.mean(axis=0), np.array([margin(h) or 0 for h in heights.T])
+            shares = (np.arange(_MARKS) + (place + 1) / len(agents)) / _MARKS
+            marks = xs[0] + shares * (xs[-1] - xs[0])
+            axes.plot(xs, mean, **style | {"marker": ""})
+            at_marks, bars = (np.interp(marks, xs, each) for each in (mean, half))
+            if has_band := len(agents) <= _MOST_BANDS:
+                shade: Any = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
+                axes.fill_between(xs, mean - half, mean + half, **shade)
+            points: Any = style | {"linestyle": "", "elinewidth": 0.6}
+            axes.errorbar(marks, at_marks, None if has_band else bars, **points)
+            lines[series.label] = Line2D([], [], **style)
+        axes.set(xlabel=_AXES[x], ylabel=name_for(label))
         if x == "episodes":
             axes.xaxis.set_major_formatter(EngFormatter(sep=""))
-        tidy(axes)
     add_legend(figure, lines)
     return figure
 

@@ -10,7 +10,8 @@ from seqgym.studies.comparison import plots, tables
 from seqgym.studies.comparison.summary import Row, Summary
 from seqgym.studies.report import formats
 from seqgym.studies.report.page import PAGE, Report, publish, rendered
-from seqgym.training.callbacks.logs import png
+from seqgym.studies.report.plots import figure_files
+from seqgym.studies.tuning import trials_table
 
 _SOURCES = 4
 
@@ -21,39 +22,51 @@ class Comparison(Report):
 
     runs: list[Row]
     """Each seed of each, as in `runs.csv`."""
-    pairs: list[Row]
-    """Each agent tested against each earlier one, as in `pairs.csv`."""
 
 
 def write_report(summary: Summary, folder: Path) -> Comparison:
-    heading, notes = tables.heading(summary), tables.notes(summary)
+    heading, finding, notes = (
+        tables.heading(summary),
+        tables.finding(summary),
+        tables.notes(summary),
+    )
     scores, pairs = tables.score_tables(summary), tables.pair_tables(summary)
-    shown = [*scores, *pairs, tables.cost_table(summary)]
+    costs, trials, digits = (
+        tables.cost_table(summary),
+        summary.trials,
+        summary.lineup.setup.validate.digits,
+    )
+    tuning = [trials_table("Tuning", trials, digits)] if trials else []
+    shown = [*scores, *pairs, costs, *tuning]
     rows = [row for table in summary.tables for row in table]
-    images = {name: png(figure) for name, figure in plots.figures(summary)}
-    markdown = [f"# {formats.markdown_text(heading)}"]
+    figures = figure_files(plots.figures(summary))
+    markdown = [f"# {formats.markdown_text(heading)}", formats.markdown_text(finding)]
     for table in shown:
         markdown += [f"## {formats.markdown_text(table.title)}", formats.as_markdown(table)]
     markdown.append("\n".join(f"- {formats.markdown_text(note)}" for note in notes))
     captions = [" ".join([f"{heading}.", *notes[:2]])] * len(scores)
     captions += [tables.pair_note(summary)] * len(pairs) + [tables.cost_note(summary)]
+    captions += [" ".join(tables.tuning_lines(summary))] * len(tuning)
     captions = [" ".join([each, *formats.keys_notes(summary.tables[0])]) for each in captions]
-    parts: dict[str, Any] = {"scores": scores, "pairs": pairs, "costs": shown[-1]}
+    parts: dict[str, Any] = {"scores": scores, "pairs": pairs, "costs": costs, "tuning": tuning}
     parts |= {"examples": _examples(summary), "settings": summary.lineup.settings}
-    texts = {
-        "results.csv": formats.as_csv(rows),
-        "runs.csv": formats.as_csv(summary.runs),
-        "pairs.csv": formats.as_csv(summary.pairs) if summary.pairs else "",
+    csvs = {"results": rows, "runs": summary.runs, "pairs": summary.pairs}
+    csvs |= {"trials": trials, "curves": summary.curves}
+    texts = {f"{name}.csv": formats.as_csv(lines) for name, lines in csvs.items()} | {
         "results.md": "\n\n".join(markdown) + "\n",
         "results.tex": "\n\n".join(map(formats.as_latex, shown, captions)) + "\n",
-        PAGE: rendered(__package__, images, heading=heading, notes=notes, **parts),
+        PAGE: rendered(
+            __package__, figures, heading=heading, finding=finding, notes=notes, **parts
+        ),
     }
-    for name in {*plots.NAMES} - {*images}:  # It would be of other agents.
-        (folder / f"{name}.png").unlink(missing_ok=True)
-    files = texts | {f"{name}.png": image for name, image in images.items()}
-    text = publish(folder, files, heading, shown, notes)
+    for name in {f"{name}.{kind}" for name in plots.NAMES for kind in ("png", "pdf")} - {*figures}:
+        (folder / name).unlink(missing_ok=True)  # It would be of other agents.
+    best = [trials_table("Tuning", [row for row in trials if row["chosen"]], digits)] * len(tuning)
+    text = publish(
+        folder, {**texts, **figures}, [heading, finding], [*scores, *pairs, costs, *best], notes
+    )
     failed = [each.label for each in summary.chosen if each.errors]
-    return Comparison(rows, folder, text, failed, summary.runs, summary.pairs)
+    return Comparison(rows, summary.pairs, trials, finding, failed, folder, text, summary.runs)
 
 
 def _examples(summary: Summary) -> list[dict[str, Any]]:

@@ -1,4 +1,4 @@
-"""A whole comparison: the warm starts, the runs, and then the report.
+"""A whole comparison: the tuning, the warm starts, the runs, and then the report.
 
 `settings.json` has what all its runs share, which may never change. `lineup.json` is its record.
 """
@@ -17,18 +17,21 @@ from seqgym.data.tokenizers import Tokenizer
 from seqgym.huggingface import is_pretrained
 from seqgym.runs import folder as files
 from seqgym.runs import migrate
-from seqgym.studies.comparison.jobs import GradientJob, RunJob, WarmStartJob
+from seqgym.studies.comparison.jobs import GradientJob, RunJob, TrialJob, WarmStartJob
 from seqgym.studies.comparison.lineup import Lineup, line_up
 from seqgym.studies.comparison.report import Comparison, write_report
 from seqgym.studies.comparison.summary import summarize
+from seqgym.studies.grid import grid_of
 from seqgym.studies.jobs import Job
+from seqgym.studies.labels import WARM_START
 from seqgym.studies.options import CompareOptions
-from seqgym.studies.plan import Budget
+from seqgym.studies.plan import Budget, Entry, Variant
 from seqgym.studies.records import completed, read_json, reading, write_record
 from seqgym.studies.study import Study
+from seqgym.studies.tuning import Choice, trial_jobs
 
 SETTINGS, LINEUP = "settings.json", "lineup.json"
-_KEPT = ("evaluations", "beam", "reward", "no_controls")
+_KEPT = ("evaluations", "beam", "reward", "no_controls", "variance")
 
 
 class ComparisonStudy(Study):
@@ -37,9 +40,8 @@ class ComparisonStudy(Study):
     def __init__(self, options: CompareOptions, begun: Path | None) -> None:
         super().__init__(options, begun)
         self._recipes: dict = {}
-        self.lineup = (
-            self._resumed(options, begun) if begun else line_up(options, first_code=self.first_code)
-        )
+        given, code = self.options, self.first_code
+        self.lineup = self._resumed(given, begun) if begun else line_up(given, first_code=code)
         self.label, self.budget = f"{self.lineup.setup.config.env.name}-compare", self.lineup.budget
 
     def _resumed(self, given: CompareOptions, folder: Path) -> Lineup:
@@ -54,12 +56,16 @@ class ComparisonStudy(Study):
             start = record.get("batch_limit"), record["is_default_start"]
             stored = Stored(folder, config, tokenizers, False, *start)
             before = build(CompareOptions, record["options"], LINEUP)
+            grid = grid_of(before)
             budget = Budget.parse(settings["budget"])
         if given.agents is None:
             given = replace(given, no_controls=given.no_controls or before.no_controls)
         lineup = line_up(
             completed(given, before, _KEPT), stored, budget, self._recipes, self.first_code
         )
+        if record.get("tunes_on_reported_seeds") and lineup.options.tune == grid:
+            entries = [replace(entry, leader=None) for entry in lineup.entries]
+            lineup = replace(lineup, entries=entries, tuning_seeds=lineup.seeds)
         names = {variant.name for entry in lineup.entries for variant in entry.variants}
         others = {path.name for path in folder.glob("runs/*")} - names
         if others and given.agents is None and record.get("is_guessed"):
@@ -86,27 +92,40 @@ class ComparisonStudy(Study):
         config["env"] = config["env"] | {"reward": setup.config.env.keywords.reward}
         more = {"config": files.without_none(config), "batch_limit": setup.config.batch_limit}
         more["is_default_start"] = "default_start" in setup.config.traits
+        more["tunes_on_reported_seeds"] = self.lineup.tuning_seeds == self.lineup.seeds
         write_record(folder / LINEUP, self.lineup.options, _KEPT, self._recipes, **more)
 
     def carry_out(self, folder: Path) -> tuple[Comparison, list[str | None]]:
         root, lineup = folder.absolute(), self.lineup
-        entries, seeds, beam = lineup.entries, lineup.seeds, lineup.options.beam
-        starts = [WarmStartJob(root, "warm start", entries[0].variants[0], s, beam) for s in seeds]
+        chosen, seeds, beam = self._chosen(root), lineup.seeds, lineup.options.beam
+        starts = [WarmStartJob(root, WARM_START, chosen[0].best, seed, beam) for seed in seeds]
         self.finish(starts)
         jobs: list[Job] = [
-            RunJob(root, entry.label + f" at {v.learning_rate:g}" * is_grid, v, seed, beam)
+            RunJob(root, each.entry.label, each.best, seed, beam)
             for seed in seeds
-            for entry in entries
-            for is_grid in [len(entry.variants) > 1]
-            for v in entry.variants
+            for each in chosen
         ]
-        measured = (entry for entry in entries if entry.has_gradients)
-        jobs += [GradientJob(root, entry.label, entry.variants[0], seeds[0]) for entry in measured]
+        is_wanted = lineup.options.variance
+        if is_wanted or (is_wanted is None and not lineup.setup.config.architecture.is_pretrained):
+            jobs += [GradientJob.of(root, c, seeds[0]) for c in chosen if c.entry.has_gradients]
         lost = {start.seed for start in starts if start.path in self.errors}
         self.finish([job for job in jobs if job.seed not in lost])
         self.errors |= {job.path: "Its warm start failed." for job in jobs if job.seed in lost}
-        report = write_report(summarize(lineup, root, self.errors), folder)
+        report = write_report(summarize(lineup, chosen, root, self.errors), folder)
         return report, [run["error"] for run in report.runs if run["learning_rate"] is not None]
+
+    def _chosen(self, root: Path) -> list[Choice]:
+        lineup, seeds = self.lineup, self.lineup.tuning_seeds
+        is_trial = seeds != lineup.seeds
+        kind, beam = (TrialJob, None) if is_trial else (RunJob, lineup.options.beam)
+
+        def jobs_of(entry: Entry, variant: Variant) -> list[Job]:
+            return [kind(root, entry.label, variant, seed, beam) for seed in seeds]
+
+        if trials := trial_jobs(lineup.entries, jobs_of):
+            variant = trials[0].variant
+            self.finish([WarmStartJob(root, WARM_START, variant, n, beam, is_trial) for n in seeds])
+        return self.tune([lineup.entries], jobs_of, lineup.setup.validate.sign)
 
 
 def _tokenizers_in(folder: Path) -> tuple[Tokenizer, Tokenizer] | None:

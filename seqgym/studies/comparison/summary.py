@@ -1,22 +1,22 @@
-"""From the jobs' findings to a row for each agent: the choice of rate, the means and the tests."""
+"""From the jobs' findings to a row for each agent: the means and the tests."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from itertools import chain, combinations
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from seqgym.config.recipes import Table
 from seqgym.studies import significance
-from seqgym.studies.comparison.jobs import GradientJob, RunJob, WarmStartJob
+from seqgym.studies.comparison.jobs import CURVES, GradientJob, RunJob, WarmStartJob
 from seqgym.studies.comparison.lineup import Lineup
 from seqgym.studies.jobs import Findings, Job
-from seqgym.studies.plan import Entry, differing_keys
+from seqgym.studies.labels import WARM_START
+from seqgym.studies.plan import Variant, differing_keys
 from seqgym.studies.report.formats import Row
-from seqgym.studies.significance import mean_of
+from seqgym.studies.significance import NOISE, mean_of
+from seqgym.studies.tuning import Choice
 
-WARM_START = "warm start"
 _SPENT = {
     "updates": "update",
     "episodes": "episodes",
@@ -27,15 +27,18 @@ _SPENT = {
 
 @dataclass(frozen=True)
 class Series:
-    """One agent at one learning rate, over the seeds."""
+    """One agent with one set of keys, over the seeds."""
 
     label: str
-    learning_rate: float | None
     found: dict[int, Findings]
-    errors: dict[int, str]
-    folder: str | None = None
-    """Of its runs, within the comparison's."""
-    keys: Table = field(default_factory=dict)
+    errors: dict[int, str] = field(default_factory=dict)
+    spec: str = WARM_START
+    variant: Variant | None = None
+    """None for the warm start."""
+
+    @property
+    def learning_rate(self) -> float | None:
+        return self.variant.learning_rate if self.variant else None
 
     def mean(self, key: str) -> float | None:
         return mean_of([each[key] for each in self.found.values()])
@@ -45,11 +48,12 @@ class Series:
 class Summary:
     lineup: Lineup
     chosen: list[Series]
-    """The warm start, and then each agent at its best rate."""
+    """The warm start, and then each agent with its chosen keys."""
+    choices: Sequence[Choice]
     tables: list[list[Row]]
     """A row for each of those: under their own searches, and then with any beam."""
     runs: list[Row]
-    """A row for each seed, at every rate."""
+    """A row for each seed of each."""
     gradients: dict[str, Findings]
     unmeasured: dict[str, str]
     """Why an agent's gradients are missing."""
@@ -60,52 +64,67 @@ class Summary:
     def criterion(self) -> str:
         return self.lineup.setup.validate.criterion
 
+    @property
+    def trials(self) -> list[Row]:
+        return [row for each in self.choices for row in each.trial_rows()]
 
-def summarize(lineup: Lineup, root: Path, errors: dict[Path, str]) -> Summary:
-    def series(kind: type[Job], entry: Entry, place: int = 0) -> Series:
-        variant = entry.variants[place]
-        jobs = {
-            seed: kind(root, entry.label, variant, seed, lineup.options.beam)
-            for seed in lineup.seeds
-        }
+    @property
+    def curves(self) -> list[Row]:
+        """Each line of each run's log."""
+        return [
+            {"agent": each.spec, "label": each.label, "seed": seed}
+            | {key: line.get(key) for key in (*CURVES, "valid")}
+            for each in self.chosen[1:]
+            for seed, findings in each.found.items()
+            for line in findings["log"]
+        ]
+
+
+def summarize(
+    lineup: Lineup, choices: Sequence[Choice], root: Path, errors: dict[Path, str]
+) -> Summary:
+    def series(kind: type[Job], choice: Choice, variant: Variant) -> Series:
+        label, beam = choice.entry.label, lineup.options.beam
+        jobs = {seed: kind(root, label, variant, seed, beam) for seed in lineup.seeds}
         failed = {seed: errors[job.path] for seed, job in jobs.items() if job.path in errors}
         found = {seed: job.findings() or {} for seed, job in jobs.items() if seed not in failed}
         if kind is WarmStartJob:
-            return Series(WARM_START, None, found, failed)
-        folder = f"runs/{variant.name}"
-        return Series(entry.label, variant.learning_rate, found, failed, folder, variant.keys)
+            return Series(WARM_START, found, failed)
+        return Series(label, found, failed, choice.entry.spec, variant)
 
     sign, reports_reward = lineup.setup.validate.sign, lineup.setup.validate.reports_reward
-    tried = [[series(WarmStartJob, lineup.entries[0])]]
-    tried += [[series(RunJob, e, n) for n in range(len(e.variants))] for e in lineup.entries]
-    chosen = [
-        max(rates, key=lambda s: (len(s.found), sign * (s.mean("valid") or 0))) for rates in tried
-    ]
-    jobs = [GradientJob(root, e.label, e.variants[0], lineup.seeds[0]) for e in lineup.entries]
+    agents = [series(RunJob, each, each.best) for each in choices]
+    chosen = [series(WarmStartJob, choices[0], choices[0].best), *agents]
+    jobs = [GradientJob.of(root, each, lineup.seeds[0]) for each in choices]
     gradients = {job.label: findings for job in jobs if (findings := job.findings())}
     unmeasured = {job.label: errors[job.path] for job in jobs if job.path in errors}
-    yardstick = chosen[1 + lineup.entries.index(lineup.yardstick)]
-    keys = differing_keys([each.keys for each in chosen[1:]], [e.agent for e in lineup.entries])
+    yardstick = agents[lineup.entries.index(lineup.yardstick)]
+    keys = differing_keys([each.best.keys for each in choices], [e.agent for e in lineup.entries])
+    settings = [{"keys": own} | each.row for own, each in zip(keys, choices, strict=True)]
+    settings.insert(0, {"keys": {}, "tuned": {}, "edge": None})
     tables, pairs = [], []
     for search in range(2 if lineup.options.beam else 1):
         rows = [
             _row(each, search, gradients.get(each.label, {}), reports_reward) for each in chosen
         ]
-        _add_tests(rows[1:], chosen[1:], yardstick, search, sign)
+        _add_tests(rows[1:], agents, yardstick, search, sign)
         beam = {"beam": lineup.options.beam if search else None}
         scored = {"examples": len(lineup.setup.config.scored("test").places)}
-        tables.append(
-            [
-                row | beam | scored | {"keys": own}
-                for row, own in zip(rows, [{}, *keys], strict=True)
-            ]
-        )
-        pairs += [row | beam for row in _pairs(chosen[1:], search, sign)]
-    runs = [_run(each, seed, lineup) for rates in tried for each in rates for seed in lineup.seeds]
+        tables.append([row | beam | scored | own for row, own in zip(rows, settings, strict=True)])
+        pairs += [row | beam for row in _pairs(agents, search, sign)]
+    listed = chosen
+    if lineup.tuning_seeds == lineup.seeds:  # Every trial is a whole run.
+        every = ((c, v) for c in choices for v in sorted(c.entry.variants, key=_rate))
+        listed = [chosen[0], *(series(RunJob, *each) for each in every)]
+    runs = [_run(each, seed, lineup) for each in listed for seed in lineup.seeds]
     if all(run["scored"] is None for run in runs):  # Their logs did not count it.
         for row in chain(runs, *tables):
             del row["scored"]
-    return Summary(lineup, chosen, tables, runs, gradients, unmeasured, pairs)
+    return Summary(lineup, chosen, choices, tables, runs, gradients, unmeasured, pairs)
+
+
+def _rate(variant: Variant) -> float:
+    return variant.learning_rate
 
 
 def _row(series: Series, search: int, gradients: Findings, reports_reward: bool) -> Row:
@@ -114,7 +133,8 @@ def _row(series: Series, search: int, gradients: Findings, reports_reward: bool)
     ends = [each["log"][-1] for each in series.found.values() if "log" in each]
     scores, failed = [test["score"] for test in tests], len(series.errors)
     return {
-        "agent": series.label,
+        "agent": series.spec,
+        "label": series.label,
         "search": tests[0]["search"] if tests else None,
         "learning_rate": series.learning_rate,
         "seeds": len(tests),
@@ -159,27 +179,15 @@ def _pairs(agents: list[Series], search: int, sign: int) -> list[Row]:
 
 def _tests(pairs: list[tuple[Series, Series]], search: int, sign: int) -> list[Row]:
     """Each first against its second, as one family of tests."""
-
-    def differences(pair: tuple[Series, Series], key: str) -> Any:
-        return np.subtract(_of_tests(pair[0], search, key), _of_tests(pair[1], search, key))
-
-    tests = [
-        significance.paired_test(differences(each, "score"), differences(each, "resampled"))
-        for each in pairs
-    ]
-    rows = []
-    for pair, test, p in zip(
-        pairs, tests, significance.holm([each.p for each in tests]), strict=True
-    ):
-        claim = "better" if sign * test.mean > 0 else "worse"
-        claim += " on this seed" * (len(pair[0].found) == 1)
-        claim += " with another search" * (
-            len({_of_tests(each, search, "search")[0] for each in pair}) > 1
-        )
-        verdict = claim if p < significance.LEVEL else "within noise"
-        rows.append(
-            {"difference": test.mean, "difference_margin": test.margin, "p": p, "verdict": verdict}
-        )
+    tests = []
+    for pair in pairs:
+        ours, theirs = (_of_tests(each, search, "score") for each in pair)
+        first, second = (_of_tests(each, search, "resampled") for each in pair)
+        tests.append(significance.paired_test(ours, theirs, np.subtract(first, second)))
+    rows = significance.verdicts(tests, sign)
+    for row, pair in zip(rows, pairs, strict=True):
+        searches = {_of_tests(each, search, "search")[0] for each in pair}
+        row["verdict"] += " with another search" * (len(searches) > 1 and row["verdict"] != NOISE)
     return rows
 
 
@@ -193,7 +201,8 @@ def _run(series: Series, seed: int, lineup: Lineup) -> Row:
     paid = findings.get("tests", [{}])[0].get("reward")
     end = findings.get("log", [{}])[-1]
     return {
-        "agent": series.label,
+        "agent": series.spec,
+        **({"label": series.label} if any(e.label != e.spec for e in lineup.entries) else {}),
         "learning_rate": series.learning_rate,
         "seed": seed,
         "valid": findings.get("valid"),
@@ -201,6 +210,6 @@ def _run(series: Series, seed: int, lineup: Lineup) -> Row:
         **({"test_with_beam": scores[1]} if lineup.options.beam else {}),
         **({} if lineup.setup.validate.reports_reward else {"reward": paid}),
         **{name: end.get(key) for name, key in _SPENT.items()},
-        "folder": series.folder and f"{series.folder}/seed-{seed}",
+        "folder": series.variant and f"runs/{series.variant.name}/seed-{seed}",
         "error": series.errors.get(seed),
     }

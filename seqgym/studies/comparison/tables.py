@@ -2,8 +2,9 @@
 
 from seqgym.studies.comparison.jobs import EPISODES
 from seqgym.studies.comparison.summary import Row, Summary
-from seqgym.studies.report.formats import Column, Table, interval, keys_notes, table_of
-from seqgym.studies.significance import LEVEL, RESAMPLES
+from seqgym.studies.report.formats import Column, Table, interval, keys_notes, listed, table_of
+from seqgym.studies.significance import LEVEL, NOISE, RESAMPLES
+from seqgym.studies.tuning import tuning_notes
 
 _PAIR_COLUMNS = 5
 
@@ -15,7 +16,7 @@ def score_tables(summary: Summary) -> list[Table]:
     for rows in summary.tables:
         searches = list(dict.fromkeys(row["search"] for row in rows if row["search"]))
         columns = [
-            Column("agent"),
+            Column("label", heading="agent"),
             *[Column("search")] * (len(searches) != 1),
             Column("learning_rate", "g", "rate"),
             Column("valid", f".{digits}f"),
@@ -62,8 +63,8 @@ def _pair_cell(pair: Row | None, digits: int) -> str:
 def pair_note(summary: Summary) -> str:
     count = sum(row["beam"] is None for row in summary.pairs)
     return (
-        f"Pairs are tested in the same way. * marks p below {LEVEL} after Holm's correction for "
-        f"all {count} of them, which is stricter than that for the control alone."
+        f"Pairs are tested in the same way. * marks an interval without 0. Holm's correction is "
+        f"for all {count} of them, which is stricter than that for the control alone."
     )
 
 
@@ -72,13 +73,15 @@ def cost_note(summary: Summary) -> str:
         "scored: the outputs and prefixes that training asked the reward to score. "
         * ("scored" in summary.runs[0])
         + "seconds: of training alone. entropy: nats for each sampled token. length: of the test "
-        "outputs over that of their first references. variance: of a gradient estimate from "
-        f"{EPISODES} episodes at the first seed's warm start; it grows with the scale of the loss."
+        "outputs over that of their first references."
+        + f" variance: of a gradient estimate from {EPISODES} episodes at the first seed's warm "
+        "start; it grows with the scale of the loss." * bool(summary.gradients)
     )
 
 
 def cost_table(summary: Summary) -> Table:
-    columns = [Column("agent"), *(Column(key, ",.0f") for key in ("updates", "episodes", "scored"))]
+    columns = [Column("label", heading="agent")]
+    columns += [Column(key, ",.0f") for key in ("updates", "episodes", "scored")]
     columns += [Column("seconds", ".0f"), Column("entropy", ".3f")]
     columns += [Column("length_ratio", ".3f", "length"), Column("variance", ".3g")]
     return table_of("Cost and behaviour", summary.tables[0], columns)
@@ -97,6 +100,41 @@ def heading(summary: Summary) -> str:
     return f"{lineup.setup.config.env.id}: {seeds}, {lineup.budget} for each agent, {examples}"
 
 
+def tuning_lines(summary: Summary) -> list[str]:
+    seeds = summary.lineup.tuning_seeds
+    return tuning_notes(summary.choices, seeds, are_reported=seeds == summary.lineup.seeds)
+
+
+def finding(summary: Summary) -> str:
+    """Of the first table."""
+    rows, validate = summary.tables[0][1:], summary.lineup.setup.validate
+    control, score = summary.lineup.yardstick.label, f"test {summary.criterion}"
+    tested = [row for row in rows if row["p"] is not None]
+    tested.sort(key=lambda row: -validate.sign * row["difference"])
+    labels = {
+        verdict: [row["label"] for row in tested if row["verdict"].startswith(verdict)]
+        for verdict in ("better", "worse", NOISE)
+    }
+    seeds = " on this one seed" * (len(summary.lineup.seeds) == 1)
+
+    def are(verdict: str) -> str:
+        return f"{listed(labels[verdict])} {'are' if labels[verdict][1:] else 'is'} {verdict}"
+
+    if not tested:
+        first, others = f"No difference in {score} was tested.", []
+    elif better := labels["better"]:
+        best = next(row for row in tested if row["label"] == better[0])
+        lead = f"{better[0]} beats {control} by {_difference(best, validate.digits).lstrip('+-')}"
+        first, labels["better"] = f"{lead} in {score}{seeds}.", better[1:]
+        others = [are(each) + " too" * (each == "better") for each in labels if labels[each]]
+    else:
+        first = f"No agent is shown to beat {control} in {score}{seeds}."
+        others = [are(verdict) for verdict in labels if labels[verdict]]
+    if failed := [each.label for each in summary.chosen if each.errors]:
+        others.append(f"{listed(failed)} failed")
+    return " ".join([first, *[f"{'; '.join(others)}."] * bool(others)])
+
+
 def notes(summary: Summary) -> list[str]:
     """How to read the tables, and what else a paper must say of them."""
     lineup, level = summary.lineup, f"{1 - LEVEL:.0%}"
@@ -107,11 +145,12 @@ def notes(summary: Summary) -> list[str]:
         "on validation.",
         f"difference: from {lineup.yardstick.label} on the same seeds. Its {level} interval and p "
         f"count the noise of the seeds and of the test examples ({RESAMPLES:,} paired bootstrap "
-        f"samples). p is corrected by Holm's method for {tested} comparison{'s' * (tested != 1)}, "
-        f"and from {LEVEL} up the difference is within noise.",
+        f"samples). Both are corrected by Holm's method for {tested} "
+        f"comparison{'s' * (tested != 1)}, so a difference is within noise if its interval has 0.",
         *[pair_note(summary)] * bool(pair_tables(summary)),
         cost_note(summary),
         *keys_notes(summary.tables[0]),
+        *tuning_lines(summary),
     ]
     if not tested:
         del lines[1]
@@ -122,9 +161,6 @@ def notes(summary: Summary) -> list[str]:
         )
     if len(lineup.seeds) == 1:
         lines.append("With one seed, nothing here shows how much another seed would differ.")
-    if rates := ", ".join(f"{v.learning_rate:g}" for v in lineup.entries[0].variants[1:]):
-        first = lineup.entries[0].variants[0].learning_rate
-        lines.append(f"rate: of {first:g}, {rates}, the one with the best mean validation score.")
     if found:
         devices = sorted({each["machine"]["device"].partition(":")[0] for each in found})
         signature = found[0]["tests"][0]["signature"]

@@ -65,14 +65,21 @@ def keys_text(keys: Mapping[str, Any]) -> str:
 
 
 def keys_notes(rows: Sequence[Row]) -> list[str]:
-    """A sentence for each agent that has `keys` of its own."""
-    found = [(row["agent"], keys_text(row["keys"]).split(",")) for row in rows if row["keys"]]
+    """A sentence for each agent that has a label, and for each that has `keys` of its own."""
+    labels = (f"{r['label']} is {r['agent']}." for r in rows if r["label"] != r["agent"])
+    found = [(row["label"], keys_text(row["keys"]).split(",")) for row in rows if row["keys"]]
     notes = (
         f"{agent} differs from the others in {', '.join(keys)}."
         for agent, keys in found
         if not any(agent == other and {*keys} < {*more} for other, more in found)
     )
-    return [*dict.fromkeys(notes)]
+    return [*dict.fromkeys([*labels, *notes])]
+
+
+def listed(names: Sequence[str], most: int = 3) -> str:
+    """As in `a, b and c`, or `a, b, c and 2 more`."""
+    *first, last = [*names[:most], f"{len(names) - most} more"] if names[most + 1 :] else names
+    return " and ".join(filter(None, [", ".join(first), last]))
 
 
 def as_text(table: Table) -> str:
@@ -130,6 +137,8 @@ def as_latex(table: Table, caption: str) -> str:
 
 
 def as_csv(rows: Sequence[Mapping[str, Any]]) -> str:
+    if not rows:
+        return ""
     text = io.StringIO()
     writer = csv.writer(text, lineterminator="\n")
     writer.writerow(rows[0])

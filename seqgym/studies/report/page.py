@@ -19,17 +19,23 @@ PAGE = "report.html"
 class Report:
     rows: list[Row]
     """As in `results.csv`."""
+    pairs: list[Row]
+    """Each agent tested against each earlier one, by their labels, as in `pairs.csv`."""
+    trials: list[Row]
+    """What tuning tried, as in `trials.csv`."""
+    finding: str
+    """The outcome in a sentence or two."""
+    failed: list[str]
+    """The labels of the agents that lack a result on some seed."""
     folder: Path
     _text: str
-    failed: list[str]
-    """The agents that lack a result on some seed."""
 
     def __repr__(self) -> str:
         return self._text
 
 
-def rendered(package: str, images: Mapping[str, bytes], **content: Any) -> str:
-    """The `page.html` of a package, in the frame that reports share. `images` are PNG."""
+def rendered(package: str, files: Mapping[str, bytes], **content: Any) -> str:
+    """The `page.html` of a package, in the frame that reports share. `files` are its figures."""
     environment = jinja2.Environment(
         loader=jinja2.ChoiceLoader(
             [jinja2.PackageLoader(each, "") for each in (package, __package__)]
@@ -40,6 +46,7 @@ def rendered(package: str, images: Mapping[str, bytes], **content: Any) -> str:
         trim_blocks=True,
         lstrip_blocks=True,
     )
+    images = {name[:-4]: each for name, each in files.items() if name.endswith(".png")}
     encoded = {name: base64.b64encode(image).decode() for name, image in images.items()}
     return environment.get_template("page.html").render(images=encoded, **content)
 
@@ -47,7 +54,7 @@ def rendered(package: str, images: Mapping[str, bytes], **content: Any) -> str:
 def publish(
     folder: Path,
     files: Mapping[str, str | bytes],
-    heading: str,
+    opening: Iterable[str],
     tables: Iterable[Table],
     notes: list[str],
 ) -> str:
@@ -56,4 +63,4 @@ def publish(
         encoded = content.encode(errors="backslashreplace") if isinstance(content, str) else content
         write_atomically(folder / name, encoded)
     ending = "\n".join(map(visible, [*notes, f"The report is {folder / PAGE}"]))
-    return "\n\n".join([visible(heading), *map(as_text, tables), ending])
+    return "\n\n".join([*map(visible, opening), *map(as_text, tables), ending])

@@ -8,6 +8,7 @@ import numpy as np
 import torch
 
 from seqgym.agents.advantages.truth import is_exact, lake_values
+from seqgym.agents.base import Agent
 from seqgym.agents.game_world import GameWorld
 from seqgym.decoding.beam import search
 from seqgym.decoding.policy import Policy, gather_sources
@@ -16,11 +17,15 @@ from seqgym.decoding.turns import play_split
 from seqgym.envs.diagnostics.base import Diagnostic, choices_of, symbols_of, walk
 from seqgym.studies.jobs import Findings, Job, load_warm_start
 from seqgym.studies.variance import gradients
-from seqgym.studies.variance.credit_quality import Credited, credit_quality
-from seqgym.training.callbacks.base import Callbacks
+from seqgym.studies.variance.credit_quality import Credited, CreditQuality, credit_quality
+from seqgym.training.agent_learner import AgentLearner
+from seqgym.training.callbacks.base import Callback, Callbacks, Record
 from seqgym.training.display import Display
 from seqgym.training.setup import TrainingSetup
+from seqgym.training.trainer import Trainer
 
+CURVES = ("update", "episodes", "reward", "valid")
+HALFWAY = ("correlation_halfway", "leakage_halfway")
 _GREEDY = 1e-9  # A temperature.
 _ROLLOUTS, _MOST_TOKENS = 16, 32  # For a model whose true advantages are not exact.
 
@@ -38,8 +43,12 @@ class _CellJob(Job):
         return self.root / self.variant.start / self.cell
 
 
+@dataclass(frozen=True)
 class ScoreJob(_CellJob):
     """One run, scored at its end on the validation split and on the test split."""
+
+    measures: bool = field(default=False, kw_only=True)
+    """Whether its credit is measured halfway."""
 
     @property
     def path(self) -> Path:
@@ -51,16 +60,40 @@ class ScoreJob(_CellJob):
 
         load_warm_start(setup, display)
         setup.validate = validate  # type: ignore[assignment]
-        trainer = setup.trainer(setup.config.agent)
-        trainer.run(Callbacks([]))
+        trainer, halfway = setup.trainer(setup.config.agent), _Halfway(setup)
+        trainer.run(Callbacks([halfway] * self.measures))
+        found = {key: trainer.records[-1][key] for key in ("valid", "update", "episodes", "scored")}
+        if self.is_trial:
+            return found
         diagnostic: Any = setup.config.env.source
-        end, test = trainer.records[-1], _mean_return(setup, trainer.learner.policy, "test")
+        test = _mean_return(setup, trainer.learner.policy, "test")
         least, most = diagnostic.random_return, diagnostic.best_return
-        return {
+        return found | {
             "score": float(np.clip((test - least) / (most - least), 0, 1)),
             "return": test,
-            **{key: end[key] for key in ("valid", "update", "episodes", "scored")},
+            "log": [{key: line.get(key) for key in CURVES} for line in trainer.records],
+            **halfway.found,
         }
+
+
+class _Halfway(Callback):
+    """Measures the agent's credit once, between two updates, so that its budget does not pay."""
+
+    def __init__(self, setup: TrainingSetup) -> None:
+        self._setup, self.found = setup, Findings()
+
+    def on_update(self, trainer: Trainer, record: Record | None) -> None:
+        learner = trainer.learner
+        is_due = not self.found and 2 * trainer.update >= learner.schedule.updates
+        if is_due and isinstance(learner, AgentLearner):
+            quality = _quality(self._setup, learner.agent)
+            self.found = dict(zip(HALFWAY, quality[:2], strict=True))
+
+
+def _quality(setup: TrainingSetup, agent: Agent) -> CreditQuality:
+    config = setup.config
+    rollouts = _ROLLOUTS if config.mdp.limits.max() <= _MOST_TOKENS else 0
+    return credit_quality(agent, config.agent.schedule.batch_size, config.seed, rollouts)
 
 
 def _mean_return(setup: TrainingSetup, policy: Policy, split: Any) -> float:
@@ -95,8 +128,7 @@ class CreditJob(_CellJob):
             size = gradients.samples_of(agent) * schedule.batch_size
             updates = -(-schedule.episodes // size) if schedule.episodes else schedule.updates
             gradients.fit(agent, schedule, updates, self.seed)
-        rollouts = _ROLLOUTS * (setup.config.mdp.limits.max() <= _MOST_TOKENS)
-        quality = credit_quality(agent, schedule.batch_size, self.seed, int(rollouts))
+        quality = _quality(setup, agent)
         episode = quality.first_batch and _best_episode(setup, quality.first_batch)
         return {"correlation": quality.correlation, "leakage": quality.leakage, "episode": episode}
 

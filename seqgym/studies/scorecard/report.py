@@ -1,6 +1,6 @@
 """The outcome of `seqgym scorecard`, and the files that show it."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -9,74 +9,76 @@ from matplotlib.figure import Figure
 
 from seqgym.studies.report import formats, plots
 from seqgym.studies.report.page import PAGE, Report, publish, rendered
-from seqgym.studies.scorecard import results as tables
+from seqgym.studies.scorecard import tables
 from seqgym.studies.scorecard.plan import Plan, short_name
-from seqgym.studies.scorecard.results import Result, Row, grouped
-from seqgym.training.callbacks.logs import png
+from seqgym.studies.scorecard.results import Result, Row, abilities, grouped, pairs_of, rows_of
+from seqgym.studies.tuning import trials_table
 
-CSV, RUNS, PLOT = "results.csv", "runs.csv", "lengths.png"
-_SHOWN_LENGTH, _COLUMNS = 32, 3
+_SHOWN_LENGTH, _COLUMNS = 32, 2
 
 
 def write_report(plan: Plan, results: Sequence[Result], folder: Path) -> Report:
-    tasks, rows = grouped(results, "task"), tables.rows_of(plan, results)
-    heading, notes = tables.heading(plan), tables.notes(plan, results)
-    overview, image = tables.ability_table(results), png(curves(rows))
-    sections = [
+    rows, pairs = rows_of(plan, results), pairs_of(results)
+    heading, finding = tables.heading(plan), tables.finding(plan, rows)
+    notes, overview = tables.notes(plan, results, rows), tables.ability_table(results)
+    sections: list[dict[str, Any]] = [
         {
-            "table": tables.task_table(task, own),
+            "table": tables.task_table(task, rows),
             "about": plan.abilities[task],
+            "trials": trials_table("Trials", [row for each in own for row in each.trials], 3),
             "episodes": _episodes(own),
         }
-        for task, own in tasks.items()
+        for task, own in grouped(results, "task").items()
     ]
-    shades = [
-        [(row and row["score"]) or 0 for row in own] for own in tables.abilities(results).values()
-    ]
-    page = rendered(
-        __package__,
-        {"lengths": image},
-        heading=heading,
-        overview=overview,
-        shades=shades,
-        notes=notes,
-        sections=sections,
-    )
-    runs = [row for each in results for row in each.rows_by_seed(plan.seeds)]
-    files: dict[str, Any] = {CSV: formats.as_csv(rows), RUNS: formats.as_csv(runs)}
-    shown: list[Any] = [*(section["table"] for section in sections), overview]
-    text = publish(folder, files | {PAGE: page, PLOT: image}, heading, shown, notes)
-    return Report(rows, folder, text, [*{row["agent"]: 0 for row in rows if row["error"]}])
+    shades = [[(row and row["score"]) or 0 for row in own] for own in abilities(results).values()]
+    words = {"heading": heading, "finding": finding, "notes": notes}
+    parts = {"overview": overview, "shades": shades, "sections": sections, "width": _SHOWN_LENGTH}
+    images = plots.figure_files(figures(rows))
+    has_labels = any(row["label"] != row["agent"] for row in rows)
+    csvs = {
+        "results": rows,
+        "runs": [row for each in results for row in each.rows_by_seed(plan.seeds, has_labels)],
+        "pairs": pairs,
+        "trials": [row for each in results for row in each.trials],
+        "curves": [row for each in results for row in each.curves(plan.seeds)],
+    }
+    shown = [*(section["table"] for section in sections), overview]
+    captions = [[*notes[:3]]] * len(sections) + [[notes[0], *formats.keys_notes(rows)]]
+    latex = map(formats.as_latex, shown, (" ".join([f"{heading}.", *each]) for each in captions))
+    files = {f"{name}.csv": formats.as_csv(lines) for name, lines in csvs.items()}
+    files["results.tex"] = "\n\n".join(latex) + "\n"
+    files[PAGE] = rendered(__package__, images, **words, **parts)
+    text = publish(folder, {**files, **images}, [heading, finding], shown, notes)
+    failed = [*dict.fromkeys(row["label"] for row in rows if row["error"])]
+    return Report(rows, pairs, csvs["trials"], finding, failed, folder, text)
 
 
-def curves(rows: Sequence[Row]) -> Figure:
-    """A panel for each task, with each agent's score and interval against length."""
-    tasks, agents = ([*dict.fromkeys(row[key] for row in rows)] for key in ("task", "agent"))
+def figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
+    """One, with a panel for each task: each agent's score and interval against length."""
+    tasks, agents = ([*dict.fromkeys(row[key] for row in rows)] for key in ("task", "label"))
     columns = min(_COLUMNS, len(tasks))
     tiers = -(-len(tasks) // columns)
-    figure = Figure(figsize=(10, 2.7 * tiers + 0.4 + 0.11 * len(agents)), layout="constrained")
-    lines = {}
-    for number, task in enumerate(tasks, 1):
-        axes = figure.add_subplot(tiers, columns, number)
+    figure, lines = plots.column(2.6 / columns * tiers), {}
+    for number, task in enumerate(tasks):
+        axes = figure.add_subplot(tiers, columns, number + 1)
         lengths = sorted({row["length"] for row in rows if row["task"] == task})
         for place, agent in enumerate(agents):
-            ladder = [row for row in rows if (row["task"], row["agent"]) == (task, agent)]
+            ladder = [row for row in rows if (row["task"], row["label"]) == (task, agent)]
             if not ladder:
                 continue
             scores, margins = (
                 np.array([row[key] for row in ladder], float) for key in ("score", "margin")
             )
-            # Set a little apart, so that equal scores do not hide each other.
-            places = np.multiply(lengths, 2 ** (0.3 * ((place + 0.5) / len(agents) - 0.5)))
-            style: Any = plots.style_of(place) | {"marker": "o", "markersize": 3.5, "elinewidth": 1}
+            # Set apart, so that equal scores do not hide each other.
+            places = np.arange(len(lengths)) + 0.6 * ((place + 0.5) / len(agents) - 0.5)
+            style: Any = plots.style_of(place) | {"linewidth": 0.7, "elinewidth": 0.6}
             lines[agent] = axes.errorbar(places, scores, margins, **style)[0]
-        axes.set(xscale="log", ylim=(-0.05, 1.05), xlabel="length", ylabel="score")
-        axes.set_xticks(lengths, [*map(str, lengths)])
-        axes.minorticks_off()
-        axes.set_title(plots.name_for(short_name(task)), parse_math=False)
-        plots.tidy(axes)
+        axes.set(ylim=(-0.07, 1.07), yticks=[0, 0.5, 1], title=plots.name_for(short_name(task), 22))
+        axes.set(xlabel="length" * (number >= len(tasks) - columns))
+        axes.set(ylabel="score" * (number % columns == 0))
+        axes.set_xticks(range(len(lengths)), [*map(str, lengths)])
     plots.add_legend(figure, lines)
-    return figure
+    yield "lengths", figure
 
 
 def _episodes(results: Sequence[Result]) -> list[dict[str, Any]]:

@@ -1,21 +1,24 @@
-"""A scorecard's findings as rows and tables."""
+"""A scorecard's findings as rows: the means, and the tests within each cell."""
 
 import statistics
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from itertools import combinations
+from typing import Any, NamedTuple, cast
 
 from seqgym.studies.jobs import Findings
 from seqgym.studies.plan import differing_keys
-from seqgym.studies.report.formats import Column, Row, Table, interval, keys_notes
-from seqgym.studies.scorecard.plan import TUNING_SEEDS, Contender, Plan, short_name
-from seqgym.studies.significance import margin, mean_of
+from seqgym.studies.report.formats import Row
+from seqgym.studies.scorecard.jobs import CURVES, HALFWAY
+from seqgym.studies.scorecard.plan import Contender, Plan
+from seqgym.studies.significance import margin, mean_of, paired_test, verdicts
+from seqgym.studies.tuning import Choice
 
 _MEANS = {"return": "return", "updates": "update", "episodes": "episodes", "scored": "scored"}
+_UNTESTED: Row = dict.fromkeys(["difference", "difference_margin", "p", "verdict"])
 
 
 class Result(NamedTuple):
-    contender: Contender
-    learning_rate: float
+    choice: Choice
     runs: list[Findings]
     """One for each seed. None at all if any failed, since the others would flatter the agent."""
     credit: Findings
@@ -23,37 +26,91 @@ class Result(NamedTuple):
     credit_error: str | None
 
     @property
+    def contender(self) -> Contender:
+        return cast(Contender, self.choice.entry)
+
+    @property
+    def scores(self) -> list[float]:
+        return [run["score"] for run in self.runs]
+
+    @property
     def row(self) -> Row:
+        measured = next((run for run in self.runs if HALFWAY[0] in run), {})
         return {
             **self.contender.names,
-            **_summary([run["score"] for run in self.runs]),
+            **_summary(self.scores),
             "seeds": len(self.runs),
-            "learning_rate": self.learning_rate,
+            "learning_rate": self.choice.best.learning_rate,
             **{name: mean_of([run[key] for run in self.runs]) for name, key in _MEANS.items()},
             **{key: self.credit.get(key) for key in ("correlation", "leakage")},
+            **{key: measured.get(key) for key in HALFWAY},
             "error": self.error,
         }
 
-    def rows_by_seed(self, seeds: range) -> list[Row]:
+    def rows_by_seed(self, seeds: range, has_labels: bool) -> list[Row]:
         """A cell that failed has its error in place of the figures."""
         figures = {"score": "score", "valid_return": "valid", **_MEANS}
         return [
-            self.contender.names
-            | {"seed": seed, "learning_rate": self.learning_rate}
+            {
+                key: name
+                for key, name in self.contender.names.items()
+                if has_labels or key != "label"
+            }
+            | {"seed": seed, "learning_rate": self.choice.best.learning_rate}
             | {name: run.get(key) for name, key in figures.items()}
             | {"error": self.error}
             for seed, run in zip(seeds, self.runs or [{}] * len(seeds), strict=True)
         ]
 
+    def curves(self, seeds: range) -> list[Row]:
+        return [
+            self.contender.names | {"seed": seed} | {key: line.get(key) for key in CURVES}
+            for seed, run in zip(seeds, self.runs, strict=False)
+            for line in run.get("log", [run])
+        ]
+
+    @property
+    def trials(self) -> list[Row]:
+        return [self.contender.names | row for row in self.choice.trial_rows()]
+
+
+def cells_of(results: Sequence[Result]) -> list[list[Result]]:
+    tasks = grouped(results, "task").values()
+    return [cell for own in tasks for cell in grouped(own, "length").values()]
+
 
 def rows_of(plan: Plan, results: Sequence[Result]) -> list[Row]:
-    """`keys` are before any tuning of the rate."""
-    keys: dict[int, Row] = {}
-    for cell in grouped(results, "cell").values():
-        own = [each.contender for each in cell]
-        found = differing_keys([c.variants[0].keys for c in own], [c.agent for c in own])
-        keys |= dict(zip(map(id, cell), found, strict=True))
-    return [each.row | plan.setting | {"keys": keys[id(each)]} for each in results]
+    """`keys` leaves out those that are tuned. Each cell's tests are one family."""
+    rows = []
+    for cell in cells_of(results):
+        bests = [each.choice.best for each in cell]
+        tables = [{k: v for k, v in best.keys.items() if k not in best.tuned} for best in bests]
+        keys = differing_keys(tables, [each.contender.agent for each in cell])
+        control = [each for each in cell if each.contender.label == plan.against]
+        pairs = [(each, other) for each in cell for other in control if each is not other]
+        tests = {row["agent"]: row for row in _tests(pairs)}
+        tests[plan.against] = _UNTESTED | {"verdict": "control"}
+        for each, own in zip(cell, keys, strict=True):
+            test = {key: tests.get(each.contender.label, _UNTESTED)[key] for key in _UNTESTED}
+            rows.append(each.row | test | plan.setting | {"keys": own} | each.choice.row)
+    return rows
+
+
+def pairs_of(results: Sequence[Result]) -> list[Row]:
+    families = ([pair[::-1] for pair in combinations(cell, 2)] for cell in cells_of(results))
+    return [row for pairs in families for row in _tests(pairs)]
+
+
+def _tests(pairs: Sequence[tuple[Result, Result]]) -> list[Row]:
+    """Of the pairs in which neither failed. One seed shows no noise, so it gives no verdict."""
+    pairs = [pair for pair in pairs if all(each.runs for each in pair)]
+    tests = [paired_test(ours.scores, theirs.scores) for ours, theirs in pairs]
+    return [
+        {"task": ours.contender.task, "length": ours.contender.length}
+        | {"agent": ours.contender.label, "against": theirs.contender.label}
+        | (row if len(ours.runs) > 1 else _UNTESTED | {"difference": row["difference"]})
+        for (ours, theirs), row in zip(pairs, verdicts(tests), strict=True)
+    ]
 
 
 def _summary(scores: Sequence[float]) -> Row:
@@ -82,79 +139,3 @@ def abilities(results: Sequence[Result]) -> dict[str, list[Row | None]]:
         agent: [ability(own[task]) if task in own else None for task in tasks]
         for agent, own in ladders.items()
     }
-
-
-def shown_name(agent: str) -> str:
-    return f"{agent} (the ceiling)" if "credit=oracle" in agent else agent
-
-
-def _score(row: Row) -> str:
-    return "failed" if row["score"] is None else interval(row["score"], row["margin"])
-
-
-def ability_table(results: Sequence[Result]) -> Table:
-    tasks = [*map(short_name, grouped(results, "task"))]
-    cells = [
-        [shown_name(agent), *(_score(row) if row else "-" for row in rows)]
-        for agent, rows in abilities(results).items()
-    ]
-    return Table("Mean over the lengths", ["agent", *tasks], cells, [False] + [True] * len(tasks))
-
-
-def task_table(task: str, results: Sequence[Result]) -> Table:
-    """The scores at each length, and what is measured of the credit at the longest."""
-    ladders = {
-        agent: [each.row for each in own] for agent, own in grouped(results, "label").items()
-    }
-    measured = [Column("correlation", "z.2f"), Column("leakage", ".2f"), Column("scored", ",.0f")]
-    shown = [each for each in measured if any(rows[-1][each.key] for rows in ladders.values())]
-    cells = [
-        [shown_name(agent), *map(_score, rows), *(each.cell(rows[-1]) for each in shown)]
-        for agent, rows in ladders.items()
-    ]
-    headings = ["agent", *(f"length {length}" for length in grouped(results, "length"))]
-    headings += [each.key for each in shown]
-    return Table(short_name(task), headings, cells, [False] + [True] * (len(headings) - 1))
-
-
-def heading(plan: Plan) -> str:
-    parts = [f"{len(plan.seeds)} seed{'s' * (len(plan.seeds) > 1)}", f"{plan.budgets} a run"]
-    return f"Scorecard: {', '.join([*parts, *filter(None, plan.setting.values())])}"
-
-
-def notes(plan: Plan, results: Sequence[Result]) -> list[str]:
-    """How to read the tables, and what else a paper must say of them."""
-    lines = [
-        "A score is the test return of a run's last policy, without noise: 0 for random tokens or "
-        "worse, and 1 for the best outputs. ± is half the 95% interval over seeds.",
-        "At a task's greatest length, correlation is of a token's credit with its true advantage, "
-        "and leakage is the share of the credit that falls on idle tokens, both under the first "
-        "policy. "
-        "scored: the outputs and prefixes that a run asked the reward to score.",
-    ]
-    agents = grouped(results, "label")
-    if fixed := [agent for agent, own in agents.items() if len(own[0].contender.variants) == 1]:
-        lines.append(f"The learning rate was given, and not tuned, for {' and '.join(fixed)}.")
-    if len(fixed) < len(agents):
-        count = max(len(each.variants) for each in plan.contenders)
-        lines.append(
-            f"An agent's learning rate in a cell is the best of {count} on the validation split, "
-            f"with {len(TUNING_SEEDS)} other seeds."
-        )
-    lines += keys_notes(rows_of(plan, results))
-    by_reason: dict[tuple[str, str], list[str]] = {}
-    for (agent, task), reason in plan.left_out.items():
-        by_reason.setdefault((agent, reason), []).append(short_name(task))
-    for (agent, reason), tasks in by_reason.items():
-        lines.append(f"{agent} is left out of {', '.join(tasks)}. {reason}")
-    for agent, own in agents.items():
-        for key, what in [("error", "failed"), ("credit_error", "has no figures of its credit")]:
-            failed = [
-                each for each in own if getattr(each, key) and (key == "error" or not each.error)
-            ]
-            if failed:
-                first = failed[0].contender
-                more = f" and in {len(failed) - 1} more cells" * (len(failed) > 1)
-                place = f"{short_name(first.task)} at length {first.length}{more}"
-                lines.append(f"{agent} {what} on {place}: {getattr(failed[0], key)}")
-    return lines

@@ -12,8 +12,8 @@ from seqgym.core.plugins import explained
 from seqgym.core.storage import writing_to
 from seqgym.runs import folder as files
 from seqgym.studies.jobs import load_warm_start
+from seqgym.studies.labels import as_typed
 from seqgym.studies.options import Spec, VarianceOptions
-from seqgym.studies.plan import label_of
 from seqgym.studies.resolver import Resolver
 from seqgym.studies.variance import gradients
 from seqgym.studies.variance.credit_quality import credit_quality
@@ -68,7 +68,7 @@ def measure_variance(options: VarianceOptions) -> VarianceReport:
 
 def _entry(spec: Spec, config: RunConfig, setup: TrainingSetup, episodes: int) -> _Entry:
     """Try the agent out, before any time is spent on the model."""
-    label = label_of(spec)
+    label = as_typed(spec)
     world = setup.world_for(config)
     setup.check(config.agent, world)
     samples = gradients.samples_of(setup.agent(config.agent, world))
