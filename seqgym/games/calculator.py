@@ -28,6 +28,8 @@ class Calculator(GameSource):
     transcripts: Annotated[int, Bounds(0, 1_000_000)] = 128
     """How many of the training seeds come with the right play, for the warm start."""
 
+    best_return, random_return = 1.0, 0.0
+
     def make(self, is_pretrained: bool) -> Any:
         return _Game(self.digits, self.tool, is_pretrained)
 

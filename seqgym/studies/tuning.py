@@ -107,10 +107,11 @@ def _following(entry: Entry, leader: Variant) -> Choice:
 
 def trials_table(title: str, rows: Sequence[Row], digits: int) -> Table:
     def outcome(row: Row) -> str:
+        edge = (row["edge"] or "").replace(",", " and ")
         words = ["chosen"] * row["chosen"] + ["failed"] * bool(row["error"])
-        return ", ".join(words + [f"at the edge for {row['edge']}"] * bool(row["edge"]))
+        return ", ".join(words + [f"at the edge for {edge}"] * bool(edge))
 
-    shown = [row | {"keys": keys_text(row["tuned"]), "outcome": outcome(row)} for row in rows]
+    shown = [row | {"keys": keys_text(row["tuned"], ", "), "outcome": outcome(row)} for row in rows]
     columns = [Column("label", heading="agent"), Column("length", "d"), Column("keys")]
     return table_of(title, shown, [*columns, Column("valid", f".{digits}f"), Column("outcome")])
 

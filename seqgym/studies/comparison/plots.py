@@ -85,7 +85,7 @@ def _ticks(values: list[float]) -> tuple[float, ...]:
 
 def _curves(agents: list[Series], panels: list[tuple[str, str, str]]) -> Figure:
     """An agent has the same line in every figure. Many bands would hide each other, so beyond two
-    the intervals are bars, at other places for each agent.
+    only each line's last mark has its interval.
     """
     figure = column(1.95 * len(panels))
     lines: dict[str, Line2D] = {}
@@ -99,12 +99,13 @@ def _curves(agents: list[Series], panels: list[tuple[str, str, str]]) -> Figure:
             shares = (np.arange(_MARKS) + (place + 1) / len(agents)) / _MARKS
             marks = xs[0] + shares * (xs[-1] - xs[0])
             axes.plot(xs, mean, **style | {"marker": ""})
-            at_marks, bars = (np.interp(marks, xs, each) for each in (mean, half))
-            if has_band := len(agents) <= _MOST_BANDS:
+            axes.plot(marks, np.interp(marks, xs, mean), **style | {"linestyle": ""})
+            if len(agents) <= _MOST_BANDS:
                 shade: Any = {"color": style["color"], "alpha": 0.15, "linewidth": 0}
                 axes.fill_between(xs, mean - half, mean + half, **shade)
-            points: Any = style | {"linestyle": "", "elinewidth": 0.6}
-            axes.errorbar(marks, at_marks, None if has_band else bars, **points)
+            else:
+                height, bar = (np.interp(marks[-1], xs, each) for each in (mean, half))
+                axes.errorbar(marks[-1], height, bar, color=style["color"], elinewidth=0.7)
             lines[series.label] = Line2D([], [], **style)
         axes.set(xlabel=_AXES[x], ylabel=name_for(label))
         if x == "episodes":

@@ -1,5 +1,6 @@
 """A comparison's rows as cells of text, and the words that explain them."""
 
+from seqgym.rewards.pass_at import PREFIX
 from seqgym.studies.comparison.jobs import EPISODES
 from seqgym.studies.comparison.summary import Row, Summary
 from seqgym.studies.report.formats import Column, Table, interval, keys_notes, listed, table_of
@@ -26,7 +27,8 @@ def score_tables(summary: Summary) -> list[Table]:
             Column("p", lambda r: f"{r['p']:.3f}" if r["p"] >= 0.001 else "<0.001"),
             Column("verdict"),
         ]
-        tables.append(table_of(f"Test {name}, {' or '.join(searches)}", rows, columns))
+        search = f", {' or '.join(searches)}" * (not name.startswith(PREFIX))
+        tables.append(table_of(f"Test {name}{search}", rows, columns))
     return tables
 
 

@@ -59,9 +59,11 @@ def interval(mean: float, margin: float | None, digits: int = 2, sign: str = "")
     return f"{mean:{sign}.{digits}f}" + ("" if margin is None else f" ± {margin:.{digits}f}")
 
 
-def keys_text(keys: Mapping[str, Any]) -> str:
+def keys_text(keys: Mapping[str, Any], comma: str = ",") -> str:
     """As in a spec."""
-    return ",".join(f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in keys.items())
+    return comma.join(
+        f"{k}={str(v).lower() if isinstance(v, bool) else v}" for k, v in keys.items()
+    )
 
 
 def keys_notes(rows: Sequence[Row]) -> list[str]:

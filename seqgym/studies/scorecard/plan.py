@@ -43,9 +43,10 @@ _SIZES = {
     "delay": ((64, 256), 640),
     "trap": ((64, 256), 640),
     "chain": ((16, 64), 640),
-    "fork": ((32, 128), 640),
-    "lake": ((32, 64), 640),
-    "guess": ((4,), 12_800),
+    "fork": ((8, 32), 640),
+    "lake": ((32, 64), 1920),
+    "guess": ((4,), 25_600),
+    "calculator": ((3,), 12_800),
 }
 """At which the schemes neither all solve a task nor all fail."""
 _DEFAULTS = ScorecardOptions(
@@ -59,7 +60,7 @@ _DEFAULTS = ScorecardOptions(
         "reinforce:credit=pooled",
         "reinforce:credit=oracle",
     ),
-    tasks=tuple(f"seqgym/{name.title()}-v0" for name in _SIZES),
+    tasks=tuple(f"seqgym/{name.title()}-v0" for name in _SIZES if name != "calculator"),
     seeds=5,
     seed=0,
 )
