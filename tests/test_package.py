@@ -62,6 +62,7 @@ except ImportError:
             "variance",
         ),
         ("seqgym.models", "Model"),
+        ("seqgym.trl", "GRPOTrainer"),
         (
             "seqgym.agents",
             "A2c ActorCritic Agent Baseline Batch Bso CoTraining ConstantReward CostHinge "

@@ -56,6 +56,7 @@ def test_stepping_and_paying_whole_episodes_follow_the_rules(name, reward):
         ("Pivot", 1, 0.5),
         ("Trap", 0, -0.5),
         ("Chain", 1, (1 - 2**-19) / 19),
+        ("Fork", 1, 1.5 / 16),
     ],
 )
 def test_the_best_and_the_random_return_are_known_and_a_reference_gets_the_best(name, best, random):
@@ -63,6 +64,16 @@ def test_the_best_and_the_random_return_are_known_and_a_reference_gets_the_best(
     diagnostic, example = env.unwrapped.diagnostic, env.unwrapped.task.split("train")[0]
     assert (diagnostic.best_return, diagnostic.random_return) == pytest.approx((best, random))
     assert sum(play(env, example.references[0])) == pytest.approx(best)
+
+
+def test_a_fork_pays_for_a_choice_that_is_followed_through():
+    env = gym.make("seqgym/Fork-v0", length=9)
+    symbols = [*map(int, env.unwrapped.task.split("train")[0].source.split())]
+    better, worse = (
+        [("a c", "b d")[(each + shift) % 2] for each in symbols[::2]] for shift in (0, 1)
+    )
+    text = f"{better[0]} {worse[1]} {better[2][0]} {worse[2][-1]} c c a"
+    assert play(env, text) == [0, 1 / 4, 0, 0.5 / 4, 0, 0, 0, 0, 0]
 
 
 @pytest.mark.parametrize("reward", ["delta", "terminal"])

@@ -113,3 +113,21 @@ def test_a_copy_goes_on_by_itself_and_pays_the_same(metric, copied):
     first, second = ([each.step(actions)[1] for actions in script] for each in (envs, twin))
     assert np.any(first)
     np.testing.assert_array_equal(first, second)
+
+
+def test_call_and_get_attr_give_what_gymnasiums_own_vector_environment_does():
+    ours, theirs = (
+        gym.make_vec("seqgym/Tiny-v0", 3, vectorization_mode=mode, render_mode="ansi")
+        for mode in ("vector_entry_point", "sync")
+    )
+    for envs in (ours, theirs):
+        envs.reset(seed=0)
+        envs.step(np.array([4, 5, 4]))
+    for name in ("action_masks", "oracle", "render"):
+        np.testing.assert_array_equal(ours.call(name), theirs.call(name))
+    np.testing.assert_array_equal(ours.call("oracle", "hamming"), theirs.call("oracle", "hamming"))
+    np.testing.assert_array_equal(ours.action_masks(), theirs.get_attr("action_masks"))
+    for name in ("task", "action_space", "observation_space", "render_mode"):
+        assert ours.get_attr(name) == theirs.get_attr(name)
+    with pytest.raises(AttributeError, match="vectorization_mode='sync'"):
+        ours.call("reset")

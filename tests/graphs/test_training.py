@@ -52,6 +52,7 @@ AGENTS = [
 ]
 ON_LAKE = [
     "reinforce:credit=oracle",
+    "reinforce:credit=teacher,teacher=warm_start",
     "reinforce:credit=pooled,kl=0.1",
     "reinforce:credit=turn,baseline=same-state",
     "a2c:credit=turn-gae",
@@ -299,7 +300,7 @@ def test_a_study_has_graphs_and_one_precision(device, replayed, monkeypatch, tmp
         return trainer(setup, phase)
 
     monkeypatch.setattr(TrainingSetup, "trainer", noted)
-    monkeypatch.setattr("seqgym.studies.scorecard.report.png", lambda figure: b"")
+    monkeypatch.setattr("seqgym.studies.scorecard.report.figures", lambda rows: [])
     run = {
         "compare": partial(compare, env="Tiny-v0", warm_start_updates=0, no_controls=True),
         "scorecard": partial(seqgym.scorecard, tasks=["Trap"], lengths=[8], learning_rates=[0.1]),

@@ -38,6 +38,19 @@ def compare(out, plots=False, **options):
         return seqgym.compare(**options, out=out)
 
 
+def scorecard(out, **options):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("seqgym.studies.scorecard.report.figures", lambda rows: [])
+        return seqgym.scorecard(**options, out=out)
+
+
+def hidden_by_scrollbars(page):
+    """At a laptop's width."""
+    page.set_viewport_size({"width": 1280, "height": 800})
+    overflow = "all => all.filter(each => each.scrollWidth > each.clientWidth).length"
+    return page.locator(".wide, html").evaluate_all(overflow)
+
+
 def scores(comparison):
     return [(run["agent"], run["seed"], run["valid"], run["test"]) for run in comparison.runs]
 

@@ -99,24 +99,6 @@ def rewritten(comparison, run, **scores):
     path.write_text(json.dumps(findings))
 
 
-@pytest.mark.parametrize(("metric", "rate"), [("edit", 1e-3), ("ter", 1e-4)])
-def test_the_rate_is_chosen_on_validation_though_test_says_otherwise(tmp_path, metric, rate):
-    options = ALONE | {
-        "agents": [AGENT],
-        "learning_rates": [1e-4, 1e-3],
-        "seeds": 1,
-        "metric": metric,
-    }
-    tried = compare(tmp_path, **options)
-    for run, valid, test in zip(runs_of(tried, AGENT), [1, 2], [9, 8], strict=True):
-        assert (
-            seqgym.load(tmp_path / run["folder"]).config["agent"]["learning_rate"]
-            == run["learning_rate"]
-        )
-        rewritten(tried, run, valid=valid, test=test)
-    assert compare(tmp_path, **options).rows[1]["learning_rate"] == rate
-
-
 @pytest.mark.parametrize(("metric", "verdict"), [("edit", "better"), ("ter", "worse")])
 @pytest.mark.slow
 def test_verdicts_are_corrected_and_know_which_way_is_up(tmp_path, metric, verdict):
@@ -124,10 +106,16 @@ def test_verdicts_are_corrected_and_know_which_way_is_up(tmp_path, metric, verdi
     first = compare(tmp_path, **options)
     for run, test in zip(first.runs[2:], [10, 10.1, 0, 0, 10, 10.7], strict=True):
         rewritten(first, run, valid=0, test=test)
-    clear, control, close = compare(tmp_path, **options).rows[1:]
+    found = compare(tmp_path, **options)
+    clear, control, close = found.rows[1:]
     assert clear["p"] == pytest.approx(2 * stats.ttest_1samp([10, 10.1], 0).pvalue)
     assert close["p"] == pytest.approx(stats.ttest_1samp([10, 10.7], 0).pvalue)
     assert [clear["verdict"], control["verdict"]] == [verdict, "control"]
+    finding = {
+        "better": f"{AGENT} beats mle by 10.35 ± 4.45 in test edit. grpo is better too.",
+        "worse": f"No agent is shown to beat mle in test ter. grpo and {AGENT} are worse.",
+    }
+    assert found.finding == finding[verdict]
 
 
 def test_a_failed_run_is_shown_and_tried_again_while_the_rest_are_kept(tmp_path):

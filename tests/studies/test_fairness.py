@@ -9,7 +9,7 @@ from seqgym import UsageError
 from seqgym.cli.main import main
 from seqgym.studies.comparison.lineup import line_up
 from seqgym.studies.options import CompareOptions
-from tests.studies.comparing import ALONE, FAULTY, compare
+from tests.studies.comparing import ALONE, FAULTY, compare, scorecard
 from tests.support import BRIEF, interrupting, same_weights
 
 ONE_SEED = ALONE | {"seeds": 1}
@@ -59,7 +59,7 @@ def test_an_agent_that_overruns_the_budget_is_not_ranked(tmp_path):
     agents = ["reinforce", "reinforce:credit=monte-carlo"]
     options = {"tasks": ["Aligned"], "lengths": [8], "seeds": 1, "learning_rates": [0.1]}
     with pytest.warns(UserWarning, match="too large for the budget of 64 sampled episodes"):
-        found = seqgym.scorecard(agents, **options, episodes=64, jobs=1, quiet=True, out=tmp_path)
+        found = scorecard(tmp_path, agents=agents, **options, episodes=64, jobs=1, quiet=True)
     assert [row["episodes"] for row in found.rows] == [64, None]
     assert (found.rows[1]["score"], found.failed) == (None, agents[1:])
 

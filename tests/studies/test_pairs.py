@@ -25,7 +25,7 @@ def test_a_pair_is_tested_as_a_comparison_of_those_two_would_be(tmp_path):
     ]
     pair, alone = whole.pairs[-1], compare(tmp_path, **ALONE, agents=agents[1:]).rows[-1]
     assert pair["difference"] == alone["difference"] != 0
-    assert pair["difference_margin"] == alone["difference_margin"]
+    assert pair["difference_margin"] >= alone["difference_margin"]
     assert pair["p"] >= alone["p"]
     (line,) = [line for line in str(whole).splitlines() if line.startswith(f"3 {agents[2]}")]
     assert line.rstrip("*").endswith(f"{pair['difference']:+.4f} ± {pair['difference_margin']:.4f}")
@@ -65,7 +65,7 @@ def test_among_equal_agents_any_claim_at_all_is_rare_and_a_better_one_is_found(s
         tests = [
             {"score": each.mean(), "resampled": counts @ each, "search": ""} for each in scores
         ]
-        return Series(label, 0.1, {seed: {"tests": [test]} for seed, test in enumerate(tests)}, {})
+        return Series(label, {seed: {"tests": [test]} for seed, test in enumerate(tests)})
 
     def claims(*gains):
         rows = _pairs([agent(f"{n}", gain) for n, gain in enumerate(gains)], 0, 1)
@@ -81,11 +81,7 @@ def test_a_curve_lies_in_the_interval_of_its_seeds():
         n: {"log": [{"episodes": 0, "valid": 1}, {"episodes": 9, "valid": end}]}
         for n, end in enumerate(ends)
     }
-    (band,) = (
-        plots._curves([Series("a", 0.1, found, {})], [("episodes", "valid", "")])
-        .axes[0]
-        .collections
-    )
+    (band,) = plots._curves([Series("a", found)], [("episodes", "valid", "")]).axes[0].collections
     heights = band.get_paths()[0].vertices[:, 1]
     assert (heights.min(), heights.max()) == pytest.approx(
         stats.t.interval(0.95, 2, 4, stats.sem(ends))

@@ -1,6 +1,7 @@
 """The report's formats, each read back by something that is not ours."""
 
 import csv
+import re
 
 import pytest
 from markdown_it import MarkdownIt
@@ -9,7 +10,8 @@ from seqgym.studies.comparison import plots
 from seqgym.studies.comparison.summary import Series
 from seqgym.studies.report import formats
 from seqgym.studies.report.formats import Table
-from tests.studies.comparing import ALONE, compare
+from seqgym.studies.report.plots import style_of
+from tests.studies.comparing import ALONE, compare, hidden_by_scrollbars
 from tests.support import write_jsonl
 
 NASTY = [
@@ -78,12 +80,22 @@ def test_the_page_in_chromium(tmp_path, monkeypatch, open_page):
     )
     signs = {(text[0], colour[:8]) for text, colour in shades if float(text)}
     assert signs == {("+", "rgba(30,"), ("-", "rgba(245")}
+    assert hidden_by_scrollbars(page) == 0
+    for name in ("differences", "curves", "behaviour", "variance"):
+        pdf = (tmp_path / "out" / f"{name}.pdf").read_bytes()
+        assert re.search(rb"/MediaBox \[ 0 0 237.6 ", pdf)  # 3.3 inches
+        assert b"/Type3" not in pdf
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 380
 
 
+def test_eight_lines_differ_without_their_colours():
+    styles = [style_of(place) for place in range(8)]
+    assert len({(style["linestyle"], style["marker"]) for style in styles}) == 8
+
+
 def test_long_specs_that_differ_at_the_end_each_have_a_line_in_the_legend():
     found = {0: {"log": [{"episodes": 0, "valid": 1}, {"episodes": 9, "valid": 2}]}}
-    agents = [Series(f"reinforce:{'key=value,' * 9}kl={kl}", 1e-3, found, {}) for kl in (1, 2)]
+    agents = [Series(f"reinforce:{'key=value,' * 9}kl={kl}", found) for kl in (1, 2)]
     (legend,) = plots._curves(agents, [("episodes", "valid", "bleu")]).legends
     assert [text.get_text()[-4:] for text in legend.get_texts()] == ["kl=1", "kl=2"]

@@ -3,15 +3,15 @@ import json
 import statistics
 from unittest import mock
 
+import numpy as np
 import pytest
 from scipy import stats
 
 import seqgym
 from seqgym.agents.credit import rewards_to_go
-from seqgym.studies.scorecard import report
 from seqgym.studies.scorecard.jobs import ScoreJob
 from tests.envs.test_diagnostics import Echo
-from tests.studies.comparing import FAULTY
+from tests.studies.comparing import FAULTY, hidden_by_scrollbars, scorecard
 
 SMALL = {"tasks": ["Trap"], "lengths": [8], "seeds": 2, "episodes": 64, "jobs": 1, "quiet": True}
 FIXED = SMALL | {"learning_rates": [0.1]}
@@ -19,14 +19,6 @@ FIXED = SMALL | {"learning_rates": [0.1]}
 
 def short_sighted(rollout):
     return rewards_to_go(rollout.rewards, 0.0)
-
-
-def scorecard(out, plots=False, **options):
-    with pytest.MonkeyPatch.context() as patch:
-        if not plots:
-            patch.setattr(report, "curves", lambda rows: None)
-            patch.setattr(report, "png", lambda figure: b"")
-        return seqgym.scorecard(**options, out=out)
 
 
 def findings(folder, pattern):
@@ -52,12 +44,39 @@ def test_sequence_and_immediate_each_win_a_cell_and_a_users_scheme_scores_as_its
     for task, winner, loser in [("Aligned", 1, 0), ("seqgym/Trap-v0", 0, 1)]:
         better, worse = rows[task, winner], rows[task, loser]
         assert better["score"] - better["margin"] > worse["score"] + worse["margin"]
-        assert rows[task, 2] == rows[task, 1] | {"agent": agents[2], "keys": mock.ANY}
+        assert rows[task, 2] == rows[task, 1] | {
+            "agent": agents[2],
+            "label": agents[2],
+            "keys": mock.ANY,
+        }
     assert rows["seqgym/Trap-v0", 1]["correlation"] < 0 < rows["Aligned", 1]["correlation"]
     written = [*csv.DictReader((tmp_path / "results.csv").read_text().splitlines())]
     assert [float(row["score"]) for row in written] == pytest.approx(
         [row["score"] for row in card.rows]
     )
+
+
+def test_on_fork_counterfactual_credit_loses_and_its_unbiased_form_does_not(tmp_path):
+    swaps = {swap: f"reinforce:credit=counterfactual,swap={swap}" for swap in ("token", "control")}
+    options = {"tasks": ["Fork"], "seeds": 4, "seed": 50, "learning_rates": [0.3], "episodes": 640}
+    agents = {**swaps, "RLOO": "reinforce"}
+    card = scorecard(tmp_path, agents=agents, against="RLOO", **FIXED | options)
+    assert [row["verdict"] for row in card.rows] == ["worse", "within noise", "control"]
+    assert card.finding.endswith("beat RLOO in any cell. token lost to it in some.")
+    assert card.rows[0]["correlation_halfway"] < card.rows[0]["correlation"] - 0.1
+
+    def read(name):
+        return [*csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())]
+
+    scores = {k: [float(run["score"]) for run in read("runs") if run["label"] == k] for k in agents}
+    pair = next(p for p in card.pairs if (p["agent"], p["against"]) == ("RLOO", "token"))
+    assert pair["difference"] == pytest.approx(np.subtract(scores["RLOO"], scores["token"]).mean())
+    assert pair["p"] >= stats.ttest_rel(scores["RLOO"], scores["token"]).pvalue
+    assert len(read("pairs")) == 3
+    assert {(line["label"], line["seed"]) for line in read("curves")} == {
+        (run["label"], run["seed"]) for run in read("runs")
+    }
+    assert r"\begin{tabular}" in (tmp_path / "results.tex").read_text()
 
 
 def test_a_score_is_the_return_of_an_ordinary_run_between_the_random_and_the_best(tmp_path):
@@ -108,6 +127,7 @@ def test_rates_are_chosen_on_validation_and_on_other_seeds(tmp_path):
         *["seed-1000001"] * 2,
     ]
     for path, found in findings(tmp_path, "seed-1000*").items():
+        assert found.keys().isdisjoint(["score", "return"])
         path.write_text(json.dumps(found | {"valid": -found["valid"]}))
     assert scorecard(tmp_path, jobs=1, quiet=True).rows[0]["learning_rate"] == 1e-6
 
@@ -161,7 +181,7 @@ def test_an_agent_that_fails_has_no_score_and_the_others_go_on(tmp_path):
         ({"lengths": [4]}, "from 8 to 1024"),
         ({"lengths": [8, 8]}, "twice"),
         ({"updates": 3}, "one budget"),
-        ({"seed": 999_999}, "tune the rates"),
+        ({"seed": 999_999}, "are for tuning"),
         ({"agents": ["reinforce:credit=counterfactual,swap=edit"]}, "length is fixed"),
         ({"agents": ["reinforce:credit=counterfactual,alternatives=1"]}, "nothing would be learnt"),
         ({"agents": ["ppo:credit=counterfactual,loss=gspo"]}, "one ratio"),
@@ -194,17 +214,18 @@ def test_the_page_in_chromium(tmp_path, monkeypatch, command, open_page):
     (tmp_path / (recipe := "_<i>$\\x$.toml")).write_text(
         'agent = "reinforce"\ncredit = "counterfactual"'
     )
-    flags = ["--tasks", "Pivot", "Trap", "--lengths", 8, 32, "--seeds", 2, "--learning-rates", 0.1]
-    printed = command(
-        "scorecard", "--agents", "reinforce", recipe, *flags, "--jobs", 2, "--out", "out"
+    flags = ["--tasks", "Pivot", "Chain", "--lengths", 8, 32, "--seeds", 2, "--learning-rates", 0.1]
+    long = (
+        "reinforce:" + "credit=sequence,baseline=leave-one-out,temperature=1.0,entropy=0.0,kl=0.0"
     )
+    printed = command("scorecard", "--agents", long, recipe, *flags, "--jobs", 2, "--out", "out")
 
     page = open_page("out/report.html")
     cells = page.locator("table").first.locator("td").all_inner_texts()
-    assert cells[::3] == ["reinforce", recipe]
+    assert cells[::3] == [long, recipe]
     assert all(cell in printed for cell in cells)
     assert page.locator("img, i, script").evaluate_all("all => all.map(e => e.naturalWidth)") == [
-        1000
+        825
     ]
     lines = (
         page.locator(".strip")
@@ -217,5 +238,7 @@ def test_the_page_in_chromium(tmp_path, monkeypatch, command, open_page):
     assert [bool(sign) for sign in true] == [each == "0" for each in ["", *symbols[:-1]]]
     assert swapped == true
     assert set(whole) == {"+"}
+    assert hidden_by_scrollbars(page) == 0
+    assert "`" not in page.inner_text("body")
     page.set_viewport_size({"width": 380, "height": 700})
     assert page.evaluate("document.documentElement.scrollWidth") == 380
