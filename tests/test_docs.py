@@ -32,7 +32,7 @@ def _a_readers_folder(tmp_path, monkeypatch):
 
 
 def example(code):
-    marks = [pytest.mark.download] if "hf:" in code else []
+    marks = [pytest.mark.download] if re.search("hf:|distilbert/", code) else []
     marks += (
         [pytest.mark.slow]
         if marks or re.search(r"seqgym\.(train|compare|scorecard)\(", code)

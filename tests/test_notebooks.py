@@ -9,6 +9,7 @@ from tests.support import ROOT, shared_data
 SMALLER = {
     "mdp": "warm_start_updates, updates = 5, 2",
     "credit": "lengths, seeds, estimates = [8], 1, 5",
+    "paper": "seeds, lengths, widths, episodes = 2, [8], [4], 32",
     "sb3": "warm_start_updates, steps = 5, 1024",
     "sentiment": "updates, max_length, eval_examples, samples = 1, 2, 2, 1",
     "t5": "updates, eval_examples = 1, 2",
@@ -45,7 +46,7 @@ def test_it_was_run_from_top_to_bottom(name):
 @pytest.mark.parametrize(
     "name",
     [
-        pytest.param(name, marks=[pytest.mark.download] * (name in ("sentiment", "t5")))
+        pytest.param(name, marks=[pytest.mark.download] * (name in ("paper", "sentiment", "t5")))
         for name in NAMES
     ],
 )

@@ -95,21 +95,15 @@ class UserData(ReadingOptions, CorpusSource):
             for fault in faults(reading.examples):
                 columns.rules.refuse(f"In {reading.origin}: {fault}")
         readings = assign_splits(readings, columns.rules)
-        self._require_references(readings, columns)
+        has_any = {k: any(e.references for e in each.examples) for k, each in readings.items()}
+        if len({*has_any.values()}) > 1 and not (has_any["train"] and self.unlabelled == "keep"):
+            raise UsageError(
+                "Some splits of the data have references, and some have none. Add them, or give "
+                "target=none to read the sources alone."
+            )
         if self.keeps_columns or self.group_by:
             fill_columns([example for each in readings.values() for example in each.examples])
         return self._corpus(readings, columns.rules)
-
-    def _require_references(self, readings: Mapping[str, Reading], columns: Columns) -> None:
-        has_any = {k: any(e.references for e in each.examples) for k, each in readings.items()}
-        advice = "Add them, or give target=none to read the sources alone."
-        if len({*has_any.values()}) > 1 and not (has_any["train"] and self.unlabelled == "keep"):
-            raise UsageError(
-                f"Some splits of the data have references, and some have none. {advice}"
-            )
-        has_strings = isinstance(self.data, InMemory) and isinstance(self.data["train"][0], str)
-        if columns.has_targets and not (has_any["train"] or has_strings):
-            raise UsageError(f"No row of {readings['train'].origin} has a reference. {advice}")
 
     def _corpus(self, readings: Mapping[str, Reading], rules: Rules) -> Corpus:
         files: dict[str, Sequence[Example]] = {k: each.examples for k, each in readings.items()}

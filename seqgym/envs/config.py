@@ -164,17 +164,16 @@ def parse_keywords(values: Mapping[str, Any]) -> tuple[EnvConfig, CorpusSource]:
 
 def _keeping_unlabelled(source: UserData, judge: Judge) -> UserData:
     """The data with its rows that have no reference, in each split whose metrics need none."""
-    if reads_references(judge.metric.parts):
-        return replace(source, unlabelled="drop")
+    dropped = replace(source, unlabelled="drop")
+    if reads_references(judge.metric.parts) or source.target == "none":
+        return dropped
     kept = replace(source, unlabelled="train" if reads_references(judge.parts) else "keep")
-    examples = load_corpus(kept).splits["all"]
-    rows = [columns_of(example) for example in examples if not example.references]
-    if len(rows) in (0, len(examples)):
-        return kept
+    corpus = load_corpus(kept)
+    rows = [columns_of(example) for example in corpus.splits["all"] if not example.references]
     # A function may read the references under the name of their column.
-    blank = [name for name in rows[0] if all(is_blank(row[name]) for row in rows)]
-    if reads_references(judge.metric.parts, blank):
-        return replace(source, unlabelled="drop")
+    blank = [name for row in rows[:1] for name in row if all(is_blank(r[name]) for r in rows)]
+    if not corpus.has_references or reads_references(judge.metric.parts, blank):
+        return dropped
     return replace(source, unlabelled="train") if reads_references(judge.parts, blank) else kept
 
 

@@ -10,7 +10,7 @@ from seqgym import UsageError
 from tests.own_parts import length, lengths
 from tests.support import SMALL_SPEC, world_of
 
-ROWS = [(f"q {n}", f"a {n} b" if n % 3 == 1 else "") for n in range(60)]
+ROWS = [(f"q {n}", f"a {n} b" if n % 3 else "") for n in range(60)]
 LABELLED = sum(bool(reference) for _, reference in ROWS)
 
 
@@ -52,7 +52,7 @@ def by_key(completions, **kwargs):
 
 @pytest.mark.parametrize("metric", ["bleu", by_name, by_key, lambda text, texts: text == texts[0]])
 def test_a_reward_that_reads_references_gets_only_the_rows_that_have_one(tmp_path, metric):
-    with pytest.warns(UserWarning, match="dropped 40 rows for a blank reference"):
+    with pytest.warns(UserWarning, match="dropped 20 rows for a blank reference"):
         assert len(splits(data=saved(tmp_path, "a.csv"), metric=metric)["all"]) == LABELLED
 
 

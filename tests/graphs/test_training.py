@@ -44,15 +44,14 @@ AGENTS = [
     "reinforce:credit=tree,baseline=none",
     "reinforce:credit=rudder,baseline=optimal-token",
     "reinforce:credit=counterfactual,baseline=none",
-    "reinforce:baseline=sentence",
+    "reinforce:credit=teacher,teacher=warm_start,baseline=sentence",
     "ppo:baseline=greedy,credit=sequence,passes=1,minibatches=2",
     "a2c:baseline=state",
-    "grpo:passes=2,minibatches=1",
+    "grpo:passes=2,minibatches=1,dynamic_sampling=1",
     "actor-critic:pretrain=0.3,critic_width=8",
 ]
 ON_LAKE = [
     "reinforce:credit=oracle",
-    "reinforce:credit=teacher,teacher=warm_start",
     "reinforce:credit=pooled,kl=0.1",
     "reinforce:credit=turn,baseline=same-state",
     "a2c:credit=turn-gae",

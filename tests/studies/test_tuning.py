@@ -86,11 +86,11 @@ def test_a_trial_scores_what_a_run_on_its_seed_would_and_goes_on_from_its_checkp
     agent = f"{FAULTY}:while_there={flag},how=interrupt"
     options = ONE | {"agents": [agent], "evaluations": 2, "metric": "edit"}
     with pytest.raises(KeyboardInterrupt):
-        compare(tmp_path / "tuned", **options, learning_rates=[0.03, 0.1])
+        compare(tmp_path / "tuned", **options, learning_rates=[1e-4, 0.1])
     assert any(tmp_path.glob("tuned/tuning/*/*/checkpoint.safetensors"))
     flag.unlink()
     trials = compare(tmp_path / "tuned", **options).trials
-    options |= {"agents": [f"{agent},learning_rate={rate}" for rate in (0.03, 0.1)], "seed": 10**6}
+    options |= {"agents": [f"{agent},learning_rate={rate}" for rate in (1e-4, 0.1)], "seed": 10**6}
     runs = compare(tmp_path / "plain", **options).runs[1:]
     assert [trial["valid"] for trial in trials] == [run["valid"] for run in runs]
     assert trials[0]["valid"] != trials[1]["valid"]

@@ -84,7 +84,7 @@ class Surprise(CreditScheme):
 def test_a_class_has_its_keys_the_log_probs_the_texts_and_the_log(pretrained, tmp_path):
     credit, config = {"name": Surprise, "scale": 2}, {"max_steps": 1, "learning_rate": 0.0}
     trainer = trainer_of(
-        pretrained("gpt2"), tmp_path, config=config, credit=credit, baseline="none"
+        pretrained("llama"), tmp_path, config=config, credit=credit, baseline="none"
     )
     for _, prompt, ids, own in trained(trainer)[1]:
         logits = trainer.model(torch.tensor([prompt + ids])).logits[0, len(prompt) - 1 : -1]

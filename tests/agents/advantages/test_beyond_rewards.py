@@ -59,6 +59,7 @@ def test_texts_are_what_a_batched_reward_gets_whatever_the_reward(is_batched):
         return [0] * len(completions)
 
     keywords = {"data": rows, "tokenizer": "word", "source": "prompt", "target": "completion"}
+    keywords["max_length"] = 5
     scheme, rollout = scheme_and_rollout(world_of("Text-v1", **keywords, metric=reward))
     if not is_batched:
         scheme, rollout = scheme_and_rollout(world_of("Text-v1", **keywords))
