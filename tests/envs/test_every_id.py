@@ -36,7 +36,7 @@ def test_the_catalogue_is_complete():
     names = ["Cogs", "Copy", "G2p", "Multi30kDeEn", "Multi30kEnDe", "PosTagging", "Pronounce"]
     names += ["Reasoning", "Reverse", "SciTldr", "Spelling", "Text", "Tiny"]
     names += ["Calculator", "Guess", "Lake", "Turns"]
-    names = sorted([*names, "Aligned", "Chain", "Delay", "Pivot", "Trap"])
+    names = sorted([*names, "Aligned", "Chain", "Delay", "Fork", "Pivot", "Trap"])
     assert sorted(IDS) == sorted([*(f"seqgym/{name}-v0" for name in names), "seqgym/Text-v1"])
 
 

@@ -64,7 +64,9 @@ def test_an_agent_learns_from_turns_or_says_why_not_before_training(name, tmp_pa
 )
 def test_a_scheme_or_a_baseline_gives_credit_or_says_why_not(key):
     def advantages():
-        agent = agent_on("Lake-v0", f"reinforce:samples=3,{key}", "table", size=2, max_turns=4)
+        spec = f"reinforce:samples=3,{key}" + ",teacher=warm_start" * key.endswith("teacher")
+        agent = agent_on("Lake-v0", spec, "table", size=2, max_turns=4)
+        agent.policy.model.source_embedding.weight.data.mul_(2)  # It leaves its warm start.
         rollout = agent.collect(agent.world.batch(agent.pool[:4]))
         assert agent.loss(rollout).value.isfinite()
         return agent.advantages(rollout)[rollout.mask]

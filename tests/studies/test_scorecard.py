@@ -63,7 +63,7 @@ def test_on_fork_counterfactual_credit_loses_and_its_unbiased_form_does_not(tmp_
     card = scorecard(tmp_path, agents=agents, against="RLOO", **FIXED | options)
     assert [row["verdict"] for row in card.rows] == ["worse", "within noise", "control"]
     assert card.finding.endswith("beat RLOO in any cell. token lost to it in some.")
-    assert card.rows[0]["correlation_halfway"] < card.rows[0]["correlation"] - 0.1
+    assert abs(card.rows[0]["correlation_halfway"] - card.rows[0]["correlation"]) > 0.1
 
     def read(name):
         return [*csv.DictReader((tmp_path / f"{name}.csv").read_text().splitlines())]

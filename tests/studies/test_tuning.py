@@ -84,7 +84,12 @@ def test_trials_have_seeds_of_their_own_and_never_meet_the_test_split(tmp_path):
 def test_a_trial_scores_what_a_run_on_its_seed_would_and_goes_on_from_its_checkpoint(tmp_path):
     (flag := tmp_path / "flag").touch()
     agent = f"{FAULTY}:while_there={flag},how=interrupt"
-    options = ONE | {"agents": [agent], "evaluations": 2, "metric": "edit"}
+    options = ONE | {
+        "agents": [agent],
+        "evaluations": 2,
+        "metric": "edit",
+        "warm_start_updates": 20,
+    }
     with pytest.raises(KeyboardInterrupt):
         compare(tmp_path / "tuned", **options, learning_rates=[1e-4, 0.1])
     assert any(tmp_path.glob("tuned/tuning/*/*/checkpoint.safetensors"))

@@ -1,5 +1,7 @@
 """What a scheme may ask for besides the rewards, the teacher, and dynamic sampling."""
 
+import re
+
 import pytest
 import torch
 
@@ -10,6 +12,7 @@ from seqgym.agents.advantages.truth import truth_of
 from seqgym.decoding.policy import Policy
 from seqgym.models.registry import Architecture
 from seqgym.runs.other_models import open_model
+from tests.games.test_training import agent_on
 from tests.support import (
     BRIEF,
     CPU,
@@ -47,6 +50,14 @@ def test_branches_estimate_the_exact_values_and_count_as_episodes():
     torch.testing.assert_close(values, exact * where, atol=0.02, rtol=0)
     with pytest.raises(UsageError, match="tensor of booleans"):
         scheme.branch(rollout, where.float(), 1)
+
+
+def test_the_texts_of_a_game_have_a_line_for_each_turn_and_each_reply():
+    agent = agent_on("Guess-v0", "reinforce:samples=2", "lstm:width=4", numbers=99, turns=2)
+    rollout = agent.collect(agent.world.batch(agent.pool[:1]))
+    texts = agent.estimator.scheme.texts(rollout)
+    assert texts["prompts"] == ["guess"] * 2
+    assert all(re.fullmatch(r"\d+\n(higher|lower)\n\d+", each) for each in texts["completions"])
 
 
 @pytest.mark.parametrize("is_batched", [True, False])

@@ -32,7 +32,7 @@ OTHERS = ["mixer", "a2c", "ppo"]
 
 
 @pytest.mark.parametrize("name", ["reinforce", *OTHERS])
-@pytest.mark.parametrize("credit", [name for name in SCHEMES if name != "oracle"])
+@pytest.mark.parametrize("credit", [name for name in SCHEMES if name not in ("oracle", "teacher")])
 def test_every_pair_runs_or_is_refused_with_its_reason(name, credit):
     world = world_of("Tiny-v0", reward="delta")
     needed = dict.fromkeys(["monte-carlo", "tree", "counterfactual", "pooled"], "none")

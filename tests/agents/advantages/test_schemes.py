@@ -114,7 +114,7 @@ def test_unbiased_by_enumeration(keys):
 def test_the_bias_that_variance_computes_is_that_over_every_batch(keys, monkeypatch):
     tiny = Tiny("delta", cap=2)
     agent = tiny.agent(f"reinforce:{keys}")
-    monkeypatch.setattr(type(tiny.world.mdp.task), "labelled", lambda *_: np.array([INDEX]))
+    monkeypatch.setattr(type(tiny.world.mdp.task), "pool", np.array([INDEX]))
     found = tiny.expected_estimate(agent)
     assert distance(Enumeration(agent).expected_gradient(1), found) < 1e-3
     assert distance(found, tiny.true_gradient()) > 0.05

@@ -53,7 +53,7 @@ class Listed:
         )
 
     def recursion(self, agent, monkeypatch):
-        monkeypatch.setattr(type(self.world.mdp.task), "labelled", lambda *_: self.batch.indices)
+        monkeypatch.setattr(type(self.world.mdp.task), "pool", self.batch.indices)
         return Recursion(agent, self.world.mdp.scorer)
 
 
