@@ -106,7 +106,7 @@ class _StudyFlags(_WithCudaGraph):
     """An experiment: these options in TOML. Flags overrule it."""
     agents: tuple[str, ...] | None = None
     """SPEC or LABEL=SPEC, with spaces between them. A spec is as for --agent of `seqgym train`."""
-    tune: tuple[str, ...] | None = None
+    tune: tyro.conf.UseAppendAction[tuple[tuple[str, ...], ...]] = ()
     """Grids with spaces between them, such as learning_rate=3e-4,1e-3 gamma=0.9,1. Each agent
     tries those of its own keys, on validation and on seeds that are not reported."""
 
@@ -294,7 +294,8 @@ COMMANDS: Any = (
 
 def _typed_flags(command: Compare | Scorecard) -> dict[str, Any]:
     """Only these may overrule an experiment file. A flag that was not typed is None or False."""
-    flags = vars(command).items()
+    grids = tuple(grid for each in command.tune for grid in each) if command.tune else None
+    flags = (vars(command) | {"tune": grids}).items()
     return {name: value for name, value in flags if value is not None and value is not False}
 
 

@@ -17,6 +17,7 @@ from seqgym.decoding.text import LONGEST_SOURCE
 
 _NEVER_TOO_LONG = 256
 _TOKENS_IN_BATCH = 1000
+_SHARE_OF_UPDATES = 0.4
 _MODELS = {  # For at least so many tokens of references.
     0: {"width": 128, "dropout": 0.3},
     200_000: {"width": 128, "dropout": 0.1},
@@ -44,8 +45,28 @@ def sized_recipe(task: Task, labelled: int | str) -> dict[str, Any]:
     }
     tokenizers = task.source_tokenizer, task.target_tokenizer
     is_spelt = any(isinstance(each, CharTokenizer) for each in tokenizers)
-    start = _word_list_start(len(places)) if is_spelt and word_list_sides(task.corpus) else {}
+    is_word_list = is_spelt and word_list_sides(task.corpus)
+    start = _word_list_start(len(places)) if is_word_list else _text_start(model, warm_start)
     return {"model": model, "warm_start": warm_start, "default_start": start}
+
+
+def _text_start(model: dict[str, Any], general: dict[str, Any]) -> dict[str, Any]:
+    """A lighter transformer, which Muon trains in fewer updates than the `general` warm start."""
+    width, updates = model["width"], 10 * math.ceil(_SHARE_OF_UPDATES * general["updates"] / 10)
+    lighter = {"positions": "rotary", "encoder_layers": 2, "feedforward": 2 * width}
+    warm_start = {
+        "updates": updates,
+        "batch_size": general["batch_size"],
+        "optimizer": "muon",
+        "learning_rate": 8e-3 * 128 / width,
+        "decay": 0.9,
+        "weight_decay": min(0.45, round(1000 / updates, 2)),
+        "evaluations": 4,
+    }
+    return {
+        "model": lighter | {"dropout": round(model["dropout"] - 0.1, 1)},
+        "warm_start": warm_start,
+    }
 
 
 def _word_list_start(words: int) -> dict[str, Any]:

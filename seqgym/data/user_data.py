@@ -96,7 +96,7 @@ class UserData(ReadingOptions, CorpusSource):
                 columns.rules.refuse(f"In {reading.origin}: {fault}")
         readings = assign_splits(readings, columns.rules)
         has_any = {k: any(e.references for e in each.examples) for k, each in readings.items()}
-        if len({*has_any.values()}) > 1 and not (has_any["train"] and self.unlabelled == "keep"):
+        if len({*has_any.values()}) > 1 and not columns.rules.unlabelled:
             raise UsageError(
                 "Some splits of the data have references, and some have none. Add them, or give "
                 "target=none to read the sources alone."
@@ -123,6 +123,8 @@ class UserData(ReadingOptions, CorpusSource):
             count = sum(not e.references for k, each in files.items() if k != "train" for e in each)
             notes += [f"Held-out rows left out as they have no reference: {count:,}."] * (count > 0)
             files = {k: [e for e in each if e.references] for k, each in files.items()}
+            if not all(files.values()):
+                raise UsageError("eval_metric needs references, and a held-out split has none.")
         corpus = Corpus.from_files(files, join_paraphrases=True, folds=rules.parts_splits)
         if is_apart:
             corpus = with_unlabelled(corpus, unlabelled, bool(self.keep_overlap))

@@ -172,7 +172,7 @@ def _keeping_unlabelled(source: UserData, judge: Judge) -> UserData:
     rows = [columns_of(example) for example in corpus.splits["all"] if not example.references]
     # A function may read the references under the name of their column.
     blank = [name for row in rows[:1] for name in row if all(is_blank(r[name]) for r in rows)]
-    if not corpus.has_references or reads_references(judge.metric.parts, blank):
+    if len(rows) == len(corpus.splits["all"]) or reads_references(judge.metric.parts, blank):
         return dropped
     return replace(source, unlabelled="train") if reads_references(judge.parts, blank) else kept
 

@@ -15,9 +15,9 @@ from seqgym.data.word_lists import (
 @lru_cache(maxsize=8)
 def suited_metric(corpus: Corpus) -> dict[str, str]:
     """The defaults of the keywords `metric`, `unit` and `bleu_tokenize`, where they change."""
-    if not corpus.has_references:
+    if not (texts := references_of(corpus.splits["all"])):
         return {}
-    texts, sides = references_of(corpus.splits["all"]), word_list_sides(corpus)
+    sides = word_list_sides(corpus) if corpus.has_references else None
     is_word_list = bool(sides and sides[1] == "words")
     if are_numbers(texts):
         return {"metric": "exact", "unit": "char", "bleu_tokenize": "char"}

@@ -3,10 +3,11 @@
 import dis
 import inspect
 from collections.abc import Iterable
+from itertools import pairwise
 
 from seqgym.data.grouping import ANY_COLUMN
 from seqgym.metrics.base import Metric
-from seqgym.rewards.function import BatchedFunction, FunctionMetric, MetricFunction
+from seqgym.rewards.function import BatchedFunction, Function, MetricFunction
 
 _NOT_COLUMNS = {"prompts", "completions", "completion_ids", "references"}
 
@@ -25,21 +26,22 @@ def columns_read(parts: Iterable[Metric]) -> tuple[str, ...]:
 
 def reads_references(parts: Iterable[Metric], columns: Iterable[str] = ()) -> bool:
     """Whether any of the metrics may look at them, also under the names of those `columns`."""
-    names = {"references", *columns}
-    for part in parts:
-        if isinstance(part, BatchedFunction):
-            parameters = inspect.signature(part.function).parameters
-            code = getattr(inspect.unwrap(part.function), "__code__", None)
-            reads = not names.isdisjoint([*parameters, *(code.co_consts if code else ())])
-        elif isinstance(part, FunctionMetric):
-            code = getattr(inspect.unwrap(part.function), "__code__", None)
-            is_plain = code and code.co_argcount > 1 and not inspect.ismethod(part.function)
-            reads = not (code and is_plain) or _may_read(part.function, code.co_varnames[1])
-        else:
-            reads = part.needs_references
-        if reads:
-            return True
-    return False
+    return any(_reads_references(part, {"references", *columns}) for part in parts)
+
+
+def _reads_references(metric: Metric, names: set[str]) -> bool:
+    """A function whose code cannot be seen may do so, and so may one that hands its keywords on."""
+    if not isinstance(metric, Function):
+        return metric.needs_references
+    if not inspect.isfunction(function := inspect.unwrap(metric.function)):
+        return True
+    parameters = [*inspect.signature(function).parameters]
+    if not isinstance(metric, BatchedFunction):
+        return _may_read(function, parameters[min(1, len(parameters) - 1)])
+    steps = pairwise(dis.get_instructions(function))
+    uses = (later for each, later in steps if each.argval == parameters[-1])
+    is_handed_on = any(each.opname != "LOAD_CONST" and each.argval != "get" for each in uses)
+    return is_handed_on or not names.isdisjoint([*parameters, *function.__code__.co_consts])
 
 
 def is_blank(cell: object) -> bool:

@@ -1,5 +1,6 @@
 """pass@k: the chance that at least one of k samples is right."""
 
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import NoReturn
@@ -9,9 +10,10 @@ from numpy.typing import NDArray
 
 from seqgym.core.errors import UsageError
 from seqgym.core.settings import Few, Positive
-from seqgym.data.examples import Example, columns_of
+from seqgym.data.examples import columns_of
 from seqgym.metrics.base import Metric
 from seqgym.rewards.batched import BatchedMetric
+from seqgym.rewards.completions import Completions
 from seqgym.rewards.diagnostic import Return
 from seqgym.rewards.function import Function
 from seqgym.rewards.models import Classifier, Embedding
@@ -37,7 +39,6 @@ class PassAt(Metric):
 
     def __post_init__(self) -> None:
         object.__setattr__(self, "name", f"{PREFIX}{self.k}")
-        object.__setattr__(self, "samples", self.samples or self.k)
         if self.count < self.k:
             raise UsageError(f"{self.name} needs at least {self.k} samples, not {self.samples}.")
 
@@ -67,20 +68,27 @@ class PassAt(Metric):
         return part
 
     def signature_under(self, checker: Metric) -> str:
-        drawn = f"samples:{self.samples}|temperature:{self.temperature:g}"
+        drawn = f"samples:{self.count}|temperature:{self.temperature:g}"
         return f"{self.name}|{drawn}|right:full marks under {checker.display_name}"
 
 
-def is_right(values: NDArray, checker: Metric | None, examples: Sequence[Example]) -> NDArray:
-    """Which `values [examples, samples]` are the best that there is, or 1 if that is unknown."""
-    diagnostic = columns_of(examples[0]).get("diagnostic")
-    if isinstance(checker, Return) and diagnostic:
-        best = diagnostic._best_returns(examples)
-    elif checker is None or isinstance(checker, Function | BatchedMetric):
-        best = np.ones(len(examples))
-    else:
-        best = [min(checker.score(text, texts) for text in texts) for _, texts in examples]
-    return values >= np.asarray(best)[:, None] - _ROUNDING
+def is_right(values: NDArray, checker: Metric | None, samples: Completions) -> NDArray[np.bool_]:
+    """Which of the samples, with their `values [examples, samples]`, have full marks."""
+    examples = [row.example for row in samples.rows[:: values.shape[1]]]
+    if isinstance(checker, Return) and (diagnostic := columns_of(examples[0]).get("diagnostic")):
+        return values >= diagnostic._best_returns(examples)[:, None] - _ROUNDING
+    if checker is None or isinstance(checker, Function | BatchedMetric):
+        if len(high := values[values >= 1 - _ROUNDING]) and np.ptp(high) > _ROUNDING:
+            raise UsageError(
+                f"pass@k takes a reward of 1 or more for full marks, but outputs got "
+                f"{high.min():g} and {high.max():g}. Use a score that is 1 for right outputs alone."
+            )
+        return values >= 1 - _ROUNDING
+    # ROUGE-2 gives a reference of one word 0, and under NIST 1 is a score like any other.
+    is_reference = [*map(operator.contains, samples.references, samples.texts)]
+    return np.reshape(is_reference, values.shape) | (
+        np.isclose(values, 1) & (checker.name != "nist")
+    )
 
 
 def pass_at(right: NDArray[np.bool_], k: int) -> NDArray[np.float64]:

@@ -170,11 +170,10 @@ class Judge:
 
     def right(self, samples: Completions, passing: PassAt) -> NDArray[np.bool_]:
         """`[examples, samples]`: which of each example's samples, in turn, have full marks."""
-        checker = self.checker(passing)
-        examples = [row.example for row in samples.rows[:: passing.count]]
         if self.environment and not (self.scores_without_reward or passing.term):
-            return is_right(self.environment(samples).reshape(len(examples), -1), None, examples)
-        return is_right(values_of(checker, samples).reshape(len(examples), -1), checker, examples)
+            return is_right(self.environment(samples).reshape(-1, passing.count), None, samples)
+        checker = self.checker(passing)
+        return is_right(values_of(checker, samples).reshape(-1, passing.count), checker, samples)
 
     def __call__(self, outputs: Completions, right: NDArray | None = None) -> Report:
         return Report(self, outputs, right)

@@ -119,6 +119,8 @@ def _term(name: str, options: dict[str, str], defaults: _Defaults) -> Metric:
     if re.fullmatch(r"[\w.-]+/[\w.-]+", name):
         raise UsageError(f"For a reward model, write the metric classifier:model={name}.")
     if name.startswith(PREFIX):
+        if "k" in options:
+            raise UsageError(f"{name} has its k in its name: leave out the key.")
         return build(PassAt, options | {"k": name.removeprefix(PREFIX)}, name)
     name, code = find("metric", name, BUILT_IN)
     if not is_path(name):

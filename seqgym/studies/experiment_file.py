@@ -1,5 +1,6 @@
 """Experiment files: the options of a comparison or a scorecard, in TOML."""
 
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -12,6 +13,7 @@ from seqgym.core.storage import read_toml
 from seqgym.studies.options import CompareOptions, Options, ScorecardOptions, split_label
 
 _COMMANDS = {CompareOptions: "compare", ScorecardOptions: "scorecard"}
+_TEACHER = re.compile(r"(?<=[:,]teacher=)(?!hf:|warm_start(,|$))[^,]+")
 
 
 def with_experiment(kind: type[Options], keywords: Mapping[str, Any]) -> Options:
@@ -32,6 +34,10 @@ def with_experiment(kind: type[Options], keywords: Mapping[str, Any]) -> Options
         raise UsageError(f"In {path}: {error}") from None
     if given.keys() & set(BUDGETS):
         table = {key: value for key, value in table.items() if key not in BUDGETS}
+    if given.keys() & {"tune", "learning_rates"}:
+        table.pop("learning_rates", None)
+    if "learning_rates" in given and isinstance(table.get("tune"), dict):
+        table["tune"].pop("learning_rate", None)
     return build(kind, _from_folder(table, path.parent) | given, _COMMANDS[kind])
 
 
@@ -40,7 +46,10 @@ def _from_folder(table: dict[str, Any], folder: Path) -> dict[str, Any]:
         return str(folder / Path(path).expanduser()) if isinstance(path, str) else path
 
     def moved_if_file(name: Any) -> Any:
-        return moved(name) if isinstance(name, str) and re.search(r"\.toml(:|$)", name) else name
+        if not isinstance(name, str):
+            return name
+        name = _TEACHER.sub(lambda found: os.path.normpath(moved(found[0])), name)
+        return moved(name) if re.search(r"\.toml(:|$)", name) else name
 
     paths: dict[str, Any] = {
         key: moved(table[key]) for key in ("data", "init", "out") if key in table

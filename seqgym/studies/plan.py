@@ -183,7 +183,8 @@ def _trials(
     given, grid = parse_agent(spec).keys, grid_of(options) or {}
     if clashing := [key for key in grid if key in given]:
         raise UsageError(
-            f"Tuning {clashing[0]} tunes every agent that has it: leave it out of {as_typed(spec)}."
+            f"Tuning {clashing[0]} tunes every agent that has it: leave it out of "
+            f"{as_typed(spec)}, or give a --tune without it."
         )
     if "evaluations" in given and int(given["evaluations"]) != options.evaluations:
         raise UsageError(

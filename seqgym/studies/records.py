@@ -66,10 +66,11 @@ def completed(given: Options, before: Options, keys: Iterable[str]) -> Options:
     for key in grid.keys() & {*PARTS} if given.tune is None else ():
         for name in filter(is_path, grid[key]):
             raise not_given(key, name, "repeat the command's --tune")
-    for key in (key for spec in agents.values() for key in parse_agent(spec).keys):
-        grid.pop(key, None)
-    is_gone = before.against in stored and before.against not in (agents or stored)
-    against = None if is_gone else before.against
+    specs = [parse_agent(spec).keys for spec in agents.values()]
+    grid = {key: grid[key] for key in grid if not (specs and all(key in each for each in specs))}
+    against = before.against
+    if agents and against in stored.keys() - agents.keys():  # It may have another label now.
+        against = next((k for k, spec in agents.items() if as_typed(spec) == stored[against]), None)
     before = replace(before, agents=stored, tune=grid, against=against)
     left_out = (key for key in (*_ALWAYS_KEPT, *keys) if getattr(given, key) is None)
     return replace(given, **{key: getattr(before, key) for key in left_out})

@@ -13,6 +13,7 @@ LEVEL = 0.05
 RESAMPLES = 1000
 NOISE = "within noise"
 _LEAST_P, _DIGITS = 1e-15, 9
+_MOST_TIED = 100  # Beyond so many seeds, ties are no accident.
 
 
 class Difference(NamedTuple):
@@ -62,20 +63,18 @@ def margin(values: Sequence[float]) -> float | None:
 def paired_test(ours: ArrayLike, theirs: ArrayLike, resampled: ArrayLike = ((0, 0),)) -> Difference:
     """From each seed's two scores, and their difference on each bootstrap sample of the test set.
 
-    Seeds that tie show that scores come in steps, and not that they do not vary. Each score is then
-    taken to vary at least as a coin does, between two values as close as any that were seen.
+    Seeds that tie show that scores come in steps, and not that they do not vary. Their error is
+    then so large that one step on every seed gets the p of a permutation test, 2 / C(2n, n).
     """
     differences = np.subtract(ours, theirs)
     seeds, rounded = len(differences), differences.round(_DIGITS)
-    variance = differences.var(ddof=1) if seeds > 1 else 0
-    if len({*rounded}) < seeds and rounded.any():
+    of_seeds = float(stats.sem(differences)) if len({*rounded}) > 1 else 0
+    if len({*rounded}) < seeds <= _MOST_TIED and rounded.any():
         step = np.diff(np.unique(np.round([ours, theirs], _DIGITS))).min()
-        variance = max(variance, step**2 / 2)
+        of_seeds = max(of_seeds, step / stats.t.isf(1 / math.comb(2 * seeds, seeds), seeds - 1))
     mean = float(differences.mean())
     of_examples = float(np.asarray(resampled).mean(axis=0).std(ddof=1))
-    return Difference(
-        mean * bool(round(mean, _DIGITS)), seeds, (variance / seeds) ** 0.5, of_examples
-    )
+    return Difference(mean * bool(round(mean, _DIGITS)), seeds, of_seeds, of_examples)
 
 
 def holm(ps: Sequence[float]) -> list[float]:

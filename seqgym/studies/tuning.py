@@ -128,5 +128,8 @@ def tuning_notes(chosen: Sequence[Choice], seeds: range, are_reported: bool = Fa
             f" {edges} of the {len(tuned)} choices lay at the edge of the grid, so a wider one "
             "may do better."
         )
+    errors = [trial.error for each in tuned for trial in each.trials]
+    if failed := [*filter(None, errors)]:
+        lines.append(f"{len(failed)} of the {len(errors)} trials failed. The first: {failed[0]}")
     followers = {c.entry.label: c.entry.leader for c in chosen if c.entry.leader and c.best.tuned}
     return lines + [f"{k} takes the keys that were chosen for {v}." for k, v in followers.items()]

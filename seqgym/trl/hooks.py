@@ -154,10 +154,10 @@ def _summing(function: Callable, name: str, kept: dict[int, list[float]]) -> Cal
             return [each[0] for each in values]
         for row, (value, ids) in enumerate(zip(values, every_ids, strict=False)):
             if isinstance(value, list | tuple):
-                if len(value) != len(ids):
+                if len(value) != len(ids) or None in value:
                     raise UsageError(
                         f"The reward {name} returned a list of {len(value)} rewards for an output "
-                        f"of {len(ids)} tokens. It needs one for each of its completion_ids."
+                        f"of {len(ids)} tokens. It needs a number for each of its completion_ids."
                     )
                 kept[row], values[row] = [*value], sum(value)
         return values

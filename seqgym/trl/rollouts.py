@@ -38,6 +38,11 @@ def rollout_of(completions: Sequence[Generated], samples: int, device: torch.dev
         luck=torch.zeros(sources, samples, dtype=torch.int64, device=device),
     )
     rewards = [np.add.reduceat(c.rewards, at) for c, at in zip(completions, places, strict=True)]
+    for start in range(0, len(completions), samples):  # So that no baseline takes None for 0.
+        group = range(start, start + samples)
+        returns = [rewards[row].sum() for row in group if completions[row].is_scored]
+        for row in (row for row in group if returns and not completions[row].is_scored):
+            rewards[row][-1] = np.mean(returns)
     return Rollout(
         Batch(np.arange(sources), dialogues),
         of_written("ids", np.int64),

@@ -18,6 +18,7 @@ from seqgym.core.plugins import explained, is_path
 from seqgym.core.settings import parse_spec
 from seqgym.core.storage import write_atomically
 from seqgym.runs.tensors import read_tensors, serialize
+from seqgym.training.learner import own_name
 from seqgym.trl.hooks import Generated, Hooked, Texts
 from seqgym.trl.rollouts import for_each_id, rollout_of
 
@@ -111,7 +112,7 @@ class _StandIn:
         return self.gather_texts()
 
     def log(self, name: str, value: Tensor | float) -> None:
-        self.log_figure(name, torch.as_tensor(value).float().mean().item())
+        self.log_figure(own_name(name), torch.as_tensor(value).float().mean().item())
 
     def __getattr__(self, name: str) -> NoReturn:
         if name.startswith("_"):

@@ -1,13 +1,14 @@
 """Data in which only some rows have a reference."""
 
 import json
+from functools import partial
 
 import gymnasium as gym
 import pytest
 
 import seqgym
 from seqgym import UsageError
-from tests.own_parts import length, lengths
+from tests.own_parts import length
 from tests.support import SMALL_SPEC, world_of
 
 ROWS = [(f"q {n}", f"a {n} b" if n % 3 else "") for n in range(60)]
@@ -36,7 +37,9 @@ def splits(**keywords):
 
 @pytest.mark.filterwarnings("error::UserWarning:seqgym")
 @pytest.mark.parametrize("form", ["a.jsonl", "a.json", "a.csv", "a.tsv", "pairs", "rows", "chats"])
-@pytest.mark.parametrize("metric", [length, lengths])
+@pytest.mark.parametrize(
+    "metric", [length, lambda completions, **more: [*map(len, more["prompts"])]]
+)
 def test_every_row_is_kept(tmp_path, form, metric):
     examples = splits(data=saved(tmp_path, form), metric=metric)["all"]
     assert [(str(each.source), "".join(each.references)) for each in examples] == ROWS
@@ -50,7 +53,14 @@ def by_key(completions, **kwargs):
     return [len(each[0]) for each in kwargs["references"]]
 
 
-@pytest.mark.parametrize("metric", ["bleu", by_name, by_key, lambda text, texts: text == texts[0]])
+def handing_on(completions, **kwargs):
+    return by_key(completions, **kwargs)
+
+
+@pytest.mark.parametrize(
+    "metric",
+    ["bleu", by_name, by_key, handing_on, partial(by_key), lambda text, texts: text == texts[0]],
+)
 def test_a_reward_that_reads_references_gets_only_the_rows_that_have_one(tmp_path, metric):
     with pytest.warns(UserWarning, match="dropped 20 rows for a blank reference"):
         assert len(splits(data=saved(tmp_path, "a.csv"), metric=metric)["all"]) == LABELLED
@@ -89,6 +99,17 @@ def test_a_run_imitates_some_rows_and_is_rewarded_on_all(tmp_path):
     assert run.evaluate(data=ROWS, metric=reward) == run.result["final"]["test"]
     with pytest.raises(UsageError, match=r"bleu needs references, and \d of 6 examples have none"):
         run.evaluate(data=ROWS, metric="bleu")
+
+
+def test_prompts_alone_may_be_trained_on_and_references_scored():
+    data = {"train": [(f"p {n}", "") for n in range(9)], "dev": ROWS[1:3], "test": ROWS[4:6]}
+    found = splits(data=data, metric=length, eval_metric="chrf")
+    assert [len(found[name]) for name in ("train", "valid", "test")] == [9, 2, 2]
+
+
+def test_rs_mark_of_a_missing_value_is_no_reference():
+    with pytest.raises(UsageError, match="20 references are 'NA'"):
+        splits(data=[(source, text or "NA") for source, text in ROWS], metric=length)
 
 
 def test_a_column_that_is_blank_throughout_is_a_mistake():

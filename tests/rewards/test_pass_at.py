@@ -50,7 +50,7 @@ def test_the_estimator_is_the_share_of_subsets_with_a_right_sample_and_has_no_bi
         assert odds @ pass_at(outcomes, k) == pytest.approx(1 - 0.7**k)
 
 
-@pytest.mark.parametrize("metric", [None, "exact"])
+@pytest.mark.parametrize("metric", [None, "nist", "bleu:effective_order=false"])
 def test_it_equals_enumeration_on_tiny(run, metric):
     chances, scores = chances_of_the_references(run), run.evaluate(samples=512, metric=metric)
     assert 0.05 < chances.mean() < 0.6
@@ -65,6 +65,11 @@ def test_it_selects_checkpoints_at_its_own_temperature_and_repeats(run, command)
     assert run.evaluate("valid")["pass@4"] == max(logged[1:])
     printed = command("evaluate", run.folder, "--weights", "final", "--samples", 2)
     assert f"pass@2 {run.evaluate(samples=2)['pass@2']:.4f}  pass@2|samples:2" in printed
+
+
+def test_a_reward_with_no_one_full_mark_is_refused(run):
+    with pytest.raises(UsageError, match="but outputs got 5 and"):
+        run.evaluate(metric=lambda text, _: 5 + len(text), samples=4)
 
 
 def is_short(text, _):

@@ -116,8 +116,10 @@ def test_where_scores_come_in_steps_under_a_twentieth_of_null_differences_are_cl
     assert claimed < 0.05
 
 
-def test_enough_seeds_that_tie_do_show_a_difference():
-    assert paired_test([1] * 3, [0] * 3).p > 0.05 > paired_test([1] * 5, [0] * 5).p
+def test_seeds_that_all_tie_get_the_p_of_a_permutation_test():
+    for seeds in (2, 3, 5):
+        exact = stats.permutation_test(([1] * seeds, [0] * seeds), lambda a, b: a.mean() - b.mean())
+        assert paired_test([1] * seeds, [0] * seeds).p == pytest.approx(exact.pvalue)
 
 
 def test_an_interval_excludes_zero_just_where_there_is_a_claim():

@@ -10,7 +10,7 @@ import seqgym
 from seqgym import UsageError
 from seqgym.agents import CreditScheme
 from seqgym.cli.main import main
-from seqgym.studies.comparison.lineup import line_up
+from seqgym.studies.comparison.study import ComparisonStudy
 from seqgym.studies.experiment_file import with_experiment
 from seqgym.studies.options import CompareOptions
 from tests.studies.comparing import ALONE, FAULTY, SMALL, compare, scorecard, training_nothing
@@ -28,7 +28,7 @@ class Powered(CreditScheme):
 
 
 def tuned_by_label(**options):
-    lineup = line_up(with_experiment(CompareOptions, SMALL | options))
+    lineup = ComparisonStudy(with_experiment(CompareOptions, SMALL | options), None).lineup
     return {entry.label: [each.tuned for each in entry.variants] for entry in lineup.entries}
 
 
@@ -123,6 +123,7 @@ def test_a_trial_that_fails_is_passed_over(tmp_path):
     options = {"tasks": ["Trap"], "lengths": [8], "seeds": 1, "updates": 2, "learning_rates": [0.1]}
     card = scorecard(tmp_path, agents={"Mine": FAULTY}, tune=tune, **options, jobs=1, quiet=True)
     assert [(bool(trial["error"]), trial["chosen"]) for trial in card.trials] == [(1, 0), (0, 1)]
+    assert "1 of the 2 trials failed" in str(card)
     assert (card.failed, card.rows[0]["label"]) == ([], "Mine")
 
 
@@ -132,11 +133,32 @@ def test_labels_and_grids_on_the_command_line_and_in_a_file(tmp_path, capsys):
     flags = (
         "--tasks Trap --lengths 8 --seeds 2 --updates 1 --jobs 1 --tuning-seeds 1 --against grpo"
     )
-    tune = ["--tune", "learning_rate=0.1", "gae_lambda=0.5,1"]
+    tune = ["--tune", "gae_lambda=0.5,1", "--tune", "learning_rate=0.1"]
     main(["scorecard", str(path), *flags.split(), *tune, "--out", str(tmp_path / "out")])
     assert "λ=0.5 is " in capsys.readouterr().out
     trials = csv.DictReader((tmp_path / "out" / "trials.csv").read_text().splitlines())
-    assert [row["tuned"][-14:] for row in trials] == ["gae_lambda=0.5", "gae_lambda=1.0"]
+    assert [row["tuned"][:14] for row in trials] == ["gae_lambda=0.5", "gae_lambda=1.0"]
+
+
+def test_a_folder_keeps_its_grid_and_its_control_while_the_agents_change(tmp_path):
+    agents = {"Ours": "reinforce:credit=to-go", "RLOO": "reinforce", "PPO": "ppo"}
+    options = ONE | {"updates": 1}
+    compare(tmp_path, **options, agents=agents, tune={"gamma": [0.5], "kl": [0.1]}, against="RLOO")
+    with training_nothing(tmp_path):
+        with pytest.raises(UsageError, match="tunes every agent"):
+            compare(tmp_path, **options, agents=agents | {"New": "reinforce:kl=1"})
+        rows = compare(tmp_path, **options, agents={"PPO": "ppo", "Other": "reinforce"}).rows
+        assert (rows[-1]["verdict"], rows[-1]["tuned"]) == ("control", {"kl": 0.1})
+        assert compare(tmp_path, **options, agents=["reinforce"]).rows[-1]["tuned"] == {"kl": 0.1}
+
+
+def test_a_files_grid_yields_to_flags_and_its_teacher_lies_beside_it(tmp_path):
+    (path := tmp_path / "a.toml").write_text(
+        'agents = ["T=ppo:credit=teacher,teacher=../t,kl=1"]\n[tune]\nlearning_rate = [1]\nkl = [2]'
+    )
+    options = with_experiment(CompareOptions, {"experiment": path, "learning_rates": [3]})
+    assert (options.tune, options.learning_rates) == ({"kl": [2]}, (3,))
+    assert options.agents == (f"T=ppo:credit=teacher,teacher={tmp_path.parent / 't'},kl=1",)
 
 
 def test_a_folders_grid_imports_no_code(tmp_path):

@@ -112,7 +112,7 @@ def test_a_tools_reply_begins_a_turn_and_gets_no_credit():
     other = Generated([9], [4, 7, 7, 5], [1, 0, 0, 1], [0] * 4, [-1] * 4, False)
     rollout = rollout_of([replied, other], 2, CPU)
     assert rollout.tokens.tolist() == [[[1, 2, 3], [4, 5, 0]]]
-    assert rollout.rewards[0, 0].tolist() == [1, 2, 4]
+    assert rollout.rewards[0].tolist() == [[1, 2, 4], [0, 7, 0]]
     assert rollout.turns.tolist() == [[[0, 0, 1], [0, 1, 0]]]
     assert rollout.states[0, 0, 2] == rollout.states[0, 1, 1] != rollout.states[0, 0, 0]
     assert for_each_id(rollout.tokens, [replied, other]) == [[1, 2, 0, 0, 3], [0] * 4]
@@ -132,7 +132,10 @@ class Branching(CreditScheme):
         ({"credit": "to-go:gama=1"}, "Did you mean 'gamma'"),
         ({"credit": own_parts.Redistributed}, "parameters or a loss"),
         ({"credit": Branching}, "asks for `branch`"),
-        ({"credit": "to-go", "rewards": lambda completions, **_: [[1] * 9] * 12}, "one for each"),
+        (
+            {"credit": "to-go", "rewards": lambda completions, **_: [[1] * 9] * 12},
+            "a number for each",
+        ),
         (
             {
                 "credit": "to-go",

@@ -11,7 +11,7 @@ from seqgym.agents.rollouts import CreditedRollout, Rollout
 from seqgym.agents.world import World
 from seqgym.core.errors import UsageError
 from seqgym.core.plugins import NoKeys
-from seqgym.core.settings import Count, checked
+from seqgym.core.settings import Count, Share, checked
 from seqgym.decoding.policy import Policy
 from seqgym.decoding.scored import Scored
 from seqgym.models.padding import keeps_padding
@@ -71,6 +71,9 @@ class _Part(nn.Module):
                 f"`branch` needs a tensor of booleans shaped like rollout.mask, {[*mask.shape]}."
             )
         where, n = where.to(mask.device) & mask, checked("The n of `branch`", n, Count)
+        if not where.any():
+            return torch.zeros_like(rollout.rewards)
+        gamma = checked("The discount of `branch`", gamma, Share)
         returns = self.world.branch_returns(self.policy, rollout, where, n, gamma)
         return returns.double().mean(dim=-1).to(returns)
 

@@ -1,6 +1,7 @@
 """Examples that were read by the rules, but cannot be what was meant, or probably are not."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from itertools import pairwise
 
@@ -15,6 +16,7 @@ _SUBWORD_MARKS = {
 _MARKUP = re.compile(r"<(seg|doc|url|talkid|title|srcset|refset)\b[^<>]*>(.*</\1>)?", re.I | re.S)
 _LIST = re.compile(r"""\[['"].*['"]\]""", re.DOTALL)
 _SPREADSHEET_ERRORS = {"#N/A", "#NAME?", "#VALUE!", "#REF!", "#DIV/0!", "#ERROR!", "#NV", "#WERT!"}
+_MISSING = {"NA", "NaN", "nan", "NULL", "\\N"}  # As R, pandas and databases write them.
 
 
 def faults(examples: Sequence[Example]) -> Iterator[str]:
@@ -28,6 +30,15 @@ def faults(examples: Sequence[Example]) -> Iterator[str]:
             f"a spreadsheet's error value stands in {len(errors):,} of the examples, such "
             f"as {shown}. Mend those rows."
         )
+    texts = references_of(examples)
+    missing = Counter(text for text in texts if text in _MISSING)
+    for text, count in missing.items():
+        others = len(texts) - count
+        if 10 * count > max(len(texts), 10 * _ENOUGH) and 2 * len({*texts}) > others > _ENOUGH:
+            yield (
+                f"{count:,} references are {text!r}, while the others vary, so that may stand for "
+                "a missing one. Leave those cells blank."
+            )
     for mark, pattern in _SUBWORD_MARKS.items():
         if found := _common(examples, pattern.search):
             yield (

@@ -67,5 +67,8 @@ def to_reading(
     dropped = {reason: lines for reason, lines in drops.items() if lines}
     reading = Reading(origin, form, tuple(examples), dropped, tuple(labels))
     for note in [*(f"dropped {drop}." for drop in reading.drops()), *doubts(examples)]:
-        warnings.warn(f"In {origin}: {note}", stacklevel=2)
+        advice = " If the reward needs none, unlabelled=keep keeps them." * (
+            "blank reference" in note
+        )
+        warnings.warn(f"In {origin}: {note}{advice}", stacklevel=2)
     return reading

@@ -33,7 +33,7 @@ from seqgym.training.setup import TrainingSetup
 from seqgym.training.train import claimed
 
 _SPENT = ("update", "episodes", "scored", "training_seconds")
-CURVES = (*_SPENT, "valid_reward", "entropy", "length")
+CURVES = (*_SPENT, "reward", "valid_reward", "entropy", "length")
 
 EPISODES, ESTIMATES = 64, 50
 """Gradient variance is that of an estimate from so many episodes, and is taken from so many."""
@@ -172,6 +172,8 @@ def _credited_samples(agent: Agent) -> list[dict[str, Any]]:
     world, tokens = agent.world, agent.policy.tokenizer.tokens
     if agent.imitates:
         return []
+    if getattr(agent.settings, "dynamic_sampling", None):  # It would replace the sources.
+        agent.settings = replace(agent.settings, dynamic_sampling=None)
     batch = world.batch(world.evenly_spaced(_SOURCES_SHOWN))
     with seeded([0], world.device):
         rollout = agent.collect(batch)

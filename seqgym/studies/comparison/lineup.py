@@ -14,7 +14,7 @@ from seqgym.metrics.compiled import CompiledScorer
 from seqgym.studies.grid import grid_of
 from seqgym.studies.labels import label_named, labelled
 from seqgym.studies.options import CompareOptions, Spec
-from seqgym.studies.plan import Budget, Entry, entries_for, given_budget, require_tuned
+from seqgym.studies.plan import Budget, Entry, entries_for, given_budget
 from seqgym.studies.resolver import Resolver, study_recipes
 from seqgym.studies.tuning import tuning_seeds
 from seqgym.training.setup import TrainingSetup
@@ -96,7 +96,6 @@ def line_up(
     setup, runs = TrainingSetup(configs[0]), stored.folder / "runs" if stored else None
     code = {} if first_code is None else first_code
     entries = entries_for(options, agents, resolver, setup, budget, runs, code)
-    require_tuned(grid, entries)
     trials = tuning_seeds(options, seeds) if grid else range(0)
     return Lineup(entries, seeds, budget, setup, options, trials)
 

@@ -25,7 +25,7 @@ from seqgym.studies.grid import grid_of
 from seqgym.studies.jobs import Job
 from seqgym.studies.labels import WARM_START
 from seqgym.studies.options import CompareOptions
-from seqgym.studies.plan import Budget, Entry, Variant
+from seqgym.studies.plan import Budget, Entry, Variant, require_tuned
 from seqgym.studies.records import completed, read_json, reading, write_record
 from seqgym.studies.study import Study
 from seqgym.studies.tuning import Choice, trial_jobs
@@ -42,6 +42,7 @@ class ComparisonStudy(Study):
         self._recipes: dict = {}
         given, code = self.options, self.first_code
         self.lineup = self._resumed(given, begun) if begun else line_up(given, first_code=code)
+        require_tuned(grid_of(given), self.lineup.entries)
         self.label, self.budget = f"{self.lineup.setup.config.env.name}-compare", self.lineup.budget
 
     def _resumed(self, given: CompareOptions, folder: Path) -> Lineup:

@@ -134,7 +134,9 @@ def finding(summary: Summary) -> str:
         others = [are(verdict) for verdict in labels if labels[verdict]]
     if failed := [each.label for each in summary.chosen if each.errors]:
         others.append(f"{listed(failed)} failed")
-    return " ".join([first, *[f"{'; '.join(others)}."] * bool(others)])
+    return " ".join(
+        [first, *(f"{each}." for each in [", while ".join(others[:2]), *others[2:]] if each)]
+    )
 
 
 def notes(summary: Summary) -> list[str]:

@@ -22,6 +22,8 @@ _LATEX = {
     "[": "{[}",  # After a row's end, these two would be read as its options.
     "*": "{*}",
     "±": r"$\pm$",
+    "↑": r"$\uparrow$",
+    "↓": r"$\downarrow$",
 }
 
 
@@ -81,7 +83,8 @@ def keys_notes(rows: Sequence[Row]) -> list[str]:
 def listed(names: Sequence[str], most: int = 3) -> str:
     """As in `a, b and c`, or `a, b, c and 2 more`."""
     *first, last = [*names[:most], f"{len(names) - most} more"] if names[most + 1 :] else names
-    return " and ".join(filter(None, [", ".join(first), last]))
+    comma = "; " if any("," in name for name in first) else ", "
+    return " and ".join(filter(None, [comma.join(first), last]))
 
 
 def as_text(table: Table) -> str:

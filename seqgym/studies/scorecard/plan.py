@@ -157,7 +157,7 @@ def plan_for(given: ScorecardOptions, folder: Path | None, first_code: Code) -> 
     for (agent, _), error in left_out.items():
         if agent not in trained and given.agents is not None:
             raise error
-    require_tuned(grid_of(options), contenders)
+    require_tuned(grid_of(given), contenders)
     tasks = [task for task in tasks if as_typed(task) in abilities]
     model = options.model and as_typed(options.model)
     keys = ",".join(f"{key}={value}" for key, value in as_keys(options.env_options).items())

@@ -76,6 +76,7 @@ def figures(rows: Sequence[Row]) -> Iterator[tuple[str, Figure]]:
         axes.set(ylim=(-0.07, 1.07), yticks=[0, 0.5, 1], title=plots.name_for(short_name(task), 22))
         axes.set(xlabel="length" * (number >= len(tasks) - columns))
         axes.set(ylabel="score" * (number % columns == 0))
+        axes.set_xlim((-0.5, len(lengths) - 0.5) if lengths[1:] else (-1, 1))
         axes.set_xticks(range(len(lengths)), [*map(str, lengths)])
     plots.add_legend(figure, lines)
     yield "lengths", figure

@@ -8,12 +8,12 @@ from seqgym.studies.scorecard.plan import Plan, short_name
 from seqgym.studies.scorecard.results import Result, abilities, grouped
 from seqgym.studies.tuning import tuning_notes
 
-_MARKS = {"better": " +", "worse": " -"}
+_MARKS = {"better": " ↑", "worse": " ↓"}
 _MEASURED = [
     Column("correlation", "z.2f"),
-    Column("correlation_halfway", "z.2f", "halfway"),
+    Column("correlation_halfway", "z.2f", "corr. halfway"),
     Column("leakage", ".2f"),
-    Column("leakage_halfway", ".2f", "halfway"),
+    Column("leakage_halfway", ".2f", "leak. halfway"),
     Column("scored", ",.0f"),
 ]
 
@@ -76,7 +76,7 @@ def finding(plan: Plan, rows: Sequence[Row]) -> str:
     if not wins:
         lose = f" {listed([*losses])} lost to it in some." if losses else ""
         return f"No agent is shown to beat {plan.against} in any cell.{lose}"
-    best, *others = sorted(wins, key=lambda label: losses[label] - wins[label])
+    best, *others = sorted(wins, key=lambda label: (-wins[label], losses[label]))
     own = [row for row in tested if row["label"] == best]
     tasks = [*dict.fromkeys(short_name(row["task"]) for row in own if row["verdict"] == "worse")]
     lost = f"loses in {losses[best]}, on {listed(tasks)}" if tasks else "loses in none"
@@ -89,7 +89,7 @@ def notes(plan: Plan, results: Sequence[Result], rows: Sequence[Row]) -> list[st
     lines = [
         "A score is the test return of a run's last policy, without noise: 0 for random tokens or "
         "worse, and 1 for the best outputs. ± is half the 95% interval over seeds.",
-        f"A + or - after a score marks it as better or worse than that of {plan.against}, by a "
+        f"An arrow after a score marks it as better or worse than that of {plan.against}, by a "
         "paired test over the seeds, with Holm's correction for the agents of that cell.",
         "At a task's greatest length, correlation is of a token's credit with its true advantage, "
         "and leakage is the share of the credit that falls on idle tokens. Both are under the "
@@ -98,7 +98,8 @@ def notes(plan: Plan, results: Sequence[Result], rows: Sequence[Row]) -> list[st
         *tuning_notes([each.choice for each in results], plan.tuning_seeds),
     ]
     agents = grouped(results, "label")
-    if fixed := [agent for agent, own in agents.items() if len(own[0].contender.variants) == 1]:
+    rates = {k: {v.learning_rate for v in own[0].contender.variants} for k, own in agents.items()}
+    if fixed := [agent for agent, own in rates.items() if len(own) == 1]:
         lines.append(f"The learning rate was given, and not tuned, for {' and '.join(fixed)}.")
     lines += keys_notes(rows)
     by_reason: dict[tuple[str, str], list[str]] = {}

@@ -48,6 +48,7 @@ def test_branches_estimate_the_exact_values_and_count_as_episodes():
     assert world.played - before == 12 * 1000
     exact = truth_of(policy, world, rollout, 0).values.float()
     torch.testing.assert_close(values, exact * where, atol=0.02, rtol=0)
+    assert not scheme.branch(rollout, where & False, 2).any()
     with pytest.raises(UsageError, match="tensor of booleans"):
         scheme.branch(rollout, where.float(), 1)
 
@@ -155,7 +156,7 @@ def test_a_pretrained_teacher_scores_as_its_library_does(pretrained):
     wanted = (logits[:, : len(scheme.policy.bans)] + scheme.policy.bans).log_softmax(-1)
     found = scheme.score(rollout, name).log_probs[0, 0, : len(output)]
     torch.testing.assert_close(found, wanted.gather(1, output[:, None])[:, 0], atol=1e-4, rtol=0)
-    with pytest.raises(UsageError, match="does not match"):
+    with pytest.raises(UsageError, match="another vocabulary"):
         open_model(name, world_of("Tiny-v0").mdp.task, CPU)
 
 
