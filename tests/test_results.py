@@ -154,5 +154,5 @@ def test_the_speeds_are_those_of_the_benchmarks():
 
 
 def test_every_agent_has_a_result():
-    text = page("results") + page("tagging") + page("agents").partition("## Results without")[2]
+    text = page("results")
     assert {*re.findall(r"^\| `([\w-]+)", text, re.MULTILINE)} >= {*NAMES}
