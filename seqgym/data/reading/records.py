@@ -52,7 +52,7 @@ def read_records(
         raise NoRowsError(f"{origin} holds no examples.")
     names, guessed_from = list(seen[0][1]), []
     if columns.rules.unlabelled and columns.has_targets:  # The first may have no reference.
-        names = [*max((record for _, record in seen), key=len)]
+        names = [*dict.fromkeys(name for _, record in seen for name in record)]
     columns.keep_whole(names)
     if are_splits([*splits.values()]) and columns.rules.split_column:
         names = [name for name in names if fold(name) != SPLIT]

@@ -32,11 +32,14 @@ def read_table(origin: str, cells: Cells, columns: Columns, header: int | None) 
     titles, body = ([], rows) if place is None else (rows[:place], rows[place + 1 :])
     width = max(len(names), 2) if names else width
 
+    def is_source(cell: str) -> bool:
+        return columns.rules.unlabelled and any(map(str.isalnum, cell))
+
     dropped = {
         "standing above the header (see header=)": [n for n, row in titles if _filled(row) > 1],
         "repeating the header": [n for n, row in body if row == names],
         "being a rule": [n for n, row in body[:1] if _is_rule(row)],
-        "having one cell": [n for n, row in body if len(row) == 1 and not columns.rules.unlabelled],
+        "having one cell": [n for n, row in body if len(row) == 1 and not is_source(row[0])],
     }
     gone = {number for numbers in dropped.values() for number in numbers}
     body = [(n, row) for n, row in body if n not in gone]
