@@ -20,8 +20,9 @@ from seqgym.decoding.sampling import sample
 @dataclass(frozen=True)
 class CandidateSettings:
     candidates: Literal["sample", "beam"] = "sample"
+    """Whether the candidates are sampled at temperature 1, or taken from a beam."""
     samples: Few = 8
-    """How many are drawn, or the width of the beam."""
+    """How many candidates are drawn, or the width of their beam."""
     mle_weight: NonNegative = 0.0
     """The weight of the likelihood of as many labelled examples as the batch has sources."""
 

@@ -50,7 +50,8 @@ class StartOptions(ReadingOptions, _Place):
     """The environment, and the model that agents start from."""
 
     model: str | Mapping | Callable | None = None
-    """transformer, lstm, conv, crf, markov, hf:NAME or mine.Model, then any keys: lstm:width=64."""
+    """transformer, lstm, conv, crf, markov, table, hf:NAME or mine.Model, then any keys, as in
+    lstm:width=64."""
     prompt: str | None = None
     """What a Hugging Face model reads, such as 'In German: {source}'. By default the card's,
     within any chat template that the model has."""
@@ -71,7 +72,8 @@ class StartOptions(ReadingOptions, _Place):
     warm_start: str | Mapping | None = None
     """The warm start's other keys, such as learning_rate=0.001,batch_size=32."""
     labelled: Count | Literal["all"] | None = None
-    """How many training examples may be imitated. Rewards come from all of them."""
+    """How many training examples may be imitated, the same ones for every seed. Rewards come from
+    all of them."""
     eval_examples: Count | None = None
     """Evaluate on a fixed sample of N examples of each split."""
     init: str | os.PathLike | None = None

@@ -28,27 +28,30 @@ class Schedule:
     """The keys that every agent takes besides its own."""
 
     updates: Count = 1000
+    """The length of the phase."""
     max_epochs: Count | None = None
-    """Lowers `updates` to this many passes over the examples."""
+    """Lowers `updates` to this many passes over the examples, unless you give `updates`."""
     episodes: Count | None = None
     """Train for this many episodes, however many updates that takes."""
     seconds: Positive | None = None
-    """Or for this many seconds of training."""
+    """Train for this many seconds of updates, in place of `updates`."""
     batch_size: Many = 32
-    """Sources in an update."""
+    """The most sources in an update. A batch holds sources of similar length."""
     accumulate: Many = 1
     """Take each step's gradient in this many pieces, to save memory. It stays the same."""
     learning_rate: NonNegative = 1e-4
     """The optimizer's peak rate."""
     optimizer: Literal["adamw", "muon"] = "adamw"
-    """`muon` is for the model's hidden matrices, and leaves the rest to AdamW."""
+    """`muon` is for the model's hidden matrices, and leaves the rest to AdamW. It has a momentum of
+    0.9 and 4 Newton-Schulz steps, scaled to the size of AdamW's. Tune the rate again for it."""
     critic_learning_rate: NonNegative = 1e-3
-    """The peak rate for the agent's own parameters."""
+    """The peak rate for the agent's own parameters, such as a critic's."""
     warmup: Share = 0.05
     """The share of the updates over which the rate rises from 0."""
     decay: Share = 0.5
-    """The last share of the updates, over which it falls to 0."""
+    """The last share of the updates, over which the rate falls to 0."""
     weight_decay: NonNegative = 0.0
+    """The weight decay of the model's matrices."""
     clip: Positive = 1.0
     """The largest gradient norm; the model's and the agent's are clipped apart."""
     evaluations: Count = 10

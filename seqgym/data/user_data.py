@@ -32,7 +32,8 @@ class ReadingOptions:
     target: str | int | tuple[str | int, ...] | None = None
     """The same for the references; several with commas between them, or none."""
     encoding: str | None = None
-    """Of the files, such as cp1251. By default it is detected."""
+    """Of the files, such as cp1251. A byte-order mark overrules it. By default it is detected, but
+    name mac-latin2, mac-iceland, mac-turkish, and any Latin DOS page except cp850."""
     separator: str | None = None
     """Between the cells of a table: tab, comma, semicolon, pipe, or the characters themselves."""
     header: Natural | bool | None = None

@@ -55,9 +55,13 @@ class EnvConfig:
     """What every environment takes. The corpus adds its own, such as `data` or `length`."""
 
     corpus: str = "files"
+    """Where a card's examples come from: `files`, the corpus of a built-in card, or a
+    diagnostic."""
     split: SplitName = "train"
+    """Whose examples are played. `all` has every example, in file order."""
     metric: str | Callable | Sequence | None = None
-    """The metric that gives the reward. By default `bleu`; `edit` for words, `hamming` for tags."""
+    """What gives the reward: a metric, a function, a model or a sum. By default `bleu`; `edit` for
+    single words, `hamming` for tags."""
     eval_metric: str | Callable | Sequence | None = None
     """What a run reports and selects its checkpoints by, if not `metric`."""
     reward_model_version: Literal[1, 2] | None = None
@@ -65,27 +69,38 @@ class EnvConfig:
     unit: Literal["word", "char"] = "word"
     """What the metrics `edit` and `hamming` count, unless they say."""
     bleu_tokenize: str | None = None
-    """The same for BLEU. In a user's data, the defaults of both follow from the references."""
+    """BLEU's tokenizer, unless the metric names one. By default `13a`, but in your own data this
+    and `unit` follow from the references."""
     costs: Mapping | str | os.PathLike | None = None
     """Of each wrong tag, for `hamming`. A file is read at once, so that a run keeps its content."""
     reward: RewardTiming = "terminal"
+    """Reward the score once at the end, or its change at each step."""
     max_length: Length | None = None
-    """The most steps in an episode. By default, the longest training reference and some more."""
+    """The most steps in an episode, end-of-sequence included. By default the longest reference,
+    plus a quarter or 16 tokens if that is more; 64 with no references. In a game it bounds a turn,
+    by default to 16 tokens, or 64 for a pretrained model."""
     tokenizer: str = "auto"
+    """Of the outputs: auto, word, char or sentencepiece, with an optional :size=N; tag; or
+    hf:NAME_OR_PATH."""
     source_tokenizer: str | None = None
-    """By default the same kind as `tokenizer`, but for `tag`. A Hugging Face one serves both."""
+    """By default the same kind as `tokenizer`, or `word-shape` under `tag`. A Hugging Face
+    `tokenizer` serves both sides."""
     prompt: str = SLOT
     """What a Hugging Face tokenizer makes of a source. The other tokenizers take none."""
     chat_template: bool | None = None
-    """Whether that is put in the model's chat template. By default it is, unless it is a user's."""
+    """Whether the prompt is put in the model's chat template. By default it is, unless the prompt
+    is your own. Give false for a base model that ships a template."""
     stop_ids: tuple[Natural, ...] | None = None
-    """Those of a Hugging Face tokenizer that end an output. By default all of its model's."""
+    """The ids of a Hugging Face tokenizer that end an output. By default all of its model's.
+    References end with the first."""
     src_lang: str | None = None
+    """A multilingual Hugging Face model's code for the sources. By default that in its files."""
     tgt_lang: str | None = None
-    """A multilingual Hugging Face model's codes for the two. By default those in its files."""
+    """The same for the outputs."""
     labelled: Count | Literal["all"] = "all"
     """How many training examples an agent may imitate. Rewards come from all of them."""
     render_mode: Literal["ansi", "rgb_array"] | None = None
+    """`ansi` shows the example and each token with its reward, and `rgb_array` draws that text."""
 
     def __post_init__(self) -> None:
         if self.prompt.count(SLOT) != 1:

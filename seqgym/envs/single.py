@@ -17,7 +17,7 @@ _ROW = np.zeros(1, np.int64)
 
 
 class SequenceEnv(gym.Env):
-    """One episode at a time. `docs/environments.md` lists the keywords."""
+    """One episode at a time. `docs/reference.md` lists the keywords."""
 
     metadata = {"render_modes": RENDER_MODES, "render_fps": 4}  # noqa: RUF012
 

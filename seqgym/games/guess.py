@@ -18,6 +18,7 @@ class Guess(GameSource):
     numbers: Annotated[int, Bounds(2, 65_536)] = 15
     """The secret is from 1 to this."""
     turns: TurnCount = 4
+    """How many guesses an episode allows."""
 
     length_key = "turns"
 

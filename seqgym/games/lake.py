@@ -21,6 +21,7 @@ class Lake(GameSource):
     size: Annotated[int, Bounds(2, 16)] = 4
     """The side of the lake. 4 and 8 have Gymnasium's own maps."""
     slippery: bool = True
+    """Whether a move may slip to either side."""
 
     def make(self, is_pretrained: bool) -> Any:
         squares = MAPS.get(f"{self.size}x{self.size}") or generate_random_map(self.size, seed=0)

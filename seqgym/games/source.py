@@ -31,7 +31,7 @@ class GameSource(CorpusSource):
     max_reply: Length | None = None
     """The tokens for each reply that the observation space has room for. By default 256."""
     seeds: Annotated[int, Bounds(1, 1_000_000)] = 4096
-    """How many the training split has."""
+    """How many seeds the training split has."""
 
     is_users: ClassVar[bool] = False
     """If so, it may draw from the global generators, which are then seeded for it."""
@@ -69,7 +69,8 @@ class Turns(GameSource):
     game: str | Callable | None = None
     """A Gymnasium id, a class, a function that makes one, or a dotted path."""
     words: str | Sequence | None = None
-    """The vocabulary of a model that is not pretrained. By default that of the transcripts."""
+    """The vocabulary of a model that is not pretrained, with spaces between the words. Any other
+    word reads as `<unk>`. By default that of the transcripts."""
     data: str | os.PathLike | Iterable | None = None
     """Transcripts to imitate: chats, in which the game is the user, or those of `run.play`."""
 

@@ -24,11 +24,17 @@ class Bleu(SacreMetric):
     name = "bleu"
 
     tokenize: str = "13a"
+    """The sacrebleu tokenizer. By default the environment's `bleu_tokenize`."""
     lowercase: bool = False
+    """Ignore case."""
     smooth_method: Literal["exp", "floor", "add-k", "none"] = "exp"
+    """sacrebleu's smoothing. It shapes the reward, and not corpus BLEU."""
     smooth_value: NonNegative | None = None
+    """The constant of `floor` or `add-k` smoothing. By default sacrebleu's."""
     max_ngram_order: Annotated[int, Bounds(1, score_kernels.MOST_ORDERS)] = 4
+    """The longest n-grams in the reward. Corpus BLEU keeps 4."""
     effective_order: bool = True
+    """Leave out of the reward the orders that the output is too short for."""
 
     def __post_init__(self) -> None:
         if self.tokenize not in sacrebleu.BLEU.TOKENIZERS:

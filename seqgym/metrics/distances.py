@@ -51,6 +51,7 @@ class Distance(_Accuracy):
     """1 - a distance / the longer length, over words or characters."""
 
     unit: Literal["word", "char"] = "word"
+    """What is counted. By default the environment's `unit`."""
 
     @abstractmethod
     def _distance(self, first: Sequence[str], second: Sequence[str]) -> float: ...

@@ -39,10 +39,14 @@ class Meteor(_NltkMetric):
     name = "meteor"
 
     wordnet: bool | None = None
-    """Whether synonyms match. By default they do if nltk finds WordNet."""
+    """Whether synonyms match. By default they do if nltk finds WordNet, so set it for the same
+    reward on every machine. `python -m nltk.downloader wordnet` installs it."""
     alpha: Share = 0.9
+    """The weight of recall against precision."""
     beta: NonNegative = 3.0
+    """The exponent of the fragmentation penalty."""
     gamma: Share = 0.5
+    """The weight of the fragmentation penalty."""
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -77,7 +81,9 @@ class Nist(_NltkMetric):
     corpus_scale = 1
 
     max_ngram_order: Depth = 5
+    """The longest n-grams."""
     lowercase: bool = False
+    """Ignore case."""
 
     def _words(self, text: str) -> list[str]:
         return super()._words(text.lower() if self.lowercase else text)

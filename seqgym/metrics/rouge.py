@@ -27,7 +27,9 @@ class Rouge(Metric):
     name = "rouge"
 
     variant: Literal["1", "2", "L"] = "L"
+    """Unigrams, bigrams, or the longest common subsequence."""
     use_stemmer: bool = False
+    """Apply the Porter stemmer, which needs the extra `metrics`."""
 
     def __post_init__(self) -> None:
         if self.use_stemmer:

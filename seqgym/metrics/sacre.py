@@ -90,10 +90,15 @@ class Chrf(SacreMetric):
     name = "chrf"
 
     char_order: Depth = 6
+    """The longest character n-grams."""
     word_order: Annotated[int, Bounds(0, 256)] = 0
+    """The longest word n-grams. 2 gives chrF++, which is not compiled."""
     beta: Natural = 2
+    """The weight of recall against precision."""
     lowercase: bool = False
+    """Ignore case."""
     whitespace: bool = False
+    """Keep white space in the character n-grams."""
 
     def _new_scorer(self, *, corpus: bool) -> Any:
         return sacrebleu.CHRF(**asdict(self))
@@ -117,9 +122,13 @@ class Ter(SacreMetric):
     corpus_sign = -1
 
     normalized: bool = False
+    """Apply sacrebleu's basic normalization and tokenization."""
     no_punct: bool = False
+    """Remove punctuation."""
     asian_support: bool = False
+    """With `normalized` or `no_punct`, also process Chinese and Japanese text."""
     case_sensitive: bool = False
+    """Tell upper case from lower case."""
 
     def _new_scorer(self, *, corpus: bool) -> Any:
         return sacrebleu.TER(**asdict(self))

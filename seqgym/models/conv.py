@@ -19,11 +19,15 @@ class Conv(StatefulModel):
     @dataclass(frozen=True)
     class Settings:
         width: Width = 128
+        """The embedding and hidden dimension."""
         kernel: Annotated[int, Bounds(2, 99)] = 3
         """How many tokens one layer sees."""
         encoder_layers: Depth = 3
+        """The encoder's layers."""
         decoder_layers: Depth = 2
+        """The decoder's layers."""
         dropout: DropoutRate = 0.2
+        """The dropout rate."""
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
         super().__init__(width := settings.width, settings.dropout, source, target)

@@ -60,8 +60,11 @@ class Crf(ChainModel):
     @dataclass(frozen=True)
     class Settings:
         width: Width = 128
+        """The embedding and hidden dimension."""
         encoder_layers: Depth = 1
+        """The encoder's layers."""
         dropout: DropoutRate = 0.3
+        """The dropout rate."""
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
         require_tags("crf", target)

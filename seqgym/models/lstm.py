@@ -45,8 +45,11 @@ class Lstm(StatefulModel):
     @dataclass(frozen=True)
     class Settings:
         width: Width = 128
+        """The embedding and hidden dimension."""
         encoder_layers: Depth = 1
+        """The encoder's layers."""
         dropout: DropoutRate = 0.2
+        """The dropout rate."""
 
     def __init__(self, settings: Settings, source: Tokenizer, target: Tokenizer) -> None:
         super().__init__(width := settings.width, settings.dropout, source, target)

@@ -49,19 +49,27 @@ class Cache(NamedTuple):
 
 
 class Transformer(Model[Memory, Any]):
+    """A pre-LayerNorm encoder-decoder with tied embeddings."""
+
     _has_fixed_shapes = True
 
     @dataclass(frozen=True)
     class Settings:
         width: Width = 128
+        """The embedding and hidden dimension."""
         heads: Few = 4
+        """The attention heads in a layer."""
         feedforward: Width | None = None
         """The inner width of each layer; by default three times `width`."""
         encoder_layers: Depth = 3
+        """The encoder's layers."""
         decoder_layers: Depth = 2
+        """The decoder's layers."""
         dropout: DropoutRate = 0.1
+        """The dropout rate."""
         positions: Literal["sinusoidal", "rotary"] = "sinusoidal"
-        """Sinusoids are added to the embeddings. `rotary` rotates queries and keys."""
+        """Sinusoids are added to the embeddings. `rotary` (Su et al. 2021) rotates queries and keys
+        instead, with a base of 100."""
 
         def __post_init__(self) -> None:
             if self.width % self.heads or self.width % 2:

@@ -122,7 +122,8 @@ class Classifier(ModelMetric):
     label: str | None = None
     """Its name or its number. A model with one output needs none."""
     with_source: bool = False
-    """Whether it reads the source too: in its chat template, as a pair, or else joined."""
+    """Whether it reads the source too. A chat model gets both in its template, a cross-encoder gets
+    a pair, and any other model the source, a space and the output."""
 
     def prepare(self) -> None:
         self._column()

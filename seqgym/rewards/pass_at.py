@@ -25,15 +25,17 @@ _ROUNDING = 1e-6
 
 @dataclass(frozen=True)
 class PassAt(Metric):
-    """It is estimated from samples of a policy, so it can only be an `eval_metric`."""
+    """The chance that one of k samples is right. It can only be an `eval_metric`."""
 
     corpus_scale = 1
     needs_references = False
 
     k: Few
+    """The number after the @, as in pass@8."""
     samples: Few | None = None
     """Drawn for each example. By default k; more make the estimate less noisy."""
     temperature: Positive = 1.0
+    """Of the samples, whatever the agent's is."""
     term: str | None = None
     """Of a reward that is a sum, the term that says whether an output is right."""
 

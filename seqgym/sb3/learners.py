@@ -59,9 +59,11 @@ class _RolloutSettings(HasParts):
     algorithm: Any = None
     """A class, or its dotted path, to run in place of SB3's own."""
     n_envs: Many = 64
+    """The episodes that are played side by side."""
     n_steps: Many = 32
     """The steps of each environment in one update."""
     gamma: Share = 1.0
+    """The discount."""
 
     slots: ClassVar = {"algorithm": Slot("algorithm", {}, _keys_of_algorithm)}
 
@@ -77,8 +79,11 @@ class _RolloutSettings(HasParts):
 @dataclass(frozen=True)
 class _OnPolicySettings(_RolloutSettings):
     gae_lambda: Share = 1.0
+    """GAE's lambda."""
     ent_coef: NonNegative = 0.0
+    """The weight of the entropy bonus."""
     vf_coef: NonNegative = 0.5
+    """The weight of the value loss."""
 
 
 class _Sb3Learner(Learner):
@@ -203,8 +208,11 @@ class Ppo(_Sb3Learner):
         batch_size: Annotated[int, Bounds(2, 1_000_000)] = 1024
         """The steps in a minibatch."""
         n_epochs: Few = 2
+        """The passes over a rollout."""
         clip_range: Positive = 0.2
+        """PPO's epsilon."""
         target_kl: Positive | None = None
+        """The KL divergence at which an update stops early."""
 
         def __post_init__(self) -> None:
             if (steps := self.n_envs * self.n_steps) < 2:
@@ -221,6 +229,7 @@ class A2c(_Sb3Learner):
     @dataclass(frozen=True)
     class Settings(_OnPolicySettings):
         normalize_advantage: bool = True
+        """Whiten the advantages of each rollout."""
 
     unsupported_keys: ClassVar = _Sb3Learner.unsupported_keys | {
         "batch_size": "its batch is n_envs times n_steps steps"
@@ -237,10 +246,11 @@ class Dqn(_Sb3Learner):
         batch_size: Many = 256
         """The replayed steps in a gradient step."""
         gradient_steps: Few = 4
-        """In each update."""
+        """The gradient steps in each update."""
         buffer_size: Count = 100_000
+        """The steps that the replay buffer holds."""
         target_update_interval: Count = 4096
-        """In steps, counted over all environments."""
+        """The steps between updates of the target network, counted over all environments."""
         exploration_rate: Share = 0.05
         """The probability that a step's tokens are drawn uniformly from all ids."""
         scale: Positive = 0.05

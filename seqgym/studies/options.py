@@ -52,7 +52,8 @@ class VarianceOptions(StartOptions):
     estimates: Annotated[int, Bounds(3, 1_000_000)] = 200
     """How many estimates each agent makes."""
     critic_updates: Natural = 200
-    """Updates that first fit a critic or a running mean, while the model stays as it is."""
+    """Updates that first fit a critic or a running mean, while the model stays as it is. If more of
+    them raise a critic's explained variance, its row understates that method."""
     out: str | os.PathLike | None = None
     """A new or empty folder for the figures and the plot. By default a new one under runs/."""
     rollouts: Annotated[int, Bounds(2, 1_000_000)] | None = None
@@ -90,9 +91,9 @@ class CompareOptions(StudyOptions, StartOptions):
     episodes: Count | None = None
     """Each run's budget in episodes. By default a quarter of what reinforce's recipe samples."""
     updates: Count | None = None
-    """Or in updates."""
+    """Each run's budget in updates, in place of episodes."""
     seconds: Positive | None = None
-    """Or in seconds of training."""
+    """Each run's budget in seconds of training, in place of episodes."""
     evaluations: Count | None = None
     """How often each run is validated. By default as often as the first agent's recipe says."""
     no_controls: bool = False
@@ -102,7 +103,8 @@ class CompareOptions(StudyOptions, StartOptions):
     beam: Several | None = None
     """Also score the test split with a beam of this width."""
     jobs: Few | None = None
-    """Runs at a time. By default one for each core, or for each GPU."""
+    """Runs at a time, each with the memory of a whole run. By default one for each core, or for
+    each GPU. 1 trains in the command's own process, as a debugger needs."""
     out: str | os.PathLike | None = None
     """A new folder, or that of a comparison to go on with. By default a new one under runs/."""
 
@@ -119,17 +121,18 @@ class ScorecardOptions(StudyOptions):
     agents: tuple[Spec, ...] | Mapping | None = None
     """SPEC or LABEL=SPEC, as for `seqgym compare`. By default the main credit schemes."""
     tasks: tuple[str | os.PathLike | type, ...] | None = None
-    """Tasks with any keys, as in Pivot Delay:delay=12 Lake mine.Task. By default all eight."""
+    """Tasks with any keys, as in Pivot Delay:delay=12 Calculator mine.Task, or cards. By default
+    the six diagnostics, and without --lengths, --model or --env-options also Lake and Guess."""
     lengths: tuple[Count, ...] | None = None
     """Of the episodes, in a game's turns. By default each task has its own."""
     seeds: Few | None = None
     """How many seeds, counted from --seed. By default 5."""
     seed: Seed | None = None
-    """By default 0."""
+    """The first seed. By default 0."""
     episodes: Count | None = None
     """Each run's budget in episodes. By default each task has its own."""
     updates: Count | None = None
-    """Or in updates, so that a scheme's extra rollouts are free."""
+    """Each run's budget in updates, so that a scheme's extra rollouts are free."""
     env_options: str | Mapping | None = None
     """Keywords for every task, such as noise=0.5."""
     model: str | Mapping | Callable | None = None

@@ -32,6 +32,8 @@ class _IgnoresOtherSamples(_Unbiased):
 
 
 class NoBaseline(_IgnoresOtherSamples):
+    """Nothing is subtracted from the credit."""
+
     def forward(self, credit: Tensor, rollout: Rollout) -> Tensor:
         return equations.none(credit)
 

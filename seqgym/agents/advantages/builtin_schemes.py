@@ -87,9 +87,10 @@ class Gae(ToGo):
     @dataclass(frozen=True)
     class Settings(_Discounted):
         gae_lambda: Share | Literal["adaptive"] = 0.95
-        """1 is `to-go` less the critic's value; lower leans more on the critic."""
+        """1 is `to-go` less the critic's value; lower leans more on the critic. `adaptive` follows
+        the episode's length, as in VAPO (Yue et al. 2025), but in the critic's targets too."""
         gae_alpha: Positive = 0.05
-        """An adaptive lambda is max(0, 1 - 1 / (alpha * length))."""
+        """An adaptive lambda is max(0, 1 - 1 / (alpha * length)). Raise it for short outputs."""
 
         def __post_init__(self) -> None:
             if self.gae_lambda != "adaptive":
@@ -192,7 +193,7 @@ class Teacher(CreditScheme):
     @dataclass(frozen=True)
     class Settings:
         teacher: str | os.PathLike | None = None
-        """A run folder, or hf:NAME."""
+        """A run folder, or hf:NAME, with the policy's vocabulary."""
 
         def __post_init__(self) -> None:
             if self.teacher is not None:

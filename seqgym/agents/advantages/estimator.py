@@ -29,7 +29,10 @@ class AdvantageKeys(HasParts):
     """Each of the first two is given as a built-in name, a dotted path, a function or a class."""
 
     baseline: Any = "leave-one-out"
+    """What is subtracted from the credit: a built-in baseline, or your own. The default is `none`
+    for a scheme that takes no baseline, and for `teacher`."""
     credit: Any = "sequence"
+    """Which rewards a token is credited with: a built-in scheme, or your own."""
 
     slots: ClassVar = {
         "credit": Slot("credit", SCHEMES, partial(own.settings_of, CreditScheme)),

@@ -41,7 +41,7 @@ class TurnGae(Turn):
     @dataclass(frozen=True)
     class Settings(_ByTurn):
         gae_lambda: Share = 0.95
-        """At both levels."""
+        """GAE's lambda, both between turns and inside them."""
 
     needs_baseline = ("state", "is made of a critic's state values")
     capturable = True

@@ -44,9 +44,9 @@ class _RollIn(Mle):
         rate: Share = 0.25
         """The probability that the policy generates a token, once it has risen from 0."""
         anneal: Share = 0.5
-        """The share of the updates over which it rises."""
+        """The share of the updates over which `rate` rises from 0."""
         choice: Literal["sample", "greedy"] = "sample"
-        """How the policy generates."""
+        """How the policy generates its own tokens."""
 
     @property
     def rate(self) -> float:

@@ -24,10 +24,12 @@ class Raml(Mle):
     @dataclass(frozen=True)
     class Settings(Mle.Settings):
         temperature: NonNegative = 0.5
-        """Of the payoff. 0 draws only the reference."""
+        """Of the corruption. 0 draws only the reference, and near 1 little of it is left."""
         distance: Distance | None = None
-        """By default as the environment's oracle."""
+        """`hamming` draws outputs of the same length, exactly by their payoff. `edit` uses the
+        paper's approximate count of outputs. By default as the environment's oracle."""
         samples: Few = 1
+        """Outputs for each source."""
         reweight: bool = False
         """Weight a source's samples so that the metric takes the place of the distance."""
 

@@ -29,10 +29,12 @@ class SelfTraining(Mle):
     @dataclass(frozen=True)
     class Settings(Mle.Settings):
         choice: Literal["greedy", "sample"] = "greedy"
+        """How the labels are generated."""
         teacher: Literal["current", "warm-start"] = "current"
-        """The model that generates the labels."""
+        """The model that generates the labels. The current one can drift into nonsense."""
         noise: Share = 0.0
-        """The probability that a source token is masked for the student."""
+        """The probability that a source token is masked for the student. Half of those are dropped
+        and half replaced by the unknown token; in tagging, all are replaced."""
 
     imitates = False
     capturable = True
@@ -69,7 +71,9 @@ class CoTraining(Agent):
         peer: Literal["lstm", "conv", "transformer", "crf"] = "lstm"
         """The second model. The less it is like the first, the more their agreement says."""
         peer_width: Width = 128
+        """The peer's embedding dimension."""
         peer_dropout: DropoutRate = 0.2
+        """The peer's dropout rate."""
         pretrain: Share = 0.5
         """The first share of the updates, in which only the peer learns, from the labels."""
         mle_weight: NonNegative = 1.0

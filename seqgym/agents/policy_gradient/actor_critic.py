@@ -36,6 +36,7 @@ class ActorCritic(SamplingAgent):
     @dataclass(frozen=True)
     class Settings(ReplayKeys, SamplingSettings):
         gamma: Share = 1.0
+        """The discount."""
         pretrain: Annotated[float, Bounds(0, 0.99)] = 0.2
         """The first share of the updates, in which only the critic learns."""
         actor_delay: Delay = 5.0
@@ -45,6 +46,7 @@ class ActorCritic(SamplingAgent):
         variance_penalty: NonNegative = 1e-3
         """The weight of the squared deviations of a state's Q-values from their mean."""
         critic_width: Width = 32
+        """The hidden dimension of the critic."""
 
         def __post_init__(self) -> None:
             self.check_replay()

@@ -51,12 +51,13 @@ class PolicyGradient(SamplingAgent):
     @dataclass(frozen=True)
     class Settings(SamplingSettings):
         entropy_quantile: Annotated[float, Bounds(0, 1, low_included=False)] | None = None
-        """Learn only from this share of a batch's tokens: those of highest entropy."""
+        """Learn only from this share of a batch's tokens: those of highest entropy (Wang et al.
+        2025). It is biased. Critics and regularizers still use every token."""
         length_norm: bool = False
-        """Divide each episode's advantages by its length."""
+        """Divide each episode's advantages by its length. This changes the gradient's direction."""
         dynamic_sampling: bool | Few | None = None
-        """Replace the sources whose samples all have one return, from at most so many further
-        batches. `true` is 9."""
+        """Replace the sources whose samples all have one return (DAPO, Yu et al. 2025), from at
+        most so many further batches. `true` is 9. Dropped samples count as episodes."""
 
     def __init__(self, settings: Any, policy: Policy, world: World) -> None:
         super().__init__(settings, policy, world)

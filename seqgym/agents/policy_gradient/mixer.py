@@ -24,7 +24,7 @@ class Mixer(PolicyGradient):
     class Settings(AdvantageKeys, PolicyGradient.Settings):
         baseline: Any = "state"
         gold_share: Share = 1.0
-        """The share of each reference that is forced at first."""
+        """The share of each reference that is forced at first. Its last token never is."""
         anneal: Share = 0.5
         """The share of the updates over which that falls to 0."""
         gold_weight: NonNegative = 1.0

@@ -32,7 +32,7 @@ class ClippingKeys(PolicyGradient.Settings):
     minibatches: Few = 2
     """Steps in a pass, each on a share of the sources."""
     clip_range: Positive = 0.2
-    """How far from 1 a token's ratio may move with profit."""
+    """PPO's epsilon: a token's ratio is clipped this far from 1."""
     loss: Literal["dr-grpo", "dapo", "gspo", "cispo"] | None = None
     """Another paper's clipping and normalization."""
     clip_high: Positive | None = None

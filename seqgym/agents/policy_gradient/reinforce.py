@@ -25,8 +25,10 @@ class Reinforce(PolicyGradient):
     @dataclass(frozen=True)
     class Settings(ReplayKeys, AdvantageKeys, PolicyGradient.Settings):
         importance: Literal["truncated", "none"] = "truncated"
-        """How a replayed episode is weighted. `none` treats it as fresh, which is unstable."""
+        """A replayed episode is weighted by its present probability over its original one. `none`
+        treats it as fresh, which is biased and can be unstable."""
         importance_cap: Positive = 2.0
+        """The largest importance weight."""
 
         def __post_init__(self) -> None:
             self.check_parts(self.samples)

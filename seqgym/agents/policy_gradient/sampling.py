@@ -27,11 +27,11 @@ class SamplingSettings:
     samples: Few = 8
     """Episodes for each source."""
     temperature: Positive = 1.0
-    """Of the policy, both when it samples and when it is scored."""
+    """Divides the policy's logits, both when it samples and when it is scored."""
     entropy: NonNegative = 0.0
     """The weight of a bonus for the policy's entropy at each visited state."""
     kl: NonNegative = 0.0
-    """The weight of a penalty on its divergence from the warm start at each visited state."""
+    """The weight of a penalty on KL(policy || warm start) at each visited state."""
     mle_weight: NonNegative = 0.0
     """The weight of the likelihood of as many labelled examples as the batch has sources."""
 

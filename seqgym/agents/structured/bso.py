@@ -28,6 +28,7 @@ class Bso(Agent):
     @dataclass(frozen=True)
     class Settings(BeamSettings):
         margin: Positive = 1.0
+        """By how much the gold prefix must win."""
         anneal: Share = 0.5
         """The share of the updates over which the beam grows from 2."""
         scores: Literal["sum", "last"] = "sum"

@@ -28,7 +28,7 @@ class SequenceNll(Agent):
     @dataclass(frozen=True)
     class Settings(CandidateSettings):
         beam: Few = 4
-        """Of decoding only."""
+        """The width of the beam, which is used only to decode."""
 
     imitates = is_global = True
 

@@ -24,6 +24,7 @@ from seqgym.decoding.policy import Outputs, Sources
 @dataclass(frozen=True)
 class BeamSettings:
     beam: Several = 4
+    """The width of the beam, in training and in decoding. Viterbi has no use for it."""
     mle_weight: NonNegative = 0.0
     """The weight of the likelihood of as many labelled examples as the batch has sources."""
 
@@ -79,6 +80,7 @@ class Hinge(Perceptron):
     @dataclass(frozen=True)
     class Settings(Perceptron.Settings):
         margin: Positive = 1.0
+        """By how much the reference must win; under `cost-hinge`, for each unit of cost."""
 
     def _candidates(self, batch: Batch, gold: Outputs) -> tuple[Outputs, Tensor]:
         outputs, zeros = super()._candidates(batch, gold)
@@ -91,6 +93,9 @@ class CostHinge(Hinge):
     @dataclass(frozen=True)
     class Settings(Hinge.Settings):
         cost: Literal["hamming", "edit", "metric", "zero-one"] = "hamming"
+        """`hamming` counts the positions that differ, or sums the `costs` between tags, inside the
+        search. `edit` counts edits and `metric` the reward that is lost, and both rerank the beam.
+        `zero-one` gives `hinge`."""
 
     def _candidates(self, batch: Batch, gold: Outputs) -> tuple[Outputs, Tensor]:
         kind, scale = self.settings.cost, self.settings.margin

@@ -27,8 +27,9 @@ class SoftBeam(Agent):
     @dataclass(frozen=True)
     class Settings(BeamSettings):
         sharpness: Positive = 1.0
-        """At the first update. It moves geometrically."""
+        """The inverse temperature of the soft top-k at first. From random weights, lower it."""
         final_sharpness: Positive = 10.0
+        """The same at the last update. It moves there geometrically."""
 
     imitates = is_global = True
 

@@ -32,7 +32,9 @@ def downloads() -> dict[str, Download]:
 @dataclass(frozen=True)
 class G2p(CorpusSource):
     language: str = "fre"
-    """The shared task's code for it."""
+    """The SIGMORPHON 2021 code. With 800 training words: ady, gre, ice, ita, khm, lav, mlt_latn,
+    rum, slv, wel_sw. With 8,000: arm_e, bul, dut, fre, geo, hbs_latn, hun, jpn_hira, kor,
+    vie_hanoi. With more: eng_us."""
 
     def __post_init__(self) -> None:
         choose("language", self.language, downloads())

@@ -19,7 +19,7 @@ class Copy(CorpusSource):
     length: Annotated[int, Bounds(1, 1000)] = 8
     """The most symbols in a source."""
     min_length: Count = 1
-    """The fewest."""
+    """The fewest symbols in a source."""
     vocabulary: Annotated[int, Bounds(1, 100_000)] = 10
     """How many different symbols there are."""
 

@@ -91,7 +91,9 @@ class Multi30k(CorpusSource):
     """Image captions in German and English (Elliott et al. 2016), tested on Flickr 2016."""
 
     source: Literal["de", "en"] = "de"
+    """The language of the sources."""
     target: Literal["de", "en"] = "en"
+    """The language of the references."""
 
     def stamp(self) -> tuple[str, ...]:
         return MULTI30K.paths()

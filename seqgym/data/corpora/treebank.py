@@ -37,7 +37,9 @@ class Treebank(CorpusSource):
     data: str | os.PathLike | None = None
     """A CoNLL-U file, or a folder of them. By default UD English EWT."""
     tags: TagSet = "upos"
+    """`upos` for the 17 universal tags, `xpos` for the treebank's own."""
     encoding: str | None = None
+    """Of the files. By default it is detected."""
     reader_version: Annotated[int, Bounds(2, READER_VERSION)] = READER_VERSION
     """A run stores it, so that its files always give the same examples."""
 
