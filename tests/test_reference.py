@@ -4,80 +4,32 @@ import contextlib
 import io
 import re
 import shlex
-from dataclasses import fields
 
 import pytest
 
-import seqgym
-from seqgym.agents.registry import find_agent
+from docs import write_reference
 from seqgym.cli.main import parse
-from seqgym.config.schedule import Schedule
-from seqgym.core.parts import slots_of
-from seqgym.models.registry import MODELS
 from tests.manual import PAGES, blocks, page
 from tests.support import ROOT
 
-AGENTS = {name: kind.Settings for name, kind in map(find_agent, seqgym.available("agents"))}
 MANUAL = "\n".join(path.read_text("utf-8") for path in PAGES)
-IN_PLACE_OF_NONE = {
-    "algorithm": "SB3's own",
-    "clip_high": "ε",
-    "distance": "as the [oracle's](environments.md#oracles)",
-    "feedforward": "3 \N{MULTIPLICATION SIGN} `width`",
-}
-"""What the manual says of a key whose default, None, stands for some other value."""
 TORCHRUN = {"--node-rank", "--max-restarts"}
 
 
-def defaults(settings):
-    """Each key of a dataclass, with its default as the manual writes it."""
-
-    def written(key, value):
-        if value is None:
-            return IN_PLACE_OF_NONE.get(key, "none")
-        if isinstance(value, bool):
-            return str(value).lower()
-        return f"`{value}`" if isinstance(value, str) else f"{value:g}"
-
-    return {key.name: written(key.name, key.default) for key in fields(settings)}
+def test_the_reference_is_up_to_date_and_explains_every_key():
+    sections = write_reference.sections().values()
+    entries = [each for section in sections for each in section.items()]
+    assert [name for name, entry in entries if not entry.summary] == []
+    assert [(name, k.name) for name, entry in entries for k in entry.keys if not k.meaning] == []
+    assert page("reference") == write_reference.reference(), "Run python docs/write_reference.py"
 
 
-def key_tables(name):
-    """For each section of a page, the keys and defaults in its tables."""
-    found = {}
-    for section in page(name).split("\n## ")[1:]:
-        tables = re.findall(r"^\| Key \| Default \| Meaning \|\n((?:\|.*\n)+)", section, re.M)
-        rows = re.findall(r"^\| `?(\w.*?)`? \| (.*?) \|", "".join(tables), re.M)
-        found[section.splitlines()[0]] = dict(rows)
-    return found
-
-
-def parts(settings):
-    return {n: c.Settings for s in slots_of(settings).values() for n, c in s.built_ins.items()}
-
-
-def test_the_schedule():
-    assert key_tables("training")["The schedule"] == defaults(Schedule)
-
-
-def test_the_models():
-    assert key_tables("models") == {name: defaults(kind.Settings) for name, kind in MODELS.items()}
-
-
-@pytest.mark.parametrize("name", AGENTS)
-def test_an_agents_keys_are_in_its_own_section_or_shared_with_another(name):
-    tables, real = key_tables("agents"), defaults(AGENTS[name])
-    assert tables[name].items() <= real.items()
-    assert real.items() <= {row for table in tables.values() for row in table.items()}
-
-
-def test_every_credit_scheme_and_baseline_is_documented_and_no_key_is_made_up():
-    built_in = parts(AGENTS["reinforce"])
-    assert [name for name in built_in if f"\n| `{name}` |" not in page("agents")] == []
-    real = {
-        row for kind in [*AGENTS.values(), *built_in.values()] for row in defaults(kind).items()
-    }
-    assert {row for table in key_tables("agents").values() for row in table.items()} == real
+def test_every_agent_credit_scheme_and_baseline_is_explained():
+    sections = write_reference.sections()
+    names = [
+        name for title in ("Agents", "Credit schemes", "Baselines") for name in sections[title]
+    ]
+    assert [name for name in names if f"`{name.split('=')[-1]}`" not in page("agents")] == []
 
 
 def help_of(*command):
@@ -90,13 +42,12 @@ def flags_in(text):
     return set(re.findall(r"(?<![\w-])--[a-z][a-z-]*", text))
 
 
-def test_the_manual_has_every_command_and_flag_and_no_others():
+def test_the_reference_has_every_flag_and_the_manual_no_others():
     commands = re.search(r"\{(list,[^}]*)\}", help_of())[1].split(",")
-    assert [name for name in commands if f"\n| `seqgym {name}" not in page("training")] == []
     real = flags_in(" ".join(map(help_of, commands)))
     prose = re.sub(r"^```.*?^```", "", MANUAL, flags=re.S | re.M)
     benchmarks = " ".join(path.read_text("utf-8") for path in (ROOT / "benchmarks").glob("*.py"))
-    assert real - flags_in(MANUAL) == set()
+    assert real - flags_in(page("reference")) == set()
     assert flags_in(prose) - real - flags_in(benchmarks) == TORCHRUN
 
 
