@@ -41,6 +41,11 @@ def example(code):
     return pytest.param(code, id=code.splitlines()[-1][:30], marks=marks)
 
 
+def extending_example(name):
+    (code,) = [each for each in blocks("python", [ROOT / "docs" / "extending.md"]) if name in each]
+    return code
+
+
 @pytest.mark.parametrize("code", list(map(example, blocks("python"))))
 def test_python_examples(code):
     names = {}
@@ -52,7 +57,7 @@ def test_python_examples(code):
 
 @pytest.mark.slow
 def test_the_users_agent_learns_by_its_dotted_path(tmp_path, monkeypatch):
-    (code,) = blocks("python", [ROOT / "docs" / "your-own-agent.md"])
+    code = extending_example("class BestOfN")
     (tmp_path / "best_of_n.py").write_text(code)
     monkeypatch.setattr(sys, "path", [folder for folder in sys.path if folder])
     spec = "best_of_n.BestOfN:samples=4"
@@ -87,9 +92,11 @@ def test_links(page):
             assert anchor in [heading.replace(" ", "-") for heading in headings]
 
 
-@pytest.mark.parametrize("name", ["def front_loaded", "class Critic", "class Decoder", "def watch"])
+@pytest.mark.parametrize(
+    "name", ["def front_loaded", "class Critic", "class BestOfN", "class Decoder", "def watch"]
+)
 def test_the_examples_of_extending_use_public_names(name):
-    (code,) = [each for each in blocks("python", [ROOT / "docs" / "extending.md"]) if name in each]
+    code = extending_example(name)
     for module, names in re.findall(r"^from (seqgym\S*) import (.*)", code, re.MULTILINE):
         assert set(names.split(", ")) <= set(importlib.import_module(module).__all__)
     assert not re.search(r"\._[a-z]", code)
