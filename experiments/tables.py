@@ -18,7 +18,7 @@ PAGES = [EXPERIMENTS.parent / "README.md", *sorted(EXPERIMENTS.parent.glob("docs
 REQUEST = re.compile(r"^(<!-- table: (.*) -->\n)(?:`.*\n\n)?(?:\|.*\n)*", re.MULTILINE)
 TUNING = re.compile(r"(\w*learning_rate|temperature|optimizer|samples)=")
 WARM_START = "warm start"
-ALL_PAIRS = ("pronounce-credit", "cogs")
+ALL_PAIRS = ("cogs",)
 """The comparisons whose files plan a correction over all pairs, and not only over the agents."""
 
 Row = dict[str, str]
@@ -39,6 +39,10 @@ def label(spec: str) -> str:
     name, _, keys = spec.partition(":")
     kept = ",".join(key for key in keys.split(",") if not TUNING.match(key))
     return f"{name}:{kept}".rstrip(":")
+
+
+def _shown(row: Row) -> str:
+    return row.get("label") or label(row["agent"])
 
 
 def _named(spec: str) -> str:
@@ -69,7 +73,7 @@ def _scores(name: str, beam: bool = False) -> dict[str, Row]:
         control = next(row["agent"] for row in rows if row["verdict"] == "control")
         pairs = {row["agent"]: row for row in read(f"{name}/pairs") if row["against"] == control}
         rows = [row | pairs.get(row["agent"], {}) for row in rows]
-    return {label(row["agent"]): row for row in rows}
+    return {_shown(row): row for row in rows}
 
 
 def _against(name: str, rival: str) -> dict[str, str]:
@@ -93,6 +97,7 @@ def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
     columns: dict[str, tuple[str, Callable[[Row], str]]] = {
         "test": (test, lambda row: _interval(row["test"], row["test_margin"])),
         "gain": (gain, difference),
+        "rate": ("Rate", lambda row: row["learning_rate"] + " (edge)" * bool(row["edge"])),
         "seconds": ("Seconds", lambda row: _number(row["seconds"], ".0f")),
         "episodes": ("Episodes", lambda row: _number(row["episodes"], ",.0f")),
         "scored": ("Scored", lambda row: _number(row["scored"], ",.0f")),
@@ -104,9 +109,10 @@ def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
 
 def _method(command: str, name: str, processor: str) -> str:
     plan = tomllib.loads((EXPERIMENTS / f"{name}.toml").read_text("utf-8"))
-    unit = next(key for key in ("episodes", "seconds", "updates") if key in plan)
+    units = [key for key in ("episodes", "seconds", "updates") if key in plan]
+    budget = f"{plan[units[0]]:,} {units[0]} a run" if units else "each task's default budget"
     seeds = f"{plan['seeds']} seed{'s' * (plan['seeds'] > 1)}"
-    return f"`{command}` ({seeds}, {plan[unit]:,} {unit} a run, {processor})\n\n"
+    return f"`{command}` ({seeds}, {budget}, {processor})\n\n"
 
 
 def comparison(name: str, processor: str, *columns: str) -> str:
@@ -128,27 +134,18 @@ def gains(agents: str, *comparisons: str) -> str:
     return markdown(["", *headings], rows)
 
 
-def scorecard(length: str, processor: str, pattern: str) -> str:
-    """The scores at one length, of the agents whose whole spec matches the pattern."""
+def scorecard(name: str, processor: str) -> str:
+    """The scores at each task's greatest length, in bold where they differ from the control's."""
+    rows = read(f"{name}/results")
+    lengths = {row["task"]: row["length"] for row in rows}
     cells: dict[str, dict[str, str]] = {}
-    for row in read("scorecard/results"):
-        if row["length"] == length and re.fullmatch(pattern, row["agent"]):
-            task = row["task"].removeprefix("seqgym/").removesuffix("-v0")
-            cells.setdefault(row["agent"], {})[task] = _interval(row["score"], row["margin"])
-    header = [f"At {length} tokens", *next(iter(cells.values()))]
-    rows = ([_named(agent), *scores.values()] for agent, scores in cells.items())
-    method = _method("seqgym scorecard experiments/scorecard.toml", "scorecard", processor)
-    return method + markdown(header, rows)
-
-
-def game(name: str, processor: str) -> str:
-    """A scorecard of one task at one length."""
-    rows = (
-        [_named(row["agent"]), _interval(row["score"], row["margin"]), row["learning_rate"]]
-        for row in read(f"{name}/results")
-    )
+    for row in (row for row in rows if row["length"] == lengths[row["task"]]):
+        figure = _marked(_interval(row["score"], row["margin"]), row)
+        cells.setdefault(_named(row["label"]), {})[row["task"]] = figure
+    header = ["Scheme", *(f"{task}, {length}" for task, length in lengths.items())]
+    lines = ([agent, *(own.get(task, "") for task in lengths)] for agent, own in cells.items())
     method = _method(f"seqgym scorecard experiments/{name}.toml", name, processor)
-    return method + markdown(["Agent", "Score", "Rate"], rows)
+    return method + markdown(header, lines)
 
 
 def word_error_rates(processor: str) -> str:
@@ -166,7 +163,7 @@ def word_error_rates(processor: str) -> str:
 
 def filled(page: str) -> str:
     """The page with each of its tables written anew."""
-    tables: list[Callable[..., str]] = [comparison, gains, scorecard, game, word_error_rates]
+    tables: list[Callable[..., str]] = [comparison, gains, scorecard, word_error_rates]
 
     def answer(request: re.Match[str]) -> str:
         name, *arguments = shlex.split(request[2])

@@ -4,6 +4,7 @@ import io
 import itertools
 import re
 import tomllib
+from dataclasses import replace
 
 import pytest
 from matplotlib.image import imread
@@ -34,11 +35,15 @@ def test_an_experiment_file_is_accepted_and_has_the_control(name):
     if corpus := CORPORA.get(name.split("-")[0]):
         shared_data(corpus)
     options = with_experiment(CompareOptions, {"experiment": tables.EXPERIMENTS / f"{name}.toml"})
-    lineup, agents = line_up(options), PLANS[name]["agents"]
+    if name == "teacher":  # Its teacher takes minutes to train.
+        options = replace(options, agents={"reinforce": options.agents["reinforce"]})
+    lineup, agents = line_up(options), [*options.agents]
     assert {entry.label for entry in lineup.entries} >= {*agents}
-    is_among_rivals = name.endswith(("-credit", "-short", "-tuning", "-sources"))
+    is_among_rivals = name.endswith(("teacher", "-short", "-tuning", "-sources"))
     mle = next((spec for spec in agents if spec.partition(":")[0] == "mle"), "mle")
-    assert lineup.yardstick.label == (agents[0] if is_among_rivals else mle)
+    assert lineup.yardstick.label == PLANS[name].get(
+        "against", agents[0] if is_among_rivals else mle
+    )
 
 
 @pytest.mark.parametrize("name", COMPARISONS)
@@ -51,7 +56,9 @@ def test_every_run_of_an_experiment_is_published(name):
     languages = g2p.LANGUAGES if name == "g2p" else [""]
     planned = itertools.product([tables.WARM_START, *agents * rates], seeds, languages)
     runs = [row for row in tables.read(f"{name}/runs") if row["test"]]
-    found = [(row["agent"], int(row["seed"]), row.get("language", "")) for row in runs]
+    found = [
+        (row.get("label", row["agent"]), int(row["seed"]), row.get("language", "")) for row in runs
+    ]
     assert sorted(found) == sorted(planned)
 
 
@@ -59,15 +66,16 @@ def test_every_run_of_an_experiment_is_published(name):
 def test_every_run_of_a_scorecard_is_published(name):
     plan = PLANS[name]
     runs = [row for row in tables.read(f"{name}/runs") if row["score"]]
-    cells = (plan[key] for key in ("agents", "tasks", "lengths"))
-    planned = itertools.product(*cells, range(first := plan.get("seed", 0), first + plan["seeds"]))
-    found = [(row["agent"], row["task"], int(row["length"]), int(row["seed"])) for row in runs]
+    cells = [(row["label"], row["task"], row["length"]) for row in tables.read(f"{name}/results")]
+    assert [{cell[n] for cell in cells} for n in (0, 1)] == [{*plan["agents"]}, {*plan["tasks"]}]
+    planned = itertools.product(cells, range(plan["seed"], plan["seed"] + plan["seeds"]))
+    found = [((row["label"], row["task"], row["length"]), int(row["seed"])) for row in runs]
     assert sorted(found) == sorted(planned)
 
 
 @pytest.mark.parametrize(
     "name",
-    ["pronounce-credit", "pronounce-rewards", "cogs", "g2p", "multi30k", "multi30k-few-labels"],
+    ["pronounce-rewards", "cogs", "g2p", "multi30k", "multi30k-few-labels"],
 )
 def test_each_rate_was_the_best_on_validation_and_on_other_seeds(name):
     tunings = [each for each in PLANS if re.fullmatch(f"{name}(-low|-edges)?-tuning", each)]

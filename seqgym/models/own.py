@@ -2,6 +2,7 @@
 
 import copy
 from collections.abc import Mapping
+from contextlib import nullcontext
 from typing import Any, NamedTuple
 
 import torch
@@ -67,13 +68,16 @@ class OwnModel(Model):
         self.name, self.module = name, module
         self._source_end, self._start = source.eos_id, target.start_id
         self._vocabulary = len(target)
+        self._has_rnn = any(isinstance(each, nn.RNNBase) for each in module.modules())
         self.register_load_state_dict_pre_hook(_add_module_prefix)
 
     def state_dict(self, *arguments: Any, **keywords: Any) -> Any:
         return self.module.state_dict(*arguments, **keywords)
 
     def _call(self, method: str, *arguments: Any) -> Any:
-        with attributing_errors("model", self.name):
+        """cuDNN's RNNs have no gradient in the evaluation mode that agents score in."""
+        kernels = torch.backends.cudnn.flags(enabled=False) if self._has_rnn else nullcontext()
+        with attributing_errors("model", self.name), kernels:
             return getattr(self.module, method)(*arguments)
 
     def _checked(self, what: str, result: Any, axes: str, *shape: int) -> Tensor:

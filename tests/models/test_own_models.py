@@ -214,3 +214,14 @@ def test_sb3s_policy_checks_it_too_and_reading_the_padding_is_refused():
     careless = altered(lambda x, source, *_: x * source.float().mean(1)[:, None, None])
     with pytest.raises(UsageError, match="reads the padding"):
         PPO(sb3.SequencePolicy, venv, policy_kwargs={"model": careless})
+
+
+def test_a_recurrent_model_runs_without_cudnn_which_has_no_gradient_in_evaluation_mode():
+    world, seen = world_of("Tiny-v0"), set()
+    task = world.mdp.task
+    architecture = Architecture.from_table(parse_model(Decoder))
+    model = architecture.make(task.source_tokenizer, task.target_tokenizer)
+    model.module.decoder.register_forward_hook(lambda *_: seen.add(torch.backends.cudnn.enabled))
+    agent = agent_of("reinforce", world, Policy(model, task.target_tokenizer, task.max_length))
+    agent.loss(agent.collect(world.batch(world.evenly_spaced(2))))
+    assert (seen, torch.backends.cudnn.enabled) == ({False}, True)

@@ -69,15 +69,15 @@ def keys_text(keys: Mapping[str, Any], comma: str = ",") -> str:
 
 
 def keys_notes(rows: Sequence[Row]) -> list[str]:
-    """A sentence for each agent that has a label, and for each that has `keys` of its own."""
-    labels = (f"{r['label']} is {r['agent']}." for r in rows if r["label"] != r["agent"])
-    found = [(row["label"], keys_text(row["keys"]).split(",")) for row in rows if row["keys"]]
-    notes = (
-        f"{agent} differs from the others in {', '.join(keys)}."
-        for agent, keys in found
-        if not any(agent == other and {*keys} < {*more} for other, more in found)
-    )
-    return [*dict.fromkeys([*labels, *notes])]
+    """A sentence for each agent that has a label, or `keys` of its own."""
+    notes = []
+    for label, spec in dict.fromkeys((row["label"], row["agent"]) for row in rows):
+        own = [keys_text(row["keys"], ", ") for row in rows if row["label"] == label]
+        facts = [f"is {spec}"] * (spec != label)
+        if keys := dict.fromkeys(key for text in own for key in filter(None, text.split(", "))):
+            facts.append(f"differs from the others in {', '.join(keys)}")
+        notes += [f"{label} {', and '.join(facts)}."] * bool(facts)
+    return notes
 
 
 def listed(names: Sequence[str], most: int = 3) -> str:

@@ -89,7 +89,7 @@ class Drift(CreditScheme):
 
     def forward(self, rollout):
         drift = torch.zeros_like(rollout.rewards)
-        if self.updates >= 2:
+        if self.updates >= 3:
             drift = rollout.log_probs - self.score(rollout, "warm_start").log_probs
         self.log("drift", drift[rollout.mask].abs())
         self.log("reward", 7)
