@@ -122,8 +122,18 @@ def test_init_does_not_pass_on_the_reward_of_its_agent(tmp_path):
 def test_a_small_corpus_shortens_the_recipe_but_not_what_was_asked_for(tmp_path):
     data = write_jsonl(tmp_path / "a.jsonl", zip("abcde", "vwxyz", strict=True))
     epochs = shipped_recipes()["mle"]["warm_start"]["max_epochs"]
-    assert plan(data=data).warm_start.schedule.updates == epochs
+    assert plan(data=data, model="transformer").warm_start.schedule.updates == epochs
+    assert epochs / 2 <= plan(data=data).warm_start.schedule.updates < epochs
     assert plan(data=data, warm_start_updates=900).warm_start.schedule.updates == 900
+
+
+def test_sentences_get_the_faster_start_unless_the_model_is_chosen(tmp_path):
+    pairs = [(f"the number is {n}", f"die Zahl ist {n}") for n in range(300)]
+    data = write_jsonl(tmp_path / "a.jsonl", pairs)
+    default, general = plan(data=data), plan(data=data, model="transformer")
+    schedules = default.warm_start.schedule, general.warm_start.schedule
+    assert [each.optimizer for each in schedules] == ["muon", "adamw"]
+    assert schedules[0].updates < schedules[1].updates
 
 
 def test_auto_takes_cuda_when_it_is_there(monkeypatch):
