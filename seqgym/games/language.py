@@ -1,5 +1,6 @@
 """From a game's observations to the ids that a model reads, and from its ids to actions."""
 
+import re
 import warnings
 from collections.abc import Iterable, Sequence
 from functools import lru_cache
@@ -18,6 +19,7 @@ from seqgym.data.tokenizers import ChoiceTokenizer, Tokenizer, WordTokenizer
 from seqgym.games.transcripts import Exchange, Value
 
 _MOST_VALUES = 65_536
+_OPENING, _CLOSING = "\"'(", "\"').,;:!?"
 
 
 class Spaces(NamedTuple):
@@ -82,7 +84,8 @@ class Language:
         self._actions = {id_: int(target.decode([id_])) for id_ in choices}
         self.marks_replies = self._is_pretrained or not any(spaces)
         """Whether end-of-sequence follows each. Only text that follows text needs that."""
-        self._unknown: dict[tuple, str] | None = None if self._is_pretrained else {}
+        self._words = set() if self._is_pretrained else {*target.tokens}
+        self._readings: dict[tuple, str] | None = None if self._is_pretrained else {}
         self._reply = lru_cache(4096)(self._encoded_reply)
         self._after_turn = None
         if getattr(source, "is_chat", False):
@@ -90,7 +93,15 @@ class Language:
             self._after_turn = len(one) - Postfix.similarity(one, other)
 
     def text(self, observation: Value) -> str:
-        return f"[{observation}]" if self.has_one_token_replies else str(observation)
+        """What the model reads of it."""
+        if self.has_one_token_replies:
+            return f"[{observation}]"
+        return re.sub(r"\S+", self._listed, str(observation)) if self._words else str(observation)
+
+    def _listed(self, word: re.Match[str]) -> str:
+        """A word of a sentence, as `words` has it: perhaps less its capitals and punctuation."""
+        bare = word[0].lstrip(_OPENING).rstrip(_CLOSING)
+        return next(filter(self._words.__contains__, [word[0], bare, bare.lower()]), word[0])
 
     def action(self, ids: Sequence[int]) -> Value:
         """An id that no policy writes, as a random action may be, acts as one that it does."""
@@ -130,21 +141,22 @@ class Language:
         text = self.text(observation)
         if self._after_turn is not None:
             return (*self._chat("b", text)[self._after_turn :],)
-        self.notice_if_alike("replies", text)
+        self.notice_if_alike("replies", observation)
         return (*self._target.encode(text), *[self._target.last_id] * self.marks_replies)
 
     def _chat(self, action: str, reply: str) -> list[int]:
         turns = zip(("user", "assistant", "user"), ("a", action, reply), strict=True)
         return self._source.encode(Conversation.of([{"role": r, "content": c} for r, c in turns]))
 
-    def notice_if_alike(self, kind: str, text: str) -> None:
+    def notice_if_alike(self, kind: str, observation: Value) -> None:
         """Warn once, if a text reads like an earlier one of its kind."""
-        if self._unknown is None or self._target.unknown_id not in (
-            ids := self._target.encode(text)
-        ):
+        if self._readings is None:
             return
-        if (other := self._unknown.setdefault((kind, *ids), text)).split() != text.split():
-            self._unknown = None
+        text, ids = str(observation), self._target.encode(self.text(observation))
+        if len(self._readings) < _MOST_VALUES:
+            self._readings.setdefault((kind, *ids), text)
+        if (other := self._readings.get((kind, *ids), text)).split() != text.split():
+            self._readings = None
             warnings.warn(
                 f"The model cannot tell the {kind} {shortened(other)!r} and {shortened(text)!r} "
                 "apart, since `words` lacks the words in which they differ.",

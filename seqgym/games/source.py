@@ -70,7 +70,8 @@ class Turns(GameSource):
     """A Gymnasium id, a class, a function that makes one, or a dotted path."""
     words: str | Sequence | None = None
     """The vocabulary of a model that is not pretrained, with spaces between the words. Any other
-    word reads as `<unk>`. By default that of the transcripts."""
+    word reads as `<unk>`, unless only its capitals or the punctuation around it differ. By default
+    that of the transcripts."""
     data: str | os.PathLike | Iterable | None = None
     """Transcripts to imitate: chats, in which the game is the user, or those of `run.play`."""
 

@@ -131,13 +131,12 @@ def _game_task(
     language = Language(rules.spaces, *tokenizers)
     seeds: dict[str, Sequence[int]] = {"train": train, "valid": _VALID, "test": _TEST}
     game = rules.borrow()
-    files = {
-        split: [Example(language.text(rules.reset(game, seed)), ()) for seed in seeds[split]]
-        for split in SPLITS
-    }
+    first = {split: [rules.reset(game, seed) for seed in seeds[split]] for split in SPLITS}
     rules.give_back(game)
-    for text in dict.fromkeys(example.source for example in files["train"]):
-        language.notice_if_alike("first observations", text)
+    for observation in dict.fromkeys(first["train"]):
+        language.notice_if_alike("first observations", observation)
+    text = lru_cache(None)(language.text)
+    files = {split: [Example(text(each), ()) for each in first[split]] for split in SPLITS}
     seeds["all"] = [seed for split in SPLITS for seed in seeds[split]]
     longest = max((len(language.turn(text)) for each in transcripts for _, text in each), default=0)
     usual = max(longest, _PRETRAINED_TURN if is_pretrained else _TURN)

@@ -148,13 +148,29 @@ def test_replies_that_read_alike_are_pointed_out():
         [say(env, "x") for _ in range(5)]
 
 
-def test_first_observations_that_read_alike_are_pointed_out():
+@pytest.mark.parametrize("texts", [["a red.", "a blue."], ["a", "A"]])
+def test_first_observations_that_read_alike_are_pointed_out(texts):
     class Asking(Echo):
         def reset(self, seed=None, options=None):
-            return ["a red.", "a blue."][seed % 2], {}
+            return texts[seed % 2], {}
 
     with pytest.warns(UserWarning, match="cannot tell the first observations"):
-        gym.make("seqgym/Turns-v0", **own(Asking))
+        gym.make("seqgym/Turns-v0", **own(Asking, words="a b"))
+
+
+def test_a_word_is_found_in_a_sentence():
+    class Telling(Echo):
+        def reset(self, seed=None, options=None):
+            return 'Door "red", X x -1 1.', {}
+
+        def step(self, action):
+            return "(Red!)", 0.0, False, False, {}
+
+    env = gym.make("seqgym/Turns-v0", **own(Telling, words="door red X x 1"))
+    tokenizer = env.unwrapped.task.target_tokenizer
+    source = env.reset(seed=0)[0]["source"].tolist()
+    assert source[:6] == tokenizer.encode("door red X x other 1")
+    assert tokenizer.encode("red")[0] in say(env, "x")[0]["prefix"]
 
 
 def test_a_game_that_has_changed_is_made_again():

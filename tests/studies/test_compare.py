@@ -174,6 +174,12 @@ def lineup(**options):
     return line_up(with_experiment(CompareOptions, options))
 
 
+def test_a_report_says_if_no_example_is_held_out(finished, tmp_path):
+    tiny = compare(tmp_path, **ALONE, agents=["reinforce"], variance=False)
+    pages = [(each.folder / "results.md").read_text("utf-8") for each in (tiny, finished)]
+    assert ["no score here is held out" in page for page in pages] == [True, False]
+
+
 def test_the_default_lineup():
     made = lineup()
     assert made.setup.config.env.id == "seqgym/Pronounce-v0"

@@ -49,7 +49,7 @@ def pair_tables(summary: Summary) -> list[Table]:
                 [f"{number} {agent}", *(_pair_cell(pairs.get((agent, c)), digits) for c in columns)]
                 for number, agent in enumerate(agents[first:], first + 1)
             ]
-            title = f"Each row less each column{f', beam {beam}' if beam else ''}"
+            title = f"Row minus column{f', beam {beam}' if beam else ''}"
             headings = ["agent", *(str(agents.index(each) + 1) for each in columns)]
             is_figure = [False] + [True] * len(columns)
             tables.append(Table(title + ", continued" * (first > 0), headings, cells, is_figure))
@@ -163,6 +163,10 @@ def notes(summary: Summary) -> list[str]:
             "reward: the mean that the test outputs would be paid. If it rises while the score "
             "does not, the agent is gaming it."
         )
+    if (hashes := lineup.setup.record["hashes"])["valid"] == hashes["test"] and not (
+        lineup.setup.config.mdp.game
+    ):
+        lines.append("The test examples are those of validation, so no score here is held out.")
     if len(lineup.seeds) == 1:
         lines.append("With one seed, nothing here shows how much another seed would differ.")
     if found:

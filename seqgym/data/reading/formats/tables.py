@@ -181,7 +181,8 @@ def _header(rows: Rows, origin: str, columns: Columns, width: int) -> int | None
         line, row = given[suspects[0]]
         columns.rules.refuse(
             f"Line {line} of {origin} ({', '.join(row[:4])}) could be a header or an example. If "
-            f"it names the columns, give header={line} (--header); if not, header=0."
+            f"it names the columns, give header={line} (--header), or two of the names as source "
+            "and target. If not, give header=0."
         )
     return None
 
