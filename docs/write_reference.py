@@ -123,6 +123,8 @@ def environments() -> dict[str, Entry]:
     """Those with keywords of their own. A card's values take the place of the defaults."""
     corpora, entries = CORPORA | DIAGNOSTICS | GAMES, {}
     for name, description in seqgym.available("envs").items():
+        if not name.startswith("seqgym/"):
+            continue
         card = {f"`{key}`": value for key, value in cards.find(name)[1].items()}
         keys = [
             key._replace(default=written(card[key.name])) if key.name in card else key

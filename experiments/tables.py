@@ -2,7 +2,7 @@
 
     python experiments/tables.py
 
-A page asks for a table with a line such as `<!-- table: comparison cogs "Zen 5" gain seconds -->`,
+A page asks for a table with a line such as `<!-- table: comparison cogs "Zen 5" test gain -->`,
 which names a function of this file and its arguments. The table below it is replaced.
 """
 
@@ -16,10 +16,8 @@ from pathlib import Path
 EXPERIMENTS = Path(__file__).resolve().parent
 PAGES = [EXPERIMENTS.parent / "README.md", *sorted(EXPERIMENTS.parent.glob("docs/*.md"))]
 REQUEST = re.compile(r"^(<!-- table: (.*) -->\n)(?:`.*\n\n)?(?:\|.*\n)*", re.MULTILINE)
-TUNING = re.compile(r"(\w*learning_rate|temperature|optimizer|samples)=")
 WARM_START = "warm start"
-ALL_PAIRS = ("cogs",)
-"""The comparisons whose files plan a correction over all pairs, and not only over the agents."""
+STARTS = ("general", "default")
 
 Row = dict[str, str]
 
@@ -34,19 +32,8 @@ def markdown(header: Sequence[str], rows: Iterable[Iterable[str]]) -> str:
     return "\n".join([lines[0], "|---" * len(header) + "|", *lines[1:]]) + "\n"
 
 
-def label(spec: str) -> str:
-    """An agent's spec without the keys that only tune it, which the experiment file gives."""
-    name, _, keys = spec.partition(":")
-    kept = ",".join(key for key in keys.split(",") if not TUNING.match(key))
-    return f"{name}:{kept}".rstrip(":")
-
-
-def _shown(row: Row) -> str:
-    return row.get("label") or label(row["agent"])
-
-
-def _named(spec: str) -> str:
-    return "The warm start" if spec == WARM_START else f"`{label(spec)}`"
+def _named(label: str) -> str:
+    return "The warm start" if label == WARM_START else f"`{label}`"
 
 
 def _number(text: str, style: str) -> str:
@@ -69,16 +56,12 @@ def difference(row: Row) -> str:
 def _scores(name: str, beam: bool = False) -> dict[str, Row]:
     """A comparison's rows by agent, under each agent's own search or under the common beam."""
     rows = [row for row in read(f"{name}/results") if bool(row["valid"]) != beam]
-    if name in ALL_PAIRS:
-        control = next(row["agent"] for row in rows if row["verdict"] == "control")
-        pairs = {row["agent"]: row for row in read(f"{name}/pairs") if row["against"] == control}
-        rows = [row | pairs.get(row["agent"], {}) for row in rows]
-    return {_shown(row): row for row in rows}
+    return {row["label"]: row for row in rows}
 
 
 def _against(name: str, rival: str) -> dict[str, str]:
-    pairs = (row for row in read(f"{name}/pairs") if label(row["against"]) == rival)
-    return {label(row["agent"]): difference(row) for row in pairs if not row["beam"]}
+    pairs = (row for row in read(f"{name}/pairs") if row["against"] == rival)
+    return {row["agent"]: difference(row) for row in pairs if not row["beam"]}
 
 
 def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
@@ -86,9 +69,6 @@ def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
     if column.startswith("over-"):
         rival = column.removeprefix("over-")
         return f"Over `{rival}`", _against(name, rival)
-    if column == "free-length-gain":
-        retested = read(f"{name}/free-length")
-        return "With free length", {label(row["agent"]): difference(row) for row in retested}
     rows = _scores(name, beam=column.startswith("beam-"))
     control = next(agent for agent, row in rows.items() if row["verdict"] == "control")
     searches = {row["search"] for row in rows.values()}
@@ -97,8 +77,7 @@ def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
     columns: dict[str, tuple[str, Callable[[Row], str]]] = {
         "test": (test, lambda row: _interval(row["test"], row["test_margin"])),
         "gain": (gain, difference),
-        "rate": ("Rate", lambda row: row["learning_rate"] + " (edge)" * bool(row["edge"])),
-        "seconds": ("Seconds", lambda row: _number(row["seconds"], ".0f")),
+        "rate": ("Rate", lambda row: row["learning_rate"] + " (edge)" * ("rate" in row["edge"])),
         "episodes": ("Episodes", lambda row: _number(row["episodes"], ",.0f")),
         "scored": ("Scored", lambda row: _number(row["scored"], ",.0f")),
         "length": ("Length", lambda row: _number(row["length_ratio"], ".3f")),
@@ -122,16 +101,21 @@ def comparison(name: str, processor: str, *columns: str) -> str:
     return method + markdown(["Agent", *headings], rows)
 
 
-def gains(agents: str, *comparisons: str) -> str:
-    """Some agents' differences from the control, in each comparison given as `NAME=HEADING`."""
+def _scheme(row: Row) -> str:
+    """The agent's credit scheme if its spec names one, and otherwise its name."""
+    credit = re.search(r"credit=([\w-]+)", row["agent"])
+    return credit[1] if credit else row["agent"].partition(":")[0]
+
+
+def headline(agents: str, *comparisons: str) -> str:
+    """Some agents' scores, in each comparison given as `NAME=HEADING`."""
     names, headings = zip(*(each.split("=") for each in comparisons), strict=True)
-    tables = [_scores(name) for name in names]
-    rows = [["Test BLEU of `mle`", *(_number(table["mle"]["test"], ".2f") for table in tables)]]
-    rows += [
-        [_named(agent), *(difference(table[agent]) if agent in table else "" for table in tables)]
-        for agent in agents.split()
-    ]
-    return markdown(["", *headings], rows)
+    tables = [{_scheme(row): row for row in _scores(name).values()} for name in names]
+    rows = (
+        [heading, *(_marked(_number(table[a]["test"], ".1f"), table[a]) for a in agents.split())]
+        for heading, table in zip(headings, tables, strict=True)
+    )
+    return markdown(["Test BLEU", *map(_named, agents.split())], rows)
 
 
 def scorecard(name: str, processor: str) -> str:
@@ -148,22 +132,23 @@ def scorecard(name: str, processor: str) -> str:
     return method + markdown(header, lines)
 
 
-def word_error_rates(processor: str) -> str:
-    """For each agent and language of `g2p`, and for the shared task's baseline."""
-    cells: dict[str, dict[str, str]] = {}
-    for row in read("g2p/results"):
-        figure = _interval(str(100 - float(row["test"])), row["test_margin"])
-        cells.setdefault(_named(row["agent"]), {})[f"`{row['language']}`"] = _marked(figure, row)
-    cells["The baseline"] = {f"`{row['language']}`": row["wer"] for row in read("g2p/baseline")}
-    languages = list(cells[_named(WARM_START)])
-    rows = ([agent, *(rates[each] for each in languages)] for agent, rates in cells.items())
-    method = _method("python experiments/g2p.py runs/g2p", "g2p", processor)
-    return method + markdown(["Agent", *languages], rows)
+def starts() -> str:
+    """Each corpus's default start beside the general one."""
+    rows = (
+        [
+            row["data"],
+            *(f"{row[f'{start}_valid']} / {row[f'{start}_test']}" for start in STARTS),
+            *(_number(row[f"{start}_seconds"], ",.0f") for start in STARTS),
+        ]
+        for row in read("single-runs/starts")
+    )
+    header = [f"{what}, {start}" for what in ("Valid / test BLEU", "Seconds") for start in STARTS]
+    return markdown(["Data", *header], rows)
 
 
 def filled(page: str) -> str:
     """The page with each of its tables written anew."""
-    tables: list[Callable[..., str]] = [comparison, gains, scorecard, word_error_rates]
+    tables: list[Callable[..., str]] = [comparison, headline, scorecard, starts]
 
     def answer(request: re.Match[str]) -> str:
         name, *arguments = shlex.split(request[2])

@@ -9,7 +9,7 @@ from dataclasses import replace
 import pytest
 from matplotlib.image import imread
 
-from experiments import g2p, picture, tables
+from experiments import picture, tables
 from seqgym.agents.registry import NAMES
 from seqgym.studies.comparison.lineup import CONTROLS, line_up
 from seqgym.studies.experiment_file import with_experiment
@@ -22,15 +22,11 @@ PLANS = {
     for path in sorted(tables.EXPERIMENTS.glob("*.toml"))
 }
 COMPARISONS = [name for name in PLANS if "tasks" not in PLANS[name]]
-CORPORA = {name: name for name in ("multi30k", "cogs", "g2p")}
-CORPORA |= {"tagging": "ud-ewt", "t5": "multi30k"}
+CORPORA = {name: name for name in ("multi30k", "cogs")} | {"tagging": "ud-ewt"}
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize(
-    "name",
-    [pytest.param(name, marks=[pytest.mark.download] * ("t5" in name)) for name in COMPARISONS],
-)
+@pytest.mark.parametrize("name", COMPARISONS)
 def test_an_experiment_file_is_accepted_and_has_the_control(name):
     if corpus := CORPORA.get(name.split("-")[0]):
         shared_data(corpus)
@@ -39,11 +35,8 @@ def test_an_experiment_file_is_accepted_and_has_the_control(name):
         options = replace(options, agents={"reinforce": options.agents["reinforce"]})
     lineup, agents = line_up(options), [*options.agents]
     assert {entry.label for entry in lineup.entries} >= {*agents}
-    is_among_rivals = name.endswith(("teacher", "-short", "-tuning", "-sources"))
-    mle = next((spec for spec in agents if spec.partition(":")[0] == "mle"), "mle")
-    assert lineup.yardstick.label == PLANS[name].get(
-        "against", agents[0] if is_among_rivals else mle
-    )
+    control = "reinforce" if name == "teacher" else "mle"
+    assert lineup.yardstick.label == PLANS[name].get("against", control)
 
 
 @pytest.mark.parametrize("name", COMPARISONS)
@@ -51,14 +44,8 @@ def test_every_run_of_an_experiment_is_published(name):
     plan = PLANS[name]
     named = {spec.partition(":")[0] for spec in plan["agents"]}
     agents = [*(() if plan.get("no_controls") else {*CONTROLS} - named), *plan["agents"]]
-    rates = len(plan.get("learning_rates", [None]))
-    seeds = range(plan.get("seed", 0), plan.get("seed", 0) + plan["seeds"])
-    languages = g2p.LANGUAGES if name == "g2p" else [""]
-    planned = itertools.product([tables.WARM_START, *agents * rates], seeds, languages)
-    runs = [row for row in tables.read(f"{name}/runs") if row["test"]]
-    found = [
-        (row.get("label", row["agent"]), int(row["seed"]), row.get("language", "")) for row in runs
-    ]
+    planned = itertools.product([tables.WARM_START, *agents], range(plan["seeds"]))
+    found = [(row["label"], int(row["seed"])) for row in tables.read(f"{name}/runs") if row["test"]]
     assert sorted(found) == sorted(planned)
 
 
@@ -73,51 +60,22 @@ def test_every_run_of_a_scorecard_is_published(name):
     assert sorted(found) == sorted(planned)
 
 
-@pytest.mark.parametrize(
-    "name",
-    ["pronounce-rewards", "cogs", "g2p", "multi30k", "multi30k-few-labels"],
-)
-def test_each_rate_was_the_best_on_validation_and_on_other_seeds(name):
-    tunings = [each for each in PLANS if re.fullmatch(f"{name}(-low|-edges)?-tuning", each)]
-    trials = [row for each in tunings for row in tables.read(f"{each}/runs")]
-    assert min(int(row["seed"]) for row in trials) >= PLANS[name]["seeds"]
-    for row in tables.read(f"{name}/results"):
-        agent = tables.label(row["agent"])
-        own = [one for one in trials if tables.label(one["agent"]) == agent]
-        if own or agent.startswith("reinforce"):
-            best = max(own, key=lambda one: float(one["valid"]))
-            assert row["learning_rate"] == best["learning_rate"], row["agent"]
-
-
-def test_word_error_rates_are_what_exact_match_leaves(monkeypatch):
-    keys = ("language", "agent", "test", "test_margin", "verdict")
-    rows = [
-        ("kor", "warm start", "81.5", "1", ""),
-        ("kor", "mrt:learning_rate=1", "83", "0.5", "better"),
-        ("ice", "warm start", "80", "2", ""),
-        ("ice", "mrt:learning_rate=1", "79", "3", "within noise"),
-    ]
-    files = {
-        "g2p/results": [dict(zip(keys, row, strict=True)) for row in rows],
-        "g2p/baseline": [{"language": "ice", "wer": "12"}, {"language": "kor", "wer": "16.3"}],
-    }
-    monkeypatch.setattr(tables, "read", files.get)
-    assert tables.word_error_rates("Zen").splitlines()[2:] == [
-        "| Agent | `kor` | `ice` |",
-        "|---|---|---|",
-        "| The warm start | 18.50 ± 1.00 | 20.00 ± 2.00 |",
-        "| `mrt` | **17.00 ± 0.50** | 21.00 ± 3.00 |",
-        "| The baseline | 16.3 | 12 |",
-    ]
+@pytest.mark.parametrize("name", [name for name in COMPARISONS if "tune" in PLANS[name]])
+def test_each_agent_has_the_keys_that_were_best_on_validation(name):
+    trials = [row for row in tables.read(f"{name}/trials") if row["valid"]]
+    tuned = {row["label"]: row["tuned"] for row in tables.read(f"{name}/results")}
+    for label in PLANS[name]["agents"]:
+        own = [row for row in trials if row["label"] == label]
+        assert tuned[label] == max(own, key=lambda row: float(row["valid"]))["tuned"]
 
 
 def test_a_table_gives_the_figures_of_its_file(monkeypatch):
-    keys = ("agent", "valid", "test", "test_margin", "difference", "difference_margin", "verdict")
+    keys = ("label", "valid", "test", "test_margin", "difference", "difference_margin", "verdict")
     rows = [
         ("mle", "1", "60", "0.5", "", "", "control"),
-        ("ppo:learning_rate=1,clip=2", "1", "62.016", "1", "2.016", "0.7", "better"),
-        ("mrt:learning_rate=1", "1", "59.999", "1", "-0.001", "3", "within noise"),
-        ("mrt:learning_rate=1", "", "70", "1", "5", "3", "better"),
+        ("ppo:clip=2", "1", "62.016", "1", "2.016", "0.7", "better"),
+        ("mrt", "1", "59.999", "1", "-0.001", "3", "within noise"),
+        ("mrt", "", "70", "1", "5", "3", "better"),
     ]
     rows = [dict(zip(keys, row, strict=True), search="greedy") for row in rows]
     monkeypatch.setattr(tables, "read", lambda _: rows)
@@ -130,16 +88,17 @@ def test_a_table_gives_the_figures_of_its_file(monkeypatch):
     ]
 
 
-def test_a_comparison_of_all_pairs_is_marked_by_that_test(monkeypatch):
-    gain = {"agent": "mrt", "difference": "1", "difference_margin": "0.5"}
-    files = {
-        "cogs/results": [{"agent": "mle", "verdict": "control"}, gain | {"verdict": "better"}],
-        "cogs/pairs": [gain | {"against": "mle", "verdict": "within noise"}],
-    }
-    monkeypatch.setattr(
-        tables, "read", lambda name: [{"valid": "1", "test": "2"} | row for row in files[name]]
-    )
-    assert tables.gains("mrt", "cogs=Cogs").splitlines()[-1] == "| `mrt` | +1.00 ± 0.50 |"
+def test_the_headline_finds_an_agent_by_its_scheme(monkeypatch):
+    keys = ("agent", "label", "test", "verdict")
+    rows = [
+        ("mle", "mle", "60.04", "control"),
+        ("reinforce:credit=to-go,reward=delta", "ours", "62", "better"),
+        ("reinforce:temperature=0.5", "plain", "59", "within noise"),
+    ]
+    rows = [dict(zip(keys, row, strict=True), valid="1") for row in rows]
+    monkeypatch.setattr(tables, "read", lambda _: rows)
+    table = tables.headline("mle reinforce to-go", "cogs=Cogs")
+    assert table.splitlines()[-1] == "| Cogs | 60.0 | 59.0 | **62.0** |"
 
 
 def test_the_tables_are_up_to_date():

@@ -17,7 +17,7 @@ from seqgym.decoding.text import LONGEST_SOURCE
 
 _NEVER_TOO_LONG = 256
 _TOKENS_IN_BATCH = 1000
-_SHARE_OF_UPDATES = 0.5
+_SHARE_OF_UPDATES = 0.45
 _MODELS = {  # For at least so many tokens of references.
     0: {"width": 128, "dropout": 0.3},
     200_000: {"width": 128, "dropout": 0.1},
@@ -60,7 +60,7 @@ def _text_start(model: dict[str, Any], general: dict[str, Any]) -> dict[str, Any
         "optimizer": "muon",
         "learning_rate": 8e-3 * 128 / width,
         "decay": 0.9,
-        "weight_decay": min(0.45, round(1200 / updates, 2)),
+        "weight_decay": min(0.45, round(600 / updates, 2)),
         "evaluations": 4,
     }
     return {

@@ -83,7 +83,7 @@ def test_a_word_list_has_a_start_of_its_own_unless_a_model_is_chosen():
 
     assert start(data=PHONES) == ("seqgym/Text-v1", "lstm", "muon")
     assert start(data=PHONES, model="conv")[1:] == ("conv", "adamw")
-    assert start(data=[(text, text) for text in PROSE])[1:] == ("transformer", "adamw")
+    assert start(data=[(text, text) for text in PROSE])[1:] == ("transformer", "muon")
 
 
 def test_a_run_and_a_recipe_of_the_first_version_go_on_working(tmp_path):

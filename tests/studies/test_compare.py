@@ -283,7 +283,7 @@ def test_what_the_command_leaves_out_comes_from_the_folder(tmp_path, tune_again)
             assert compare(tmp_path / "out", **command).runs == first.runs
 
 
-@pytest.mark.parametrize(("model", "rate"), [(None, 2e-3), ("transformer", 1e-3)])
+@pytest.mark.parametrize(("model", "rate"), [(None, 5e-3), ("transformer", 1e-3)])
 def test_a_comparison_keeps_the_keys_that_suit_its_start(tmp_path, model, rate):
     options = {"agents": ["reinforce"], "no_controls": True, "seeds": 1, "model": model}
     first = ComparisonStudy(CompareOptions(**options), None)
