@@ -45,7 +45,8 @@ def test_every_run_of_an_experiment_is_published(name):
     named = {spec.partition(":")[0] for spec in plan["agents"]}
     agents = [*(() if plan.get("no_controls") else {*CONTROLS} - named), *plan["agents"]]
     planned = itertools.product([tables.WARM_START, *agents], range(plan["seeds"]))
-    found = [(row["label"], int(row["seed"])) for row in tables.read(f"{name}/runs") if row["test"]]
+    runs = [row for row in tables.read(f"{name}/runs") if row["test"]]
+    found = [(row.get("label", row["agent"]), int(row["seed"])) for row in runs]
     assert sorted(found) == sorted(planned)
 
 
