@@ -59,16 +59,8 @@ def _scores(name: str, beam: bool = False) -> dict[str, Row]:
     return {row["label"]: row for row in rows}
 
 
-def _against(name: str, rival: str) -> dict[str, str]:
-    pairs = (row for row in read(f"{name}/pairs") if row["against"] == rival)
-    return {row["agent"]: difference(row) for row in pairs if not row["beam"]}
-
-
 def _column(name: str, column: str) -> tuple[str, dict[str, str]]:
     """The heading, and each agent's cell."""
-    if column.startswith("over-"):
-        rival = column.removeprefix("over-")
-        return f"Over `{rival}`", _against(name, rival)
     rows = _scores(name, beam=column.startswith("beam-"))
     control = next(agent for agent, row in rows.items() if row["verdict"] == "control")
     searches = {row["search"] for row in rows.values()}
