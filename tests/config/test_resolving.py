@@ -123,7 +123,7 @@ def test_a_small_corpus_shortens_the_recipe_but_not_what_was_asked_for(tmp_path)
     data = write_jsonl(tmp_path / "a.jsonl", zip("abcde", "vwxyz", strict=True))
     epochs = shipped_recipes()["mle"]["warm_start"]["max_epochs"]
     assert plan(data=data, model="transformer").warm_start.schedule.updates == epochs
-    assert epochs / 3 < plan(data=data).warm_start.schedule.updates < epochs
+    assert epochs / 2 <= plan(data=data).warm_start.schedule.updates < epochs
     assert plan(data=data, warm_start_updates=900).warm_start.schedule.updates == 900
 
 
